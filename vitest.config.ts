@@ -1,0 +1,13 @@
+import { fileURLToPath } from "node:url"
+import { defineConfig } from "vitest/config"
+import tsconfig from "./tsconfig.json" with { type: "json" }
+
+const alias = Object.entries(tsconfig.compilerOptions.paths).map(([name, [path]]) => ({
+  find: new RegExp(`^${name}$`),
+  replacement: fileURLToPath(new URL(`${path}`, import.meta.url))
+}))
+
+export default defineConfig({
+  resolve: { alias },
+  test: { include: ["test/**/*.test.ts", "examples/*.test.ts"], testTimeout: 90_000, hookTimeout: 90_000 }
+})
