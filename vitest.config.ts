@@ -9,5 +9,10 @@ const alias = Object.entries(tsconfig.compilerOptions.paths).map(([name, [path]]
 
 export default defineConfig({
   resolve: { alias },
-  test: { include: ["test/**/*.test.ts", "examples/*.test.ts"], testTimeout: 90_000, hookTimeout: 90_000 }
+  test: {
+    include: ["test/**/*.test.ts", "examples/*.test.ts"],
+    testTimeout: 90_000,
+    hookTimeout: 90_000,
+    globalSetup: ["test/support/reportSkipped.ts"]
+  }
 })

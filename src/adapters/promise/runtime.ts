@@ -1,0 +1,84 @@
+/** What the Promise pool and host share: a scope, a way to run effects in it, and `store` and `logger`. */
+import { Cause, Context, Effect, Exit, Layer, Logger, type LogLevel, Scope, Stream } from "effect"
+import * as Opt from "../../core/internal/options.ts"
+import { layerFromUrl } from "./storeUrl.ts"
+
+export interface LogEntry {
+  readonly level: LogLevel.LogLevel
+  readonly message: string
+  readonly cause?: unknown
+}
+
+export interface RuntimeOptions {
+  /** A `sqlite:`, `postgres://` or `redis://` URL. Default: memory. */
+  readonly store?: string | undefined
+  /** Gets every log line. Default: the console. */
+  readonly logger?: ((entry: LogEntry) => void) | undefined
+}
+
+export interface Lifetime extends AsyncDisposable {
+  /** Drains and releases everything. Calling it again waits for the same shutdown. */
+  readonly shutdown: () => Promise<void>
+}
+
+export interface Runtime {
+  /** Rejects with the typed failure itself, or with the signal's reason. */
+  readonly run: <A, E>(effect: Effect.Effect<A, E>, signal?: AbortSignal) => Promise<A>
+  readonly iterate: <A, E>(stream: Stream.Stream<A, E>) => AsyncIterable<A>
+  readonly lifetime: Lifetime
+}
+
+/** Turns a callback that may be async into an effect. What it throws is the failure; interruption aborts `signal`. */
+export const attempt = <A>(run: (signal: AbortSignal) => A | PromiseLike<A>): Effect.Effect<A, unknown> =>
+  Effect.tryPromise({ try: async (signal) => run(signal), catch: (error) => error })
+
+const toLogger = (log: (entry: LogEntry) => void): Logger.Logger<unknown, void> =>
+  Logger.make(({ logLevel, message, cause }) => {
+    const entry = { level: logLevel, message: [message].flat().join(" ") }
+    try {
+      log(cause.reasons.length > 0 ? { ...entry, cause: Cause.squash(cause) } : entry)
+    } catch {
+      // A logger that throws must not end the fiber that logged, and there is nowhere left to report it.
+    }
+  })
+
+const runner = (context: Context.Context<never>): Runtime["run"] => {
+  const runExit = Effect.runPromiseExitWith(context)
+  return async (effect, signal) => {
+    signal?.throwIfAborted()
+    const exit = await runExit(effect, { signal })
+    if (Exit.isSuccess(exit)) return exit.value
+    throw signal?.aborted && Cause.hasInterrupts(exit.cause) ? signal.reason : Cause.squash(exit.cause)
+  }
+}
+
+const fields = { store: Opt.optional(Opt.text), logger: Opt.optional(Opt.callback<(entry: LogEntry) => void>()) }
+
+/** Builds a service in a scope of its own. If that fails, whatever was acquired is released. */
+export const start = async <A, E>(
+  subject: string,
+  options: RuntimeOptions,
+  make: Effect.Effect<A, E, Scope.Scope>
+): Promise<readonly [service: A, runtime: Runtime]> => {
+  const scope = Scope.makeUnsafe()
+  const build = Effect.gen(function* () {
+    const { store, logger } = yield* Opt.read(subject, fields, { store: options?.store, logger: options?.logger })
+    const logging = logger ? Logger.layer([toLogger(logger)]) : Layer.empty
+    const context = yield* Layer.build(store ? Layer.provideMerge(layerFromUrl(store), logging) : logging)
+    return { context, service: yield* Effect.provideContext(make, context) }
+  })
+  const { context, service } = await runner(Context.empty())(
+    build.pipe(
+      Scope.provide(scope),
+      Effect.onError(() => Scope.close(scope, Exit.void))
+    )
+  )
+  const run = runner(context)
+  let stopping: Promise<void> | undefined
+  const shutdown = (): Promise<void> => {
+    stopping ??= run(Scope.close(scope, Exit.void))
+    return stopping
+  }
+  const iterate: Runtime["iterate"] = (stream) => Stream.toAsyncIterableWith(stream, context)
+  return [service, { run, iterate, lifetime: { shutdown, [Symbol.asyncDispose]: shutdown } }]
+}
