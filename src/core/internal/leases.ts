@@ -68,6 +68,9 @@ export type Refusal = PoolExhausted | PoolClosed
 /** With an `acquireTimeout` of 0, how long a caller still waits for a close that is making room for it. */
 const EVICTION_WAIT = 30_000
 
+/** After this long, a close is no longer expected to make room, and an idle resource is evicted in its stead. */
+const STUCK_CLOSE = 10_000
+
 class Slot<K, A, E> implements Generation<K> {
   readonly key: K
   readonly generation: number
@@ -103,7 +106,7 @@ export class Leases<K, A, E> {
   private readonly settings: Settings<A>
   private readonly background: Background.Background
   private readonly books: Background.Background
-  private resources!: RcMap.RcMap<Slot<K, A, E>, void>
+  private resources!: RcMap.RcMap<Slot<K, A, E>, Exit.Exit<A, E>>
   private readonly current = MutableHashMap.empty<K, Slot<K, A, E>>()
   private readonly admitted = new Set<Slot<K, A, E>>()
   private readonly retired = new Set<Slot<K, A, E>>()
@@ -111,10 +114,13 @@ export class Leases<K, A, E> {
   private readonly queue = new Set<Slot<K, A, E>>()
   /** Idle and evictable, least recently used first. */
   private readonly spare = new Set<Slot<K, A, E>>()
+  /** Closing, and expected to free its place soon. */
+  private readonly leaving = new Set<Slot<K, A, E>>()
+  /** The end of each key's running open, which may be that of a retired slot. */
+  private readonly opens = MutableHashMap.empty<K, Deferred.Deferred<void>>()
   private generations = 0
   private busy = 0
   private idle = 0
-  private closing = 0
   private waiting = 0
   private balancing = false
   private shut = false
@@ -126,18 +132,25 @@ export class Leases<K, A, E> {
   }
 
   static make<K, A, E>(settings: Settings<A>): Effect.Effect<Leases<K, A, E>, never, Scope.Scope> {
-    return Effect.gen(function* () {
+    const build = Effect.gen(function* () {
       const background = yield* Background.make()
       // Fibers that touch the RcMap never yield part-way, so that its entries and our slots change together.
       const books = yield* Effect.provideService(Background.make(), References.PreventSchedulerYield, true)
       const self = new Leases<K, A, E>(settings, background, books)
+      // The RcMap adds its timers to its scope as they start. In ours, they would be awaited before shutdown began.
+      const timers = yield* Scope.fork(yield* Effect.scope)
       self.resources = yield* RcMap.make({
         lookup: (slot: Slot<K, A, E>) => self.live(slot),
         idleTimeToLive: settings.idleTimeToLive
-      }).pipe(Effect.setContext(Context.add(books.context, Scope.Scope, yield* Effect.scope)))
+      }).pipe(Effect.setContext(Context.add(books.context, Scope.Scope, timers)))
       yield* Effect.addFinalizer(() => self.shutdown)
       return self
     })
+    // Shutdown needs the fibers that were set up before it, even if the owner's finalizers run in parallel.
+    return Effect.flatMap(
+      Effect.flatMap(Effect.scope, (owner) => Scope.fork(owner, "sequential")),
+      (scope) => Scope.provide(build, scope)
+    )
   }
 
   get stats(): Stats {
@@ -240,7 +253,7 @@ export class Leases<K, A, E> {
       return new PoolExhausted({ reason: "waiters", message })
     }
     if (!slot) {
-      const room = capacity - this.admitted.size + this.closing + this.spare.size - this.queue.size
+      const room = capacity - this.admitted.size + this.leaving.size + this.spare.size - this.queue.size
       if (acquireTimeout === 0 && room <= 0) return this.fullError()
       slot = new Slot(key, ++this.generations, open)
       MutableHashMap.set(this.current, key, slot)
@@ -300,7 +313,7 @@ export class Leases<K, A, E> {
         continue
       }
       const [oldest] = this.spare
-      if (!oldest || this.queue.size <= this.closing) break
+      if (!oldest || this.queue.size <= this.leaving.size) break
       this.evict(oldest, "capacity")
     }
     this.balancing = false
@@ -309,7 +322,10 @@ export class Leases<K, A, E> {
 
   private pin(slot: Slot<K, A, E>): void {
     slot.pin = Scope.makeUnsafe()
-    this.books.fork(Scope.provide(RcMap.get(this.resources, slot), slot.pin))
+    // Waiters are woken from here, once the lookup's fiber has ended. Were it still running when they leave, an expiry
+    // would have to wait for it, and the slot could be borrowed again after the RcMap had dropped it.
+    const pinned = Effect.map(RcMap.get(this.resources, slot), (exit) => this.opened(slot, exit))
+    this.books.fork(Scope.provide(pinned, slot.pin))
   }
 
   private unpin(slot: Slot<K, A, E>): Effect.Effect<void> {
@@ -319,21 +335,32 @@ export class Leases<K, A, E> {
   }
 
   /** The `RcMap` lookup: opens the slot's resource, and leaves its close as the entry's finalizer. */
-  private live(slot: Slot<K, A, E>): Effect.Effect<void, never, Scope.Scope> {
+  private live(slot: Slot<K, A, E>): Effect.Effect<Exit.Exit<A, E>, never, Scope.Scope> {
     const scope = Scope.makeUnsafe()
     const open = slot.open as Open<K, A, E>
     slot.open = undefined
     // Yielding first lets the borrower's own step finish before any of the user's code runs.
     const opening = Effect.yieldNow.pipe(
-      Effect.andThen(() => open(slot)),
+      Effect.andThen(this.inTurn(slot.key, () => open(slot))),
       Effect.tap(() => this.limitLifetime(slot)),
       Effect.setContext(Context.add(this.background.context, Scope.Scope, scope)),
       Effect.exit
     )
-    return Effect.andThen(
-      this.closeWith(slot, scope),
-      Effect.map(opening, (exit) => this.opened(slot, exit))
-    )
+    return Effect.andThen(this.closeWith(slot, scope), opening)
+  }
+
+  /** Runs an open once the key's previous one has ended: an abandoned open may be slow to stop. */
+  private inTurn(key: K, open: () => Effect.Effect<A, E, Scope.Scope>): Effect.Effect<A, E, Scope.Scope> {
+    return Effect.uninterruptibleMask((restore) => {
+      const previous = Option.getOrUndefined(MutableHashMap.get(this.opens, key))
+      if (previous) return restore(Effect.andThen(Deferred.await(previous), this.inTurn(key, open)))
+      const ended = Deferred.makeUnsafe<void>()
+      MutableHashMap.set(this.opens, key, ended)
+      return Effect.onExit(restore(Effect.suspend(open)), () => {
+        MutableHashMap.remove(this.opens, key)
+        return Deferred.succeed(ended, undefined)
+      })
+    })
   }
 
   private closeWith(slot: Slot<K, A, E>, scope: Scope.Closeable): Effect.Effect<void, never, Scope.Scope> {
@@ -399,8 +426,19 @@ export class Leases<K, A, E> {
     else if (slot.borrowers > 0) this.busy--
     else this.idle--
     slot.state = "closing"
-    this.closing++
+    this.leaving.add(slot)
+    this.background.fork(
+      Effect.timeoutOrElse(Deferred.await(slot.closed), { duration: STUCK_CLOSE, orElse: () => this.stuck(slot) })
+    )
     this.settings.onChange?.()
+  }
+
+  private stuck(slot: Slot<K, A, E>): Effect.Effect<void> {
+    if (!this.leaving.delete(slot)) return Effect.void
+    this.balance()
+    return Effect.logWarning(
+      `${this.settings.name}: a close has run for ${STUCK_CLOSE} ms, and holds a place until it ends. Give it a timeout.`
+    )
   }
 
   /** Closes the slot now, borrowed or not. Whoever still waits for it gets `outcome`. */
@@ -416,7 +454,7 @@ export class Leases<K, A, E> {
   }
 
   private closed(slot: Slot<K, A, E>): void {
-    this.closing--
+    this.leaving.delete(slot)
     this.admitted.delete(slot)
     this.retired.delete(slot)
     this.balance()
