@@ -1,13 +1,23 @@
-import { Clock, Duration, Effect, Option } from "effect"
+import { Clock, type Duration, Effect, Option } from "effect"
 import { type InvalidConfig, StoreError } from "../Errors.ts"
 import type { SessionStore } from "../SessionStore.ts"
+import { DeadlineHeap } from "./deadlineHeap.ts"
 import * as Opt from "./options.ts"
+import { checkSize, toCount, toMillis } from "./storeLimits.ts"
+
+/** Every row is in both, and a space without rows is dropped. */
+interface Space {
+  readonly rows: Map<string, Row>
+  readonly deadlines: DeadlineHeap<Row>
+}
 
 interface Row {
+  readonly space: Space
   readonly id: string
   value: string
   version: string
   deadline: number
+  position: number
   claimed: boolean
 }
 
@@ -16,78 +26,99 @@ export const make = Effect.fnUntraced(function* (
 ): Effect.fn.Return<SessionStore.Service, InvalidConfig> {
   const { capacity } = yield* Opt.read("SessionStore", { capacity: Opt.withDefault(Opt.count(), 1_000_000) }, options)
   const clock = yield* Clock.Clock
-  const spaces = new Map<string, Map<string, Row>>()
+  const spaces = new Map<string, Space>()
   let size = 0
   let versions = 0
 
-  const after = (timeToLive: Duration.Input): number => clock.currentTimeMillisUnsafe() + Duration.toMillis(timeToLive)
-  const rows = (space: string): Array<Row> => [...(spaces.get(space)?.values() ?? [])]
-  const find = ({ space, id }: SessionStore.Key): Row | undefined => spaces.get(space)?.get(id)
+  const now = (): number => clock.currentTimeMillisUnsafe()
+  const after = (timeToLive: Duration.Input): number => now() + toMillis(timeToLive)
+  const find = ({ space, id }: SessionStore.Key): Row | undefined => spaces.get(space)?.rows.get(id)
   const matching = (key: SessionStore.Key & { readonly version: string }): Row | undefined => {
     const row = find(key)
     return row?.version === key.version ? row : undefined
   }
-  const revise = (row: Row, timeToLive: Duration.Input): string => {
+  const schedule = (row: Row, deadline: number): void => {
+    row.deadline = deadline
+    row.space.deadlines.place(row)
+  }
+  const revise = (row: Row, deadline: number): string => {
+    schedule(row, deadline)
     row.version = String(++versions)
-    row.deadline = after(timeToLive)
     return row.version
   }
-  const toRecord = ({ deadline, ...row }: Row): SessionStore.Record => ({ ...row, expired: deadline <= after(0) })
+  const toRecord = ({ id, value, version, deadline, claimed }: Row): SessionStore.Record => ({
+    id,
+    value,
+    version,
+    expired: deadline <= now(),
+    claimed
+  })
+
+  const create: SessionStore.Service["create"] = (input) =>
+    Effect.suspend(() => {
+      if (find(input)) return Effect.succeedNone
+      if (size >= capacity) {
+        const message = `The memory store holds its limit of ${capacity} records. Raise its capacity.`
+        return Effect.fail(new StoreError({ reason: "limit", message }))
+      }
+      const deadline = after(input.timeToLive)
+      const space = spaces.get(input.space) ?? { rows: new Map(), deadlines: new DeadlineHeap() }
+      const row: Row = { space, id: input.id, value: input.value, version: "", deadline, position: -1, claimed: false }
+      spaces.set(input.space, space)
+      space.rows.set(row.id, row)
+      size++
+      return Effect.succeedSome(revise(row, deadline))
+    })
 
   return {
     durable: false,
     read: (key) => Effect.sync(() => Option.map(Option.fromUndefinedOr(find(key)), toRecord)),
-    create: ({ space, id, value, timeToLive }) =>
-      Effect.suspend(() => {
-        if (find({ space, id })) return Effect.succeedNone
-        if (size >= capacity) {
-          const message = `The memory store holds its limit of ${capacity} records. Raise its capacity.`
-          return Effect.fail(new StoreError({ reason: "limit", message }))
-        }
-        const row: Row = { id, value, version: "", deadline: 0, claimed: false }
-        spaces.set(space, (spaces.get(space) ?? new Map<string, Row>()).set(id, row))
-        size++
-        return Effect.succeedSome(revise(row, timeToLive))
-      }),
+    create: (input) => Effect.andThen(checkSize(input), create(input)),
     write: (input) =>
-      Effect.sync(() => {
+      Effect.map(checkSize(input), () => {
         const row = matching(input)
         if (!row) return Option.none()
+        const version = revise(row, after(input.timeToLive))
         row.value = input.value
-        return Option.some(revise(row, input.timeToLive))
+        return Option.some(version)
       }),
     remove: (input) =>
       Effect.sync(() => {
-        if (!matching(input)) return false
-        spaces.get(input.space)?.delete(input.id)
+        const row = matching(input)
+        if (!row) return false
+        row.space.rows.delete(row.id)
+        row.space.deadlines.remove(row)
+        if (row.space.rows.size === 0) spaces.delete(input.space)
         size--
         return true
       }),
     extend: (input) =>
       Effect.sync(() => {
         const row = matching(input)
-        if (row) row.deadline = Math.max(row.deadline, after(input.timeToLive))
+        if (row) schedule(row, Math.max(row.deadline, after(input.timeToLive)))
         return row !== undefined
       }),
     claim: ({ space, limit, timeToLive }) =>
       Effect.sync(() => {
-        const now = after(0)
-        const due = rows(space).filter((row) => row.deadline <= now)
-        return due
-          .sort((a, b) => a.deadline - b.deadline)
-          .slice(0, limit)
-          .map((row) => {
-            row.claimed = true
-            revise(row, timeToLive)
-            return toRecord(row)
-          })
+        const deadlines = spaces.get(space)?.deadlines
+        const deadline = after(timeToLive)
+        const due: Array<Row> = []
+        while (due.length < toCount(limit) && deadlines?.earliest && deadlines.earliest.deadline <= now()) {
+          due.push(deadlines.earliest)
+          deadlines.remove(deadlines.earliest)
+        }
+        return due.map((row) => {
+          row.claimed = true
+          revise(row, deadline)
+          return toRecord(row)
+        })
       }),
-    list: ({ space, prefix, after = "", limit }) =>
+    list: ({ space, prefix, after, limit }) =>
       Effect.sync(() =>
-        rows(space)
-          .filter((row) => row.id.startsWith(prefix) && row.id > after)
+        [...(spaces.get(space)?.rows.values() ?? [])]
+          .filter(({ id }) => id.startsWith(prefix) && (after === undefined || id > after))
           .sort((a, b) => (a.id < b.id ? -1 : 1))
-          .slice(0, limit)
+          .slice(0, toCount(limit))
           .map(toRecord)
       )
   }

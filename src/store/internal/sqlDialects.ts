@@ -1,0 +1,88 @@
+/** Format 1 in SQL, and all that differs between SQLite and PostgreSQL. */
+import { Effect, Option, Predicate, Record } from "effect"
+import type { SqlClient } from "effect/sql/SqlClient"
+import type { SqlError } from "effect/sql/SqlError"
+import type { Fragment, Statement } from "effect/sql/Statement"
+
+export const TABLE = "mcp_sessions_v1"
+
+type Rows = Effect.Effect<ReadonlyArray<unknown>, SqlError>
+
+export interface Dialect {
+  readonly name: string
+  /** The database's clock, in milliseconds since 1970. It stands still during a statement. */
+  readonly now: string
+  readonly greatest: string
+  /** Selects an expression as text. */
+  readonly text: (expression: string) => string
+  /** A condition that holds for the ids which `select` finds, and for nobody else meanwhile. */
+  readonly taken: (select: Fragment) => Fragment
+  /** Creates the table and its index unless they exist, even if other processes are doing the same. */
+  readonly prepare: Effect.Effect<unknown, SqlError>
+  readonly query: (statement: Statement<object>) => Rows
+  readonly change: (statement: Statement<object>) => Rows
+}
+
+const CREATE_INDEX = `CREATE INDEX IF NOT EXISTS ${TABLE}_deadline ON ${TABLE} (space, deadline)`
+
+const SQLITE_TABLE = `CREATE TABLE IF NOT EXISTS ${TABLE} (
+  space TEXT NOT NULL,
+  id TEXT NOT NULL,
+  version TEXT NOT NULL,
+  deadline INTEGER NOT NULL,
+  claimed INTEGER NOT NULL,
+  value TEXT NOT NULL,
+  PRIMARY KEY (space, id)
+) STRICT`
+
+/** The first check lets a role without the right to create use a table that exists. */
+const POSTGRES_SCHEMA = `DO $$ BEGIN
+  IF to_regclass('${TABLE}') IS NULL THEN
+    PERFORM pg_advisory_xact_lock(hashtext('${TABLE}'));
+    CREATE TABLE IF NOT EXISTS ${TABLE} (
+      space text COLLATE "C" NOT NULL,
+      id text COLLATE "C" NOT NULL,
+      version text NOT NULL,
+      deadline bigint NOT NULL,
+      claimed smallint NOT NULL,
+      value text NOT NULL,
+      PRIMARY KEY (space, id)
+    );
+    ${CREATE_INDEX};
+  END IF;
+END $$`
+
+const utf8 = new TextDecoder("utf-8", { fatal: true })
+const decodeText = Option.liftThrowable((bytes: unknown) => utf8.decode(bytes as Uint8Array))
+const decodeRow = (row: unknown): unknown =>
+  Predicate.isObject(row) ? Record.map(row, (bytes) => Option.getOrUndefined(decodeText(bytes))) : row
+
+export const sqlite = (sql: SqlClient): Dialect => {
+  // The driver works synchronously, so without the yield a loop of operations would starve the event loop.
+  const run = (rows: Rows): Rows => Effect.map(Effect.andThen(Effect.yieldNow, rows), (all) => all.map(decodeRow))
+  return {
+    name: "SQLite",
+    now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+    greatest: "max",
+    // libSQL aborts the process when it reads text that is not UTF-8, so text is read as bytes.
+    text: (expression) => `CAST(${expression} AS BLOB)`,
+    taken: (select) => sql`id IN (${select})`,
+    prepare: Effect.flatMap(sql`SELECT 1 FROM sqlite_master WHERE name = ${`${TABLE}_deadline`}`, (found) =>
+      found.length > 0 ? Effect.void : sql.batch([sql.unsafe(SQLITE_TABLE), sql.unsafe(CREATE_INDEX)])
+    ),
+    query: run,
+    // A batch ends in a COMMIT. Once a statement has met a lock, libSQL may report a lone write that it did not commit.
+    change: (statement) => run(Effect.map(sql.batch([statement]), ([rows]) => rows))
+  }
+}
+
+export const postgres = (sql: SqlClient): Dialect => ({
+  name: "PostgreSQL",
+  now: "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS bigint)",
+  greatest: "greatest",
+  text: (expression) => `CAST(${expression} AS text)`,
+  taken: (select) => sql`id = ANY (ARRAY(${select} FOR UPDATE SKIP LOCKED))`,
+  prepare: sql.unsafe(POSTGRES_SCHEMA).unprepared,
+  query: (statement) => statement,
+  change: (statement) => statement
+})

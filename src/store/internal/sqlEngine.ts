@@ -1,0 +1,77 @@
+/** The store's operations in SQL. Each is one statement, and so atomic. */
+import { Effect, Schedule, Semaphore } from "effect"
+import type { SqlClient } from "effect/sql/SqlClient"
+import type { SqlError } from "effect/sql/SqlError"
+import type { Fragment, Statement } from "effect/sql/Statement"
+import type { SessionStore } from "../../core/SessionStore.ts"
+import type { Engine } from "./durable.ts"
+import { type Dialect, TABLE } from "./sqlDialects.ts"
+
+/** The statement lost to another and changed nothing, so it can be repeated until the store's timeout. */
+const isContention = ({ reason }: SqlError): boolean =>
+  reason._tag === "LockTimeoutError" || reason._tag === "SerializationError" || reason._tag === "DeadlockError"
+
+const backoff = Schedule.jittered(Schedule.min([Schedule.exponential(1), Schedule.spaced(100)]))
+
+export const make = (sql: SqlClient, dialect: Dialect): Engine => {
+  const table = sql.literal(TABLE)
+  const now = sql.literal(dialect.now)
+  const expired = `CASE WHEN deadline <= ${dialect.now} THEN 1 ELSE 0 END`
+  const columns = sql.literal(
+    Object.entries({ id: "id", value: "value", version: "version", claimed: "claimed", expired })
+      .map(([name, expression]) => `${dialect.text(expression)} AS ${name}`)
+      .join(", ")
+  )
+  const integer = (value: number): Fragment => sql`CAST(${value} AS bigint)`
+  const after = (millis: number): Fragment => sql`${now} + ${integer(millis)}`
+  const matches = ({ space, id, version }: SessionStore.Key & { readonly version: string }): Fragment =>
+    sql`space = ${space} AND id = ${id} AND version = ${version}`
+
+  // After a failure the table is looked for again: the database that comes back may be an empty one.
+  let prepared = false
+  const turn = Semaphore.makeUnsafe(1)
+  const prepare = turn.withPermit(
+    Effect.suspend(() => (prepared ? Effect.void : Effect.map(dialect.prepare, () => (prepared = true))))
+  )
+  const run = <A>(statement: Effect.Effect<A, SqlError>): Effect.Effect<A, SqlError> =>
+    Effect.suspend(() => (prepared ? statement : Effect.andThen(prepare, statement))).pipe(
+      Effect.retry({ while: isContention, schedule: backoff }),
+      Effect.tapError(() => Effect.sync(() => (prepared = false)))
+    )
+  const applied = (statement: Statement<object>): Effect.Effect<boolean, SqlError> =>
+    Effect.map(run(dialect.change(sql`${statement} RETURNING 1 AS applied`)), (rows) => rows.length > 0)
+
+  return {
+    name: dialect.name,
+    read: ({ space, id }) =>
+      run(dialect.query(sql`SELECT ${columns} FROM ${table} WHERE space = ${space} AND id = ${id}`)),
+    create: ({ space, id, next, millis, value }) =>
+      applied(sql`
+        INSERT INTO ${table} (space, id, version, deadline, claimed, value)
+        VALUES (${space}, ${id}, ${next}, ${after(millis)}, 0, ${value})
+        ON CONFLICT DO NOTHING`),
+    write: ({ next, millis, value, ...key }) =>
+      applied(sql`
+        UPDATE ${table} SET version = ${next}, deadline = ${after(millis)}, value = ${value} WHERE ${matches(key)}`),
+    remove: (key) => applied(sql`DELETE FROM ${table} WHERE ${matches(key)}`),
+    extend: ({ millis, ...key }) =>
+      applied(sql`
+        UPDATE ${table} SET deadline = ${sql.literal(dialect.greatest)}(deadline, ${after(millis)})
+        WHERE ${matches(key)}`),
+    claim: ({ space, limit, next, millis }) => {
+      const due = sql`
+        SELECT id FROM ${table} WHERE space = ${space} AND deadline <= ${now} ORDER BY deadline LIMIT ${integer(limit)}`
+      return run(
+        dialect.change(sql`
+          UPDATE ${table} SET version = ${next}, deadline = ${after(millis)}, claimed = 1
+          WHERE space = ${space} AND ${dialect.taken(due)} RETURNING ${columns}`)
+      )
+    },
+    list: ({ space, from, to, limit }) =>
+      run(
+        dialect.query(sql`
+          SELECT ${columns} FROM ${table} WHERE space = ${space} AND id >= ${from} AND id < ${to}
+          ORDER BY ${table}.id LIMIT ${integer(limit)}`)
+      )
+  }
+}

@@ -1,0 +1,79 @@
+/** A SQLite file that only its owner can read, and that several processes can share. */
+import { chmodSync, existsSync, mkdirSync, realpathSync, statSync, writeFileSync } from "node:fs"
+import { dirname } from "node:path"
+import { pathToFileURL } from "node:url"
+import type { Client, InStatement, ResultSet } from "@libsql/client"
+import { Effect, Predicate, type Scope } from "effect"
+import type { Reactivity } from "effect/reactivity/Reactivity"
+import type { SqlClient } from "effect/sql/SqlClient"
+import { type InvalidConfig, StoreError } from "../../core/Errors.ts"
+import * as Driver from "./driver.ts"
+import { explain } from "./durable.ts"
+
+/** SQLite gives the files that it adds later the mode of the database. */
+const makePrivate = (path: string): void => {
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
+  try {
+    // A file that exists is not opened: closing it would drop the locks of this process's other connections to it.
+    writeFileSync(path, "", { flag: "wx", mode: 0o600 })
+  } catch (error) {
+    if (!Predicate.hasProperty(error, "code") || error.code !== "EEXIST") throw error
+  }
+  if (!statSync(path).isFile()) throw new Error("it is not a file")
+  for (const file of ["", "-wal", "-shm"].map((suffix) => realpathSync(path) + suffix)) {
+    try {
+      if (statSync(file).mode & 0o077) chmodSync(file, 0o600)
+    } catch (error) {
+      // The last connection to close takes the WAL files with it, at any moment.
+      if (existsSync(file)) throw error
+    }
+  }
+}
+
+/**
+ * libSQL leaves a prepared statement running when it meets a lock. Until that is garbage-collected, its connection
+ * commits nothing and locks everyone out. Scripts do not have the fault, so every lock is taken by a script first.
+ * Nothing waits for a lock here, since that would block the event loop: the engine tries again.
+ */
+const lockingFirst = (client: Client): Client => {
+  let configured = false
+  const locked = async (lock: string, statements: Array<InStatement>): Promise<Array<ResultSet>> => {
+    if (!configured) await client.executeMultiple("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+    configured = true
+    const transaction = await client.transaction("deferred")
+    try {
+      await transaction.executeMultiple(lock)
+      const results = await transaction.batch(statements)
+      await transaction.commit()
+      return results
+    } finally {
+      transaction.close()
+    }
+  }
+  return {
+    protocol: client.protocol,
+    execute: async (statement: InStatement) => (await locked("PRAGMA schema_version", [statement]))[0],
+    batch: (statements: Array<InStatement>) => locked("COMMIT; BEGIN IMMEDIATE", statements)
+  } as Client
+}
+
+/** The client is for the SQLite dialect alone: it reads by statement, and writes by batch. */
+export const open = Effect.fnUntraced(function* (
+  path: string
+): Effect.fn.Return<SqlClient, InvalidConfig | StoreError, Scope.Scope | Reactivity> {
+  const [LibsqlClient, { createClient }] = yield* Driver.load("SQLite", "@effect/sql-libsql @libsql/client", () =>
+    Promise.all([import("@effect/sql-libsql/LibsqlClient"), import("@libsql/client")])
+  )
+  const connect = Effect.try({
+    try: () => {
+      makePrivate(path)
+      return createClient({ url: pathToFileURL(path).href, concurrency: 1 })
+    },
+    catch: (error) => {
+      const message = `The SQLite store cannot open ${path}: ${explain(error)}. Choose a file that this user may write.`
+      return new StoreError({ reason: "unavailable", message })
+    }
+  })
+  const client = yield* Effect.acquireRelease(connect, (client) => Effect.sync(() => client.close()))
+  return yield* LibsqlClient.make({ liveClient: lockingFirst(client) })
+})

@@ -1,0 +1,92 @@
+/**
+ * `SessionStore` on SQLite and PostgreSQL. Records are kept in the table `mcp_sessions_v1`, which is created on first
+ * use. A layer builds even while its database is down, and works once that is back.
+ */
+import { type Duration, Effect, Layer, Redacted, type Scope } from "effect"
+import * as Reactivity from "effect/reactivity/Reactivity"
+import { SqlClient } from "effect/sql/SqlClient"
+import type { InvalidConfig, StoreError } from "../core/Errors.ts"
+import * as Opt from "../core/internal/options.ts"
+import { SessionStore } from "../core/SessionStore.ts"
+import * as Driver from "./internal/driver.ts"
+import * as Durable from "./internal/durable.ts"
+import * as Dialects from "./internal/sqlDialects.ts"
+import * as SqlEngine from "./internal/sqlEngine.ts"
+import * as SqliteFile from "./internal/sqliteFile.ts"
+
+export interface Options {
+  /** How long one operation may take, waiting for a connection or a lock included. Default: 5 seconds. */
+  readonly timeout?: Duration.Input | undefined
+}
+
+const make = (
+  client: SqlClient,
+  settings: Durable.Settings
+): Effect.Effect<SessionStore.Service, InvalidConfig, Scope.Scope> => {
+  const sql = client.withoutTransforms()
+  const dialect = sql.onDialectOrElse({
+    sqlite: () => Dialects.sqlite(sql),
+    pg: () => Dialects.postgres(sql),
+    orElse: () => undefined
+  })
+  return dialect
+    ? Durable.make(SqlEngine.make(sql, dialect), settings)
+    : Effect.fail(Opt.invalid("SessionStore", "SqlClient", "a client of SQLite or PostgreSQL"))
+}
+
+/** A store on your own `SqlClient`, of SQLite or PostgreSQL. It never joins a transaction of its caller's. */
+export const layer = (options?: Options): Layer.Layer<SessionStore, InvalidConfig, SqlClient> =>
+  Layer.effect(
+    SessionStore,
+    Effect.gen(function* () {
+      return yield* make(yield* SqlClient, yield* Opt.read("SessionStore", Durable.options, options))
+    })
+  )
+
+const filePath = Opt.field<string>(
+  "the path of a file (for a store in memory, leave the store out)",
+  (input) => typeof input === "string" && input !== "" && input !== ":memory:"
+)
+
+/**
+ * A store in a SQLite file, which processes on one machine can share. The file and its folder are created if need be,
+ * and the file is made readable by its owner only. Needs `@effect/sql-libsql` and `@libsql/client`.
+ */
+export const layerSqlite = (
+  options: Options & { readonly path: string }
+): Layer.Layer<SessionStore, InvalidConfig | StoreError> =>
+  Layer.effect(
+    SessionStore,
+    Effect.gen(function* () {
+      const { path, timeout } = yield* Opt.read("SessionStore", { path: filePath, ...Durable.options }, options)
+      return yield* make(yield* SqliteFile.open(path), { timeout })
+    })
+  ).pipe(Layer.provide(Reactivity.layer))
+
+const postgresUrl = Driver.address("postgres://user:password@host:5432/database", ({ protocol }) =>
+  /^postgres(ql)?:$/.test(protocol)
+)
+
+/** A store in PostgreSQL, with up to 10 connections of its own. Needs `@effect/sql-pg`. */
+export const layerPostgres = (
+  options: Options & { readonly url: string | Redacted.Redacted }
+): Layer.Layer<SessionStore, InvalidConfig> =>
+  Layer.effect(
+    SessionStore,
+    Effect.gen(function* () {
+      const { url: address, timeout } = yield* Opt.read(
+        "SessionStore",
+        { url: postgresUrl, ...Durable.options },
+        options
+      )
+      const { url, secrets } = address
+      const PgClient = yield* Driver.load("PostgreSQL", "@effect/sql-pg", () => import("@effect/sql-pg/PgClient"))
+      const client = yield* PgClient.make({ url: Redacted.make(url.href), connectTimeout: timeout }).pipe(
+        Effect.withTracerEnabled(false),
+        Effect.mapError(({ message }) =>
+          Opt.invalid("SessionStore", "url", `one that the driver accepts (${Durable.explain(message, secrets)})`)
+        )
+      )
+      return yield* make(client, { timeout, secrets })
+    })
+  ).pipe(Layer.provide(Reactivity.layer))
