@@ -1,0 +1,73 @@
+import { Duration, Effect, type Fiber } from "effect"
+import type { Background } from "./background.ts"
+
+export interface Timer {
+  /** May be moved later in place. */
+  deadline: number
+  readonly fire: () => void
+}
+
+/** Clocks round, so a timer this close to its deadline is due. */
+const TOLERANCE = 0.01
+
+/**
+ * Deadlines that almost never pass, on Effect's `Clock`. Setting and clearing one is a `Set` operation, where
+ * `Effect.timeout` would fork two fibers and a Node timer for every call. One fiber sleeps until the earliest.
+ */
+export class Timers {
+  private readonly background: Background
+  private readonly pending = new Set<Timer>()
+  private wakeAt = Infinity
+  private sleeper: Fiber.Fiber<void> | undefined
+
+  constructor(background: Background) {
+    this.background = background
+  }
+
+  /** Monotonic milliseconds. */
+  now(): number {
+    return Number(this.background.clock.monotonicTimeNanosUnsafe()) / 1e6
+  }
+
+  after(millis: number, fire: () => void): Timer {
+    const timer = { deadline: this.now() + millis, fire }
+    this.pending.add(timer)
+    if (timer.deadline < this.wakeAt) this.arm(timer.deadline)
+    return timer
+  }
+
+  clear(timer: Timer | undefined): void {
+    if (timer) this.pending.delete(timer)
+  }
+
+  sleep(millis: number): Effect.Effect<void> {
+    return Effect.callback((resume) => {
+      const timer = this.after(millis, () => resume(Effect.void))
+      return Effect.sync(() => this.clear(timer))
+    })
+  }
+
+  private arm(deadline: number): void {
+    this.sleeper?.interruptUnsafe()
+    this.wakeAt = deadline
+    const delay = Duration.millis(Math.max(deadline - this.now(), TOLERANCE))
+    this.sleeper = this.background.fork(Effect.map(this.background.clock.sleep(delay), () => this.wake()))
+  }
+
+  private wake(): void {
+    const now = this.now() + TOLERANCE
+    this.sleeper = undefined
+    // Nothing arms while timers fire: the next deadline is found afterwards.
+    this.wakeAt = -Infinity
+    let next = Infinity
+    try {
+      for (const timer of [...this.pending]) {
+        if (timer.deadline <= now && this.pending.delete(timer)) timer.fire()
+      }
+    } finally {
+      for (const timer of this.pending) next = Math.min(next, timer.deadline)
+      this.wakeAt = Infinity
+      if (next < Infinity) this.arm(next)
+    }
+  }
+}

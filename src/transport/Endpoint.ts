@@ -1,0 +1,57 @@
+import type { Redacted } from "effect"
+import type { Dispatcher } from "undici"
+import { connectHttp, connectStdio, makeEndpoint } from "./internal/connectors.ts"
+
+declare const TypeId: unique symbol
+
+/** Where a pool's server is, and how to reach it. Its options are checked when the pool is made. */
+export interface Endpoint {
+  readonly [TypeId]: typeof TypeId
+  readonly transport: "http" | "sse" | "stdio"
+}
+
+export declare namespace Endpoint {
+  /** The case of a name does not matter. */
+  type Headers = Readonly<Record<string, string | Redacted.Redacted<string>>>
+
+  type Env = Readonly<Record<string, string | Redacted.Redacted<string> | undefined>>
+
+  /** `auto` takes a session where the server offers one, and otherwise the newest revision that it speaks. */
+  type Protocol = "auto" | "legacy" | "modern"
+
+  interface SseOptions {
+    /** Sent with every request. */
+    readonly headers?: Headers | undefined
+    /** An undici dispatcher, for a proxy or TLS settings. The pool does not close it. */
+    readonly dispatcher?: Dispatcher | undefined
+  }
+
+  interface HttpOptions extends SseOptions {
+    /** Hold the GET stream and answer pings. Turn it off for servers that scale to zero. Default: true. */
+    readonly listen?: boolean | undefined
+    /** Default: `"auto"`. */
+    readonly protocol?: Protocol | undefined
+  }
+
+  interface StdioOptions {
+    readonly cwd?: string | undefined
+    /** Added to a minimal environment (`PATH`, `HOME` and the like). The child inherits nothing else. */
+    readonly env?: Env | undefined
+    /** Default: `"auto"`. */
+    readonly protocol?: Protocol | undefined
+  }
+}
+
+export const Endpoint = {
+  /** Streamable HTTP. */
+  http: (url: string | URL, options?: Endpoint.HttpOptions): Endpoint =>
+    makeEndpoint("http", connectHttp("http", url, options)),
+
+  /** The older HTTP+SSE transport. */
+  sse: (url: string | URL, options?: Endpoint.SseOptions): Endpoint =>
+    makeEndpoint("sse", connectHttp("sse", url, options)),
+
+  /** A child process for each session. No shell reads the command or its arguments. */
+  stdio: (command: string, args: ReadonlyArray<string> = [], options?: Endpoint.StdioOptions): Endpoint =>
+    makeEndpoint("stdio", connectStdio(command, args, options))
+} as const

@@ -1,0 +1,75 @@
+/** The HTTP+SSE transport of revision 2024-11-05. Its event stream is the session: a drop ends it. */
+import { Deferred, Effect, Exit, type Scope } from "effect"
+import type { Channel, ChannelInput, Fault } from "./channel.ts"
+import { deliver, Exchange, type Jar, type Site, withinOrigin } from "./exchange.ts"
+import type { HeaderMap } from "./headers.ts"
+import { messagesOf } from "./streamableHttp.ts"
+import { Switchboard } from "./switchboard.ts"
+import type { WireRequest } from "./wire.ts"
+
+export const openHttpSse = Effect.fnUntraced(function* (
+  site: Site,
+  input: ChannelInput
+): Effect.fn.Return<Channel, Fault, Scope.Scope> {
+  const jar: Jar = { cookies: [] }
+  const switchboard = new Switchboard(input.receiver)
+  const announced = Deferred.makeUnsafe<string, Fault>()
+  const headers = { ...input.headers, accept: "text/event-stream" }
+  const stream = new Exchange(
+    site,
+    jar,
+    { method: "GET", path: site.path, headers, body: undefined },
+    {
+      onEvent: (event) => {
+        if (event.event === "endpoint") {
+          const path = withinOrigin(site.url, site.path, event.data)
+          const foreign: Fault = { _tag: "Malformed", detail: "its endpoint event points to another origin" }
+          Deferred.doneUnsafe(announced, path === undefined ? Exit.fail(foreign) : Exit.succeed(path))
+        }
+        for (const message of messagesOf(event)) switchboard.route(message)
+      },
+      onDone: (fault) => {
+        const unannounced = fault ?? { _tag: "Malformed", detail: "the stream had no endpoint event" }
+        if (Deferred.doneUnsafe(announced, Exit.fail(unannounced))) return
+        switchboard.end(undefined, fault?._tag === "Oversized" ? fault : undefined)
+      }
+    }
+  )
+  yield* Effect.acquireRelease(
+    Effect.sync(() => stream.start()),
+    () => Effect.sync(() => stream.abandon())
+  )
+  const path = yield* Deferred.await(announced)
+  const query = new URL(path, site.url).searchParams
+
+  const post = (body: string, own: HeaderMap): WireRequest => {
+    const headers: Record<string, string> = { ...own, "content-type": "application/json" }
+    if (channel.revision !== undefined) headers["mcp-protocol-version"] = channel.revision
+    return { method: "POST", path, headers, body }
+  }
+
+  const channel: Channel = {
+    sessionId: query.get("sessionId") ?? query.get("session_id") ?? path,
+    get cookies() {
+      return jar.cookies
+    },
+    revision: undefined,
+    send: (body, own) => deliver(site, jar, post(body, own)),
+    request: (outgoing) => {
+      const posting: Exchange = new Exchange(site, jar, post(outgoing.body, outgoing.headers), {
+        onSent: (sent) => {
+          // The caller was told that it did not run, so it must not be written now.
+          if (switchboard.isEnded) posting.abandon()
+          else outgoing.sent = sent
+        },
+        onDone: (fault) => fault && switchboard.fail(outgoing, fault)
+      })
+      if (switchboard.add(outgoing)) posting.start()
+      return () => {
+        switchboard.remove(outgoing)
+        posting.abandon()
+      }
+    }
+  }
+  return channel
+})

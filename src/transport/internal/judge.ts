@@ -1,0 +1,240 @@
+/** The one place that says what a fault means. Pure, so a table tests it. */
+import { extractWWWAuthenticateParams } from "@modelcontextprotocol/client"
+import { PoolClosed } from "../../core/Errors.ts"
+import {
+  InvalidResult,
+  OutcomeUnknown,
+  RequestError,
+  type SessionError,
+  SessionTerminated,
+  Unauthorized,
+  Unavailable
+} from "../Failures.ts"
+import type { ChildExit, Fault, Refused } from "./channel.ts"
+import { Code, parseMessages, type RpcError } from "./messages.ts"
+import { excerpt, mask } from "./secrets.ts"
+
+export interface Circumstances {
+  /** The pool's name. */
+  readonly name: string
+  /** The request was part of the handshake, so no tool can have run. */
+  readonly opening: boolean
+  /** The request carried a session id. */
+  readonly hasSession: boolean
+  readonly secrets: ReadonlyArray<string | undefined>
+  /** Epoch milliseconds. */
+  readonly now: number
+}
+
+export interface Verdict {
+  readonly error: SessionError
+  /**
+   * `lost`: it is gone. `unclear`: it may be, and then this call did not run, so ping before answering.
+   * `suspect`: it may be, but that changes nothing for this call.
+   */
+  readonly session: "kept" | "lost" | "unclear" | "suspect"
+}
+
+const MAX_RETRY_AFTER = 24 * 60 * 60_000
+
+/** `Retry-After` in milliseconds, from seconds or an HTTP date. */
+export const parseRetryAfter = (header: string | undefined, now: number): number | undefined => {
+  const text = header?.trim() ?? ""
+  const date = /^[A-Z][a-z]{2}.*\d\d:\d\d:\d\d/.test(text) ? Date.parse(`${text.replace(/ GMT$/, "")} GMT`) : Number.NaN
+  const millis = /^\d+(\.\d+)?$/.test(text) ? Number(text) * 1000 : date - now
+  return Number.isNaN(millis) ? undefined : Math.min(Math.max(millis, 0), MAX_RETRY_AFTER)
+}
+
+export const rpcErrorOf = (fault: Fault): RpcError | undefined => {
+  if (fault._tag === "Rejected") return fault.error
+  const [message] = fault._tag === "Refused" ? parseMessages(fault.body) : []
+  return message?.kind === "error" ? message.error : undefined
+}
+
+/** Codes with which a server says that it read this request, and objects to it alone. */
+const ABOUT_THE_REQUEST: ReadonlySet<number | undefined> = new Set([
+  Code.parseError,
+  Code.methodNotFound,
+  Code.headerMismatch,
+  Code.missingCapability
+])
+
+const ABOUT_THE_MESSAGE: ReadonlySet<number> = new Set([411, 413, 414, 415, 431])
+
+/** A challenge means that a "session" in the text is the user's login, unless it clearly is ours. */
+const namesSession = ({ body, challenge }: Refused): boolean =>
+  challenge === undefined ? /session/i.test(body) : /session not found|mcp.session/i.test(body)
+
+const kept = (error: SessionError): Verdict => ({ error, session: "kept" })
+
+const describeExit = ({ code, signal, stderr }: ChildExit): string => {
+  const how = signal ? `was killed by ${signal}` : code === null ? "stopped answering" : `exited with code ${code}`
+  return `the server process ${how}${stderr ? ` (stderr: ${excerpt(stderr.slice(-300))})` : ""}`
+}
+
+export const terminated = (
+  name: string,
+  reason: SessionTerminated["reason"],
+  cause: string,
+  exit?: ChildExit
+): SessionTerminated => {
+  const message = `${name}: ${cause}. The call did not run, and can be sent on a fresh session.`
+  return new SessionTerminated({ reason, message, completedCalls: 0, ...(exit && { exit }) })
+}
+
+const unavailable = (
+  { name }: Circumstances,
+  reason: Unavailable["reason"],
+  cause: string,
+  details?: Partial<Pick<Unavailable, "status" | "retryAfter" | "exit">>
+): Verdict => {
+  const advice = reason === "spawn" ? "Check the command, PATH and cwd" : "The call did not run; try again later"
+  return kept(new Unavailable({ reason, message: `${name}: ${cause}. ${advice}.`, ...details }))
+}
+
+/** No answer after sending. During the handshake that only means that the server is unavailable. */
+const unanswered = (
+  circumstances: Circumstances,
+  reason: OutcomeUnknown["reason"],
+  cause: string,
+  details?: Partial<Pick<OutcomeUnknown, "status" | "exit">>
+): Verdict => {
+  if (circumstances.opening) return unavailable(circumstances, "open", `could not open a session: ${cause}`, details)
+  const message = `${circumstances.name}: ${cause}. The call may have run: check before you repeat it, or mark it idempotent.`
+  return kept(new OutcomeUnknown({ reason, message, ...details }))
+}
+
+const quote = (text: string, { secrets }: Circumstances): string => {
+  const line = excerpt(mask(text, secrets))
+  return line ? `: ${line}` : ""
+}
+
+const maskData = (data: unknown, { secrets }: Circumstances): unknown => {
+  try {
+    return JSON.parse(JSON.stringify(data), (_, value) => (typeof value === "string" ? mask(value, secrets) : value))
+  } catch {
+    return undefined
+  }
+}
+
+const rejected = (error: RpcError, circumstances: Circumstances, status?: number): RequestError =>
+  new RequestError({
+    reason: "rpc",
+    message: `${circumstances.name}: the server rejected the request with error ${error.code}${quote(error.message, circumstances)}`,
+    code: error.code,
+    ...(status !== undefined && { status }),
+    ...(error.data !== undefined && { data: maskData(error.data, circumstances) })
+  })
+
+const unauthorized = ({ status, challenge = "" }: Refused, said: string, { name }: Circumstances): Unauthorized => {
+  const response = { headers: { get: () => challenge } } as unknown as Response
+  const { error, scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response)
+  return new Unauthorized({
+    reason: status === 401 ? "unauthenticated" : error === "insufficient_scope" ? "insufficient-scope" : "forbidden",
+    message: `${name}: the server refused the credentials (${said}). Check them, or refresh them in onUnauthorized.`,
+    status,
+    ...(scope !== undefined && { scope }),
+    ...(resourceMetadataUrl && { resourceMetadataUrl: resourceMetadataUrl.href })
+  })
+}
+
+const judgeStatus = (fault: Refused, circumstances: Circumstances): Verdict => {
+  const { name, hasSession, opening } = circumstances
+  const { status } = fault
+  const rpc = rpcErrorOf(fault)
+  const said = `HTTP ${status}${quote(rpc?.message ?? fault.body, circumstances)}`
+  const retryAfter = parseRetryAfter(fault.retryAfter, circumstances.now)
+  const named = hasSession && namesSession(fault)
+
+  if (status === 429 || status === 408 || (status === 503 && retryAfter !== undefined)) {
+    const reason = status === 429 ? "rate-limited" : "overloaded"
+    return unavailable(circumstances, reason, `the server is busy (${said})`, { status, retryAfter })
+  }
+  if (status >= 500) {
+    const { error } = unanswered(circumstances, "server-error", `the server failed (${said})`, { status })
+    return { error, session: named ? "suspect" : "kept" }
+  }
+  if (status === 401 || status === 403) {
+    return { error: unauthorized(fault, said, circumstances), session: named ? "unclear" : "kept" }
+  }
+  const aboutRequest = ABOUT_THE_REQUEST.has(rpc?.code) || ABOUT_THE_MESSAGE.has(status)
+  if (hasSession && status === 404 && !aboutRequest && (!rpc || (named && rpc.code !== Code.invalidParams))) {
+    return { error: terminated(name, "forgotten", `the server has forgotten the session (${said})`), session: "lost" }
+  }
+  const advice = !hasSession && (status === 404 || status === 405) ? "Check the URL and its transport" : "Correct it"
+  const message = `${name}: the server refused the request (${said}). ${advice}.`
+  const error = rpc ? rejected(rpc, circumstances, status) : new RequestError({ reason: "http", message, status })
+  // With no session there is none to lose, but a 400 may mean that the server now speaks another revision.
+  const doubtful = hasSession || (status === 400 && !opening && rpc?.code !== Code.invalidParams)
+  return { error, session: doubtful && !aboutRequest ? "unclear" : "kept" }
+}
+
+export const judge = (fault: Fault, circumstances: Circumstances): Verdict => {
+  const { name, hasSession, opening } = circumstances
+  switch (fault._tag) {
+    case "Refused":
+      return judgeStatus(fault, circumstances)
+    case "Rejected": {
+      const named = hasSession && /session/i.test(fault.error.message) && !ABOUT_THE_REQUEST.has(fault.error.code)
+      return { error: rejected(fault.error, circumstances), session: named ? "unclear" : "kept" }
+    }
+    case "Unsent":
+      return unavailable(circumstances, "connect", `could not reach the server${quote(fault.detail, circumstances)}`)
+    case "Unspawned":
+      return unavailable(circumstances, "spawn", `could not start ${fault.detail}`)
+    case "Redirected": {
+      const message = `${name}: the server answered with a redirect (HTTP ${fault.status}). Only 307 and 308 within the origin are followed, at most 5 times; use the final URL.`
+      return kept(new RequestError({ reason: "redirect", message, status: fault.status }))
+    }
+    case "Cut":
+      return unanswered(circumstances, "cut", `the reply was cut${quote(fault.detail, circumstances)}`)
+    case "Silent":
+      return fault.sent
+        ? unanswered(circumstances, "timeout", `the server was silent for ${fault.millis} ms (requestTimeout)`)
+        : unavailable(circumstances, "timeout", `no connection within ${fault.millis} ms (requestTimeout)`)
+    case "Malformed": {
+      const cause = `the reply is malformed${quote(fault.detail, circumstances)}`
+      return kept(
+        opening
+          ? new RequestError({ reason: "protocol", message: `${name}: ${cause}. Check that it is an MCP endpoint.` })
+          : new InvalidResult({ reason: "malformed", message: `${name}: ${cause}. Assume that the call ran.` })
+      )
+    }
+    case "Oversized": {
+      const message = `${name}: the reply exceeds ${fault.limit} bytes. Ask for less, or raise maxMessageSize.`
+      return kept(new InvalidResult({ reason: "too-large", message }))
+    }
+    case "Ended": {
+      const { exit } = fault
+      const cause = exit ? describeExit(exit) : "the event stream dropped"
+      const error =
+        fault.sent || opening
+          ? unanswered(circumstances, exit ? "exit" : "cut", cause, exit && { exit }).error
+          : terminated(name, exit ? "exit" : "disconnected", cause, exit)
+      return { error, session: "lost" }
+    }
+    case "Closed": {
+      const cause = fault.shutdown ? "the pool has shut down" : "the session was closed"
+      if (fault.sent && !opening) return unanswered(circumstances, "closed", `${cause} during the call (drainTimeout)`)
+      const message = `${name}: ${cause}. The call did not run.`
+      return kept(new PoolClosed({ reason: fault.shutdown ? "shutdown" : "closed", message }))
+    }
+  }
+}
+
+/** What a ping says about an unclear `fault`. `undefined` is a ping that was answered. */
+export const judgePing = (
+  fault: Fault,
+  ping: Fault | undefined,
+  circumstances: Circumstances
+): "alive" | "lost" | "unknown" => {
+  if (!ping) return "alive"
+  const { session, error } = judge(ping, circumstances)
+  if (session === "lost") return "lost"
+  if (session === "kept") return error._tag === "RequestError" || error._tag === "Unauthorized" ? "alive" : "unknown"
+  const same =
+    fault._tag === "Refused"
+      ? ping._tag === "Refused" && ping.status === fault.status && rpcErrorOf(ping)?.code === rpcErrorOf(fault)?.code
+      : ping._tag === "Rejected" && ping.error.message === rpcErrorOf(fault)?.message
+  return same ? "lost" : "alive"
+}
