@@ -2,7 +2,7 @@
  * `SessionStore` on SQLite and PostgreSQL. Records are kept in the table `mcp_sessions_v1`, which is created on first
  * use. A layer builds even while its database is down, and works once that is back.
  */
-import { type Duration, Effect, Layer, Redacted, type Scope } from "effect"
+import { type Duration, Effect, Layer, Redacted, Schedule, type Scope } from "effect"
 import * as Reactivity from "effect/reactivity/Reactivity"
 import { SqlClient } from "effect/sql/SqlClient"
 import type { InvalidConfig, StoreError } from "../core/Errors.ts"
@@ -67,6 +67,11 @@ const postgresUrl = Driver.address("postgres://user:password@host:5432/database"
   /^postgres(ql)?:$/.test(protocol)
 )
 
+const POSTGRES_CONNECTIONS = 10
+
+/** The pool keeps a failed connect whose caller has given up, and hands it to the next: one for each place at most. */
+const pastStaleFailures = Schedule.max([Schedule.spaced(10), Schedule.recurs(POSTGRES_CONNECTIONS)])
+
 /** A store in PostgreSQL, with up to 10 connections of its own. Needs `@effect/sql-pg`. */
 export const layerPostgres = (
   options: Options & { readonly url: string | Redacted.Redacted }
@@ -81,7 +86,12 @@ export const layerPostgres = (
       )
       const { url, secrets } = address
       const PgClient = yield* Driver.load("PostgreSQL", "@effect/sql-pg", () => import("@effect/sql-pg/PgClient"))
-      const client = yield* PgClient.make({ url: Redacted.make(url.href), connectTimeout: timeout }).pipe(
+      const client = yield* PgClient.make({
+        url: Redacted.make(url.href),
+        maxConnections: POSTGRES_CONNECTIONS,
+        connectTimeout: timeout,
+        connectRetrySchedule: pastStaleFailures
+      }).pipe(
         Effect.withTracerEnabled(false),
         Effect.mapError(({ message }) =>
           Opt.invalid("SessionStore", "url", `one that the driver accepts (${Durable.explain(message, secrets)})`)

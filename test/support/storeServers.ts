@@ -49,6 +49,11 @@ export const whyMissing = (kind: StoreKind): string | undefined => {
   return undefined
 }
 
+const requireInstalled = (kind: StoreKind): void => {
+  const reason = whyMissing(kind)
+  if (reason) throw new Error(`This test needs ${kind}, but ${reason}.`)
+}
+
 export const freePort = async (): Promise<number> => {
   const server = createServer().listen(0, "127.0.0.1")
   await once(server, "listening")
@@ -149,6 +154,7 @@ const unprivileged = (): Program["user"] => {
 }
 
 const startPostgres = async (): Promise<TestStore> => {
+  requireInstalled("postgres")
   const folder = makeFolder("postgres")
   const user = unprivileged()
   if (user) chownSync(folder, user.uid, user.gid)
@@ -174,6 +180,7 @@ const startPostgres = async (): Promise<TestStore> => {
 
 /** `flags` are further arguments of `redis-server`. */
 export const startRedis = async (flags: ReadonlyArray<string> = []): Promise<TestStore> => {
+  requireInstalled("redis")
   const folder = makeFolder("redis")
   const port = await freePort()
   const address = ["--bind", "127.0.0.1", "--port", String(port), "--requirepass", PASSWORD]
@@ -221,8 +228,5 @@ const startSqlite = async (): Promise<TestStore> => {
 }
 
 /** An empty store of your own. Call `dispose` when done. */
-export const startStore = async (kind: StoreKind): Promise<TestStore> => {
-  const reason = whyMissing(kind)
-  if (reason) throw new Error(`This test needs ${kind}, but ${reason}.`)
-  return { sqlite: startSqlite, postgres: startPostgres, redis: startRedis }[kind]()
-}
+export const startStore = (kind: StoreKind): Promise<TestStore> =>
+  ({ sqlite: startSqlite, postgres: startPostgres, redis: startRedis })[kind]()
