@@ -42,6 +42,8 @@ export interface Settings<A> {
   readonly drainTimeout: number
   /** Whether an idle resource may be closed to make room. Asked when it falls idle. */
   readonly evictable?: (value: A) => boolean
+  /** Called when an open resource stops being its key's current one, before its borrowers have left. */
+  readonly onRetire?: (value: A, reason: CloseReason) => void
   /** Called whenever `stats` may have changed. */
   readonly onChange?: () => void
 }
@@ -416,6 +418,7 @@ export class Leases<K, A, E> {
     slot.reason = reason
     MutableHashMap.remove(this.current, slot.key)
     this.retired.add(slot)
+    if (slot.state === "open") this.settings.onRetire?.(slot.value as A, reason)
   }
 
   private beginClosing(slot: Slot<K, A, E>, reason: CloseReason): void {

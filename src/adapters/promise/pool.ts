@@ -1,0 +1,106 @@
+/** A `SessionPool` as async functions. */
+import type { OAuthClientProvider } from "@modelcontextprotocol/client"
+import { Effect, Exit, Predicate, Scope } from "effect"
+import type { Identity } from "../../client/Identity.ts"
+import { makePool } from "../../client/internal/pool.ts"
+import type { SessionPool as EffectPool } from "../../client/SessionPool.ts"
+import type { Endpoint } from "../../transport/Endpoint.ts"
+import type { Unauthorized } from "../../transport/Failures.ts"
+import { type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
+import { lift, liftHandlers, liftWithSession, type Runner, type Session, toPromiseSession } from "./session.ts"
+
+/** Sessions with one MCP server. Call `shutdown`, or declare it with `await using`. */
+export interface SessionPool extends Lifetime {
+  /** A cheap handle. Each call borrows the identity's session, and a lost session is replaced. */
+  readonly session: (identity?: Identity) => Session
+  /** Holds the identity's session until it is released. If it is lost, its calls reject with `SessionTerminated`. */
+  readonly lease: (
+    identity?: Identity,
+    options?: { readonly signal?: AbortSignal | undefined }
+  ) => Promise<SessionPool.Lease>
+  /** Drains the identity's session, ends it on the server, and waits for that. */
+  readonly close: (identity?: Identity) => Promise<void>
+  /** `close` without the wait: the next call gets a fresh session. */
+  readonly invalidate: (identity?: Identity) => Promise<void>
+  /** Logout: closes every session of the principal, stored ones too. With no principal, everybody's. */
+  readonly closeAll: (filter?: { readonly principal?: string }) => Promise<void>
+  readonly stats: () => Promise<SessionPool.Stats>
+  /** Ends at shutdown. */
+  readonly events: AsyncIterable<SessionPool.Event>
+}
+
+type Callbacks = "headers" | "meta" | "env" | "onOpen" | "onUnauthorized" | "authProvider" | "handlers"
+
+export declare namespace SessionPool {
+  type Stats = EffectPool.Stats
+  type Event = EffectPool.Event
+
+  interface Lease extends Session, AsyncDisposable {
+    readonly release: () => Promise<void>
+  }
+
+  /** The options of the Effect pool. Callbacks may be async, and providers see the caller's `AsyncLocalStorage`. */
+  interface Options extends Omit<EffectPool.Options, Callbacks>, RuntimeOptions {
+    readonly headers?: ((identity: Identity) => Session.Answer<Endpoint.Headers>) | undefined
+    readonly meta?: ((identity: Identity) => Session.Answer<Session.Params>) | undefined
+    readonly env?: ((identity: Identity) => Session.Answer<Endpoint.Env>) | undefined
+    readonly onOpen?:
+      | ((input: { readonly session: Session; readonly identity: Identity; readonly signal: AbortSignal }) => unknown)
+      | undefined
+    readonly onUnauthorized?:
+      | ((input: {
+          readonly identity: Identity
+          readonly error: Unauthorized
+        }) => Session.Answer<Endpoint.Headers | undefined> | Session.Answer<void>)
+      | undefined
+    readonly authProvider?:
+      | OAuthClientProvider
+      | ((identity: Identity & { readonly principal: string }) => Session.Answer<OAuthClientProvider>)
+      | undefined
+    readonly handlers?: Session.Handlers | undefined
+  }
+}
+
+const toEffectOptions = (
+  { store: _store, logger: _logger, ...options }: SessionPool.Options,
+  runner: Runner
+): unknown => ({
+  ...options,
+  headers: lift(options.headers),
+  meta: lift(options.meta),
+  env: lift(options.env),
+  onUnauthorized: lift(options.onUnauthorized),
+  authProvider: lift(options.authProvider),
+  onOpen: liftWithSession(options.onOpen, runner),
+  handlers: liftHandlers(options.handlers, runner)
+})
+
+/** Makes a pool, which connects on first use. Rejects with `InvalidConfig` if an option is wrong. */
+export const createSessionPool = async (options: SessionPool.Options): Promise<SessionPool> => {
+  // Callbacks run only once the pool has started.
+  const runner: Runner = { run: (effect, signal) => run(effect, signal), iterate: (stream) => iterate(stream) }
+  const made = makePool(Predicate.isObject(options) ? toEffectOptions(options, runner) : options)
+  const [pool, { run, iterate, lifetime }] = await start("SessionPool", options, made)
+
+  const lease: SessionPool["lease"] = async (identity, options) => {
+    const scope = Scope.makeUnsafe()
+    const close = Scope.close(scope, Exit.void)
+    const session = await run(
+      Effect.onError(Scope.provide(pool.lease(identity), scope), () => close),
+      options?.signal
+    )
+    const release = (): Promise<void> => run(close)
+    return { ...toPromiseSession(session, runner), release, [Symbol.asyncDispose]: release }
+  }
+
+  return {
+    session: (identity) => toPromiseSession(pool.session(identity), runner),
+    lease,
+    close: (identity) => run(pool.close(identity)),
+    invalidate: (identity) => run(pool.invalidate(identity)),
+    closeAll: (filter) => run(pool.closeAll(filter)),
+    stats: () => run(pool.stats),
+    events: { [Symbol.asyncIterator]: () => iterate(pool.events)[Symbol.asyncIterator]() },
+    ...lifetime
+  }
+}

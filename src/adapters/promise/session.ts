@@ -1,0 +1,132 @@
+/** A `Session` as async functions. */
+import type { CallToolResult } from "@modelcontextprotocol/client"
+import { type Effect, Predicate, type Schema } from "effect"
+import type { Identity } from "../../client/Identity.ts"
+import type { Session as EffectSession } from "../../client/Session.ts"
+import { attempt, type Runtime } from "./runtime.ts"
+
+/** The calls of one MCP session. They reject with a `SessionError`, or with the reason of their `signal`. */
+export interface Session {
+  readonly callTool: {
+    <A>(
+      name: string,
+      args: Session.Params | undefined,
+      options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
+    ): Promise<EffectSession.StructuredResult<A>>
+    (name: string, args?: Session.Params, options?: Session.CallOptions): Promise<CallToolResult>
+  }
+  readonly listTools: (options?: Session.CallOptions) => Result<"listTools">
+  readonly listResources: (options?: Session.CallOptions) => Result<"listResources">
+  readonly listResourceTemplates: (options?: Session.CallOptions) => Result<"listResourceTemplates">
+  readonly readResource: (uri: string, options?: Session.CallOptions) => Result<"readResource">
+  readonly listPrompts: (options?: Session.CallOptions) => Result<"listPrompts">
+  readonly getPrompt: (
+    name: string,
+    args?: Readonly<Record<string, string>>,
+    options?: Session.CallOptions
+  ) => Result<"getPrompt">
+  readonly complete: (
+    params: Parameters<EffectSession["complete"]>[0],
+    options?: Session.CallOptions
+  ) => Result<"complete">
+  readonly ping: (options?: Session.CallOptions) => Promise<void>
+  readonly request: {
+    <A>(
+      method: string,
+      params: Session.Params | undefined,
+      options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
+    ): Promise<A>
+    (method: string, params?: Session.Params, options?: Session.CallOptions): Promise<Session.Params>
+  }
+  /** Holds the session while it is read. */
+  readonly notifications: AsyncIterable<Session.Notification>
+  readonly info: () => Promise<Session.Info>
+}
+
+type Result<Method extends keyof EffectSession> = EffectSession[Method] extends (
+  ...args: never
+) => Effect.Effect<infer A, unknown>
+  ? Promise<A>
+  : never
+
+type Handler<Name extends keyof EffectSession.Handlers> =
+  NonNullable<EffectSession.Handlers[Name]> extends (input: EffectSession.HandlerInput<infer P>) => infer Answer
+    ? (input: Session.HandlerInput<P>) => Session.Answer<Exclude<Answer, Effect.Effect<unknown, unknown>>>
+    : never
+
+export declare namespace Session {
+  type Params = EffectSession.Params
+  type Notification = EffectSession.Notification
+  type Info = EffectSession.Info
+  type Answer<A> = A | PromiseLike<A>
+
+  interface CallOptions extends Omit<EffectSession.CallOptions, "handlers"> {
+    /** Aborting cancels the call on the server. */
+    readonly signal?: AbortSignal | undefined
+    readonly handlers?: Handlers | undefined
+  }
+
+  interface HandlerInput<P> {
+    readonly params: P
+    readonly identity: Identity
+    readonly session: Session
+    /** Aborts when the answer is no longer wanted. */
+    readonly signal: AbortSignal
+  }
+
+  interface Handlers {
+    readonly elicitation?: Handler<"elicitation"> | undefined
+    readonly sampling?: Handler<"sampling"> | undefined
+    readonly roots?: Handler<"roots"> | undefined
+  }
+}
+
+export type Runner = Pick<Runtime, "run" | "iterate">
+
+/** Lifts a callback into one that gives an effect. What is no function is left for the pool to refuse. */
+export const lift = (
+  callback: unknown,
+  adapt: (input: never, signal: AbortSignal) => unknown = (input) => input
+): unknown =>
+  Predicate.isFunction(callback) ? (input: never) => attempt((signal) => callback(adapt(input, signal))) : callback
+
+/** For callbacks that are given a session. */
+export const liftWithSession = (callback: unknown, runner: Runner): unknown =>
+  lift(callback, (input: { readonly session: EffectSession }, signal) => ({
+    ...input,
+    session: toPromiseSession(input.session, runner),
+    signal
+  }))
+
+export const liftHandlers = (handlers: unknown, runner: Runner): unknown =>
+  Predicate.isObject(handlers)
+    ? Object.fromEntries(Object.entries(handlers).map(([name, handler]) => [name, liftWithSession(handler, runner)]))
+    : handlers
+
+export const toPromiseSession = (session: EffectSession, runner: Runner): Session => {
+  const call = <A>(
+    given: Session.CallOptions | undefined,
+    method: (options: EffectSession.CallOptions | undefined) => Effect.Effect<A, unknown>
+  ): Promise<A> => {
+    if (!Predicate.isObject(given)) return runner.run(method(given as undefined))
+    const { signal, handlers, onProgress, ...rest } = given as Session.CallOptions
+    const options = { ...rest, handlers: liftHandlers(handlers, runner), onProgress: lift(onProgress) }
+    return runner.run(method(options as EffectSession.CallOptions), signal)
+  }
+  return {
+    callTool: ((name: string, args?: Session.Params, options?: Session.CallOptions) =>
+      call(options, (own) => session.callTool(name, args, own))) as Session["callTool"],
+    listTools: (options) => call(options, session.listTools),
+    listResources: (options) => call(options, session.listResources),
+    listResourceTemplates: (options) => call(options, session.listResourceTemplates),
+    readResource: (uri, options) => call(options, (own) => session.readResource(uri, own)),
+    listPrompts: (options) => call(options, session.listPrompts),
+    getPrompt: (name, args, options) => call(options, (own) => session.getPrompt(name, args, own)),
+    complete: (params, options) => call(options, (own) => session.complete(params, own)),
+    ping: (options) => call(options, session.ping),
+    request: ((method: string, params?: Session.Params, options?: Session.CallOptions) =>
+      call(options, (own) => session.request(method, params, own))) as Session["request"],
+    notifications: { [Symbol.asyncIterator]: () => runner.iterate(session.notifications)[Symbol.asyncIterator]() },
+    info: () => runner.run(session.info)
+  }
+}

@@ -1,0 +1,239 @@
+/** Which headers a call carries, and how they are refreshed after a refusal. */
+import type { OAuthClientProvider } from "@modelcontextprotocol/client"
+import { Effect, Fiber, Result } from "effect"
+import type { Background } from "../../core/internal/background.ts"
+import { type HookError, RequestError, type Unauthorized } from "../../transport/Failures.ts"
+import type { Connector } from "../../transport/internal/channel.ts"
+import { FIELD_VALUE, type HeaderMap, readHeaders } from "../../transport/internal/headers.ts"
+import type { Identity } from "../Identity.ts"
+import { asHook, hookError, invoke, withServices } from "./hooks.ts"
+import { type Checked, checkIdentity, keyOf, principalPrefix } from "./identity.ts"
+import { OAuthAccount } from "./oauth.ts"
+import { Recent } from "./recent.ts"
+import { isOAuthProvider, type Settings } from "./settings.ts"
+
+/** An identity with its headers, at one moment. */
+export interface Caller {
+  readonly who: Checked
+  readonly key: string
+  /** From the endpoint, the provider and the identity, and the call's own credentials. */
+  readonly given: HeaderMap
+  /** `given`, with what refreshes and OAuth put in. */
+  readonly headers: HeaderMap
+  /** How many refreshes had finished in the pool when `headers` were read. */
+  readonly epoch: number
+}
+
+/** The key of a caller who stands for all of a principal's sessions. */
+export const ANY_KEY = ""
+
+type Refresh = Effect.Effect<void, HookError | Unauthorized>
+
+/** Whoever shares credentials: a principal, or else one key. */
+interface Account {
+  oauth?: OAuthAccount
+  running?: Refresh | undefined
+  last?: { readonly epoch: number; readonly outcome: Refresh }
+  /** What `onUnauthorized` gave, for calls that still present the headers that were refused. */
+  replacement?: { readonly refused: HeaderMap; readonly headers: HeaderMap }
+}
+
+export const identityError = (name: string, problem: string): RequestError =>
+  new RequestError({ reason: "identity", message: `${name}: ${problem}.` })
+
+export class Credentials {
+  private readonly settings: Settings
+  private readonly connector: Connector
+  private readonly background: Background
+  private readonly ignored: ReadonlySet<string>
+  private readonly accounts: Recent<Account>
+  /** With one OAuth provider for the whole pool, everybody's account. */
+  private readonly shared: Account | undefined
+  private epoch = 0
+
+  constructor(settings: Settings, connector: Connector, background: Background) {
+    const { name, authProvider, capacity, maxConcurrency } = settings
+    this.settings = settings
+    this.connector = connector
+    this.background = background
+    this.ignored = new Set(settings.ignoreHeaders.map((header) => header.toLowerCase()))
+    this.accounts = new Recent(Math.min(capacity + maxConcurrency, 1_000_000))
+    this.shared =
+      typeof authProvider === "object" ? { oauth: new OAuthAccount(name, connector, authProvider) } : undefined
+  }
+
+  check(identity: Identity | undefined): Result.Result<Checked, RequestError> {
+    const { kind, protocol } = this.connector
+    return Result.mapError(checkIdentity(identity, kind === "http" && protocol !== "modern"), (problem) =>
+      identityError(this.settings.name, problem)
+    )
+  }
+
+  /** Whether an identity's headers are the same for every call. */
+  get isStatic(): boolean {
+    const { headers, onUnauthorized, authProvider } = this.settings
+    return !headers && !onUnauthorized && !authProvider
+  }
+
+  /** The caller as it is without the provider. */
+  unprovided(who: Checked): Caller {
+    return this.merge(who, undefined, this.epoch)
+  }
+
+  /** Runs the provider, and no OAuth: enough to know the key. */
+  identify(who: Checked): Effect.Effect<Caller, HookError> {
+    const { name, headers: provider } = this.settings
+    if (!provider) return Effect.sync(() => this.unprovided(who))
+    return Effect.suspend(() => {
+      const { epoch } = this
+      const provided = withServices(
+        invoke(() => provider(who.identity)),
+        this.background.context
+      )
+      return asHook(provided, name, "headers").pipe(
+        Effect.flatMap((headers) => this.checked(headers, "headers")),
+        Effect.map((headers) => this.merge(who, headers, epoch))
+      )
+    })
+  }
+
+  /** Puts in the current credentials. After a refresh, `insist` takes them whatever the caller presented. */
+  authenticate(caller: Caller, insist = false): Effect.Effect<Caller, HookError | RequestError> {
+    const { name, onUnauthorized, authProvider } = this.settings
+    if (!onUnauthorized && !authProvider) return Effect.succeed(caller)
+    const { replacement } = this.accountOf(caller)
+    const applies =
+      replacement &&
+      (insist ||
+        Object.keys(replacement.headers).every((header) => caller.given[header] === replacement.refused[header]))
+    const headers = applies ? { ...caller.given, ...replacement.headers } : caller.given
+    if (!authProvider) return Effect.succeed({ ...caller, headers })
+    return this.oauthOf(caller).pipe(
+      Effect.flatMap((oauth) => oauth.accessToken),
+      Effect.flatMap((token) => {
+        if (token === undefined) return Effect.succeed({ ...caller, headers })
+        return FIELD_VALUE.test(token)
+          ? Effect.succeed({ ...caller, headers: { ...headers, authorization: `Bearer ${token}` } })
+          : Effect.fail(hookError(name, "authProvider", undefined, "gave a token that HTTP cannot carry"))
+      })
+    )
+  }
+
+  /**
+   * The headers for a request that no caller makes: the provider's, unless it fails or means another session
+   * outside its caller, and then the last that the server accepted.
+   */
+  inBackground<A, E>(
+    accepted: Caller,
+    send: (headers: HeaderMap) => Effect.Effect<A, E>,
+    isRefusal: (error: E) => boolean
+  ): Effect.Effect<A, E> {
+    if (this.isStatic) return send(accepted.headers)
+    const fresh = (this.settings.headers ? this.identify(accepted.who) : Effect.succeed(accepted)).pipe(
+      Effect.filterOrFail((caller) => caller.key === accepted.key || accepted.key === ANY_KEY),
+      Effect.flatMap((caller) => this.authenticate({ ...caller, given: { ...accepted.given, ...caller.given } })),
+      Effect.map((caller) => ({ ...accepted.headers, ...caller.headers })),
+      Effect.timeout(BACKGROUND_PROVIDER_TIMEOUT),
+      Effect.orElseSucceed(() => accepted.headers)
+    )
+    return Effect.flatMap(fresh, (headers) =>
+      Effect.catchIf(
+        send(headers),
+        (error) => isRefusal(error) && !sameHeaders(headers, accepted.headers),
+        () => send(accepted.headers)
+      )
+    )
+  }
+
+  canRefresh({ status, reason }: Unauthorized): boolean {
+    const { onUnauthorized, authProvider } = this.settings
+    if (reason === "insufficient-scope") return authProvider !== undefined
+    return reason === "unauthenticated" && status === 401 && (authProvider ?? onUnauthorized) !== undefined
+  }
+
+  /** Joins the account's refresh if one is running, or has finished since the caller read its headers. */
+  refresh(caller: Caller, error: Unauthorized): Refresh {
+    return Effect.suspend(() => {
+      const account = this.accountOf(caller)
+      if (account.running) return account.running
+      if (account.last && account.last.epoch > caller.epoch) return account.last.outcome
+      const { name, requestTimeout, authProvider } = this.settings
+      const late = (): HookError =>
+        hookError(name, authProvider ? "authProvider" : "onUnauthorized", undefined, `took over ${requestTimeout} ms`)
+      const fiber = Effect.yieldNow.pipe(
+        Effect.andThen(this.renew(account, caller, error)),
+        Effect.timeoutOrElse({ duration: requestTimeout, orElse: () => Effect.fail(late()) }),
+        Effect.onExit((outcome) =>
+          Effect.sync(() => {
+            account.running = undefined
+            account.last = { epoch: ++this.epoch, outcome }
+          })
+        ),
+        this.background.fork
+      )
+      account.running = Fiber.join(fiber)
+      return account.running
+    })
+  }
+
+  /** Drops what refreshes left for the keys with this prefix. */
+  forget(prefix: string): void {
+    this.accounts.deleteWithPrefix(prefix)
+  }
+
+  private merge(who: Checked, provided: HeaderMap | undefined, epoch: number): Caller {
+    const given = { ...this.connector.headers, ...provided, ...who.headers }
+    return { who, key: keyOf(who.identity, given, this.ignored), given, headers: given, epoch }
+  }
+
+  private renew(account: Account, caller: Caller, error: Unauthorized): Refresh {
+    const { name, onUnauthorized } = this.settings
+    if (account.oauth) return account.oauth.authorize(caller.headers.authorization, error)
+    const hook = invoke<unknown, never>(() => onUnauthorized?.({ identity: caller.who.identity, error }))
+    return asHook(Effect.scoped(hook), name, "onUnauthorized").pipe(
+      Effect.flatMap((answer) => this.checked(answer, "onUnauthorized")),
+      Effect.map((headers) => {
+        account.replacement = { refused: caller.given, headers }
+      })
+    )
+  }
+
+  private accountOf({ who, key }: Caller): Account {
+    const { principal } = who.identity
+    const id = principal === undefined ? key : principalPrefix(principal)
+    return this.shared ?? this.accounts.get(id) ?? this.accounts.set(id, {})
+  }
+
+  private oauthOf(caller: Caller): Effect.Effect<OAuthAccount, HookError | RequestError> {
+    const { name, authProvider } = this.settings
+    const account = this.accountOf(caller)
+    if (account.oauth) return Effect.succeed(account.oauth)
+    const { identity } = caller.who
+    const { principal } = identity
+    if (principal === undefined || typeof authProvider !== "function") {
+      return Effect.fail(identityError(name, "authProvider is a function, so the identity needs a principal"))
+    }
+    const made = invoke<OAuthClientProvider, never>(() => authProvider({ ...identity, principal }))
+    return asHook(withServices(made, this.background.context), name, "authProvider").pipe(
+      Effect.filterOrFail(isOAuthProvider, () =>
+        hookError(name, "authProvider", undefined, "gave no OAuthClientProvider")
+      ),
+      Effect.map((provider) => {
+        account.oauth ??= new OAuthAccount(name, this.connector, provider)
+        return account.oauth
+      })
+    )
+  }
+
+  private checked(answer: unknown, hook: "headers" | "onUnauthorized"): Effect.Effect<HeaderMap, HookError> {
+    return Effect.mapError(Effect.fromResult(readHeaders(answer)), (problem) =>
+      hookError(this.settings.name, hook, undefined, `gave headers that are refused: ${problem}`)
+    )
+  }
+}
+
+/** Ending a session has five seconds in all, so a slow provider must leave time for the fallback. */
+const BACKGROUND_PROVIDER_TIMEOUT = 2000
+
+const sameHeaders = (a: HeaderMap, b: HeaderMap): boolean =>
+  Object.keys({ ...a, ...b }).every((header) => a[header] === b[header])

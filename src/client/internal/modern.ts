@@ -1,0 +1,81 @@
+/** What revision 2026-07-28 adds to a request: an envelope in `_meta`, and parts of the body mirrored in headers. */
+import {
+  CLIENT_CAPABILITIES_META_KEY,
+  CLIENT_INFO_META_KEY,
+  type ClientCapabilities,
+  type Implementation,
+  PROTOCOL_VERSION_META_KEY
+} from "@modelcontextprotocol/client"
+import { Predicate } from "effect"
+import { type HeaderMap, TOKEN } from "../../transport/internal/headers.ts"
+import type { Params } from "../../transport/internal/messages.ts"
+import { MODERN_REVISION } from "../../transport/internal/revisions.ts"
+
+/** An argument that a tool wants in an `Mcp-Param-*` header. */
+export interface Mirror {
+  readonly header: string
+  readonly path: ReadonlyArray<string>
+}
+
+export const envelope = (clientInfo: Implementation, capabilities: ClientCapabilities): Params => ({
+  [PROTOCOL_VERSION_META_KEY]: MODERN_REVISION,
+  [CLIENT_INFO_META_KEY]: clientInfo,
+  [CLIENT_CAPABILITIES_META_KEY]: capabilities
+})
+
+const PLAIN = /^[\x21-\x7e]([\t\x20-\x7e]*[\x21-\x7e])?$/
+
+const encode = (text: string): string =>
+  PLAIN.test(text) && !(text.startsWith("=?base64?") && text.endsWith("?="))
+    ? text
+    : `=?base64?${Buffer.from(text).toString("base64")}?=`
+
+const nameOf = (method: string, params: Params | undefined): unknown => {
+  if (method === "resources/read") return params?.uri
+  if (method.startsWith("tasks/")) return params?.taskId
+  return method === "tools/call" || method === "prompts/get" || method.startsWith("events/") ? params?.name : undefined
+}
+
+export const mirroredHeaders = (
+  method: string,
+  params: Params | undefined,
+  mirrors: ReadonlyMap<string, ReadonlyArray<Mirror>> | undefined
+): HeaderMap => {
+  const headers: Record<string, string> = { "mcp-method": method }
+  const name = nameOf(method, params)
+  if (typeof name !== "string") return headers
+  headers["mcp-name"] = encode(name)
+  for (const { header, path } of (method === "tools/call" && mirrors?.get(name)) || []) {
+    const value = path.reduce((node, step) => (Predicate.isObject(node) ? node[step] : undefined), params?.arguments)
+    const fits = typeof value === "number" ? Math.abs(value) <= Number.MAX_SAFE_INTEGER : typeof value === "boolean"
+    if (fits || typeof value === "string") headers[header] = encode(String(value))
+  }
+  return headers
+}
+
+const MIRRORABLE: ReadonlySet<unknown> = new Set(["string", "integer", "boolean"])
+const DATA_KEYWORDS: ReadonlySet<string> = new Set(["const", "default", "enum", "examples"])
+
+/** The `x-mcp-header` declarations of an input schema, or `undefined` if one is invalid and the tool must be hidden. */
+export const mirrorsOf = (schema: unknown): ReadonlyArray<Mirror> | undefined => {
+  const mirrors = new Map<string, Mirror>()
+  // A node has a path only while it is reached through `properties` alone.
+  const work: Array<readonly [node: unknown, path: ReadonlyArray<string> | undefined]> = [[schema, []]]
+  for (const [node, path] of work) {
+    if (!Predicate.isObjectOrArray(node)) continue
+    for (const [keyword, child] of Object.entries(node)) {
+      if (keyword === "x-mcp-header") {
+        const valid = typeof child === "string" && TOKEN.test(child) && MIRRORABLE.has((node as Params).type)
+        const header = `mcp-param-${String(valid && child).toLowerCase()}`
+        if (!valid || !path?.length || mirrors.has(header)) return undefined
+        mirrors.set(header, { header, path })
+      } else if (keyword === "properties" && Predicate.isObject(child)) {
+        for (const [name, property] of Object.entries(child))
+          work.push([property, path && path.length < 64 ? [...path, name] : undefined])
+      } else if (!DATA_KEYWORDS.has(keyword)) {
+        work.push([child, undefined])
+      }
+    }
+  }
+  return [...mirrors.values()]
+}
