@@ -310,7 +310,7 @@ describe("isolation", () => {
   const storage = new AsyncLocalStorage<string>()
   const observe = Effect.map(
     Effect.all([Effect.serviceOption(Who), Effect.serviceOption(Secret), Effect.option(Effect.currentParentSpan)]),
-    (found) => [...found.map(Option.getOrUndefined), storage.getStore()]
+    (found) => [...found.map(Option.getOrUndefined<unknown>), storage.getStore()]
   )
   const asCaller = <A, E>(name: string, effect: Effect.Effect<A, E>) => {
     const call = effect.pipe(

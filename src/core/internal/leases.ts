@@ -410,20 +410,21 @@ export class Leases<K, A, E> {
 
   private retire(slot: Slot<K, A, E>, reason: CloseReason): void {
     if (slot.borrowers === 0) this.evict(slot, reason)
-    else this.forget(slot, reason)
+    else if (this.forget(slot, reason)) this.settings.onRetire?.(slot.value as A, reason)
   }
 
-  private forget(slot: Slot<K, A, E>, reason: CloseReason): void {
-    if (slot.reason !== undefined) return
+  /** Whether `onRetire` is due. That may wake a fiber which borrows, so it is called once the transition is complete. */
+  private forget(slot: Slot<K, A, E>, reason: CloseReason): boolean {
+    if (slot.reason !== undefined) return false
     slot.reason = reason
     MutableHashMap.remove(this.current, slot.key)
     this.retired.add(slot)
-    if (slot.state === "open") this.settings.onRetire?.(slot.value as A, reason)
+    return slot.state === "open"
   }
 
   private beginClosing(slot: Slot<K, A, E>, reason: CloseReason): void {
     if (slot.state === "closing") return
-    this.forget(slot, reason)
+    const retiring = this.forget(slot, reason)
     this.spare.delete(slot)
     if (slot.state === "opening") this.waiting -= slot.borrowers
     else if (slot.borrowers > 0) this.busy--
@@ -433,6 +434,7 @@ export class Leases<K, A, E> {
     this.background.fork(
       Effect.timeoutOrElse(Deferred.await(slot.closed), { duration: STUCK_CLOSE, orElse: () => this.stuck(slot) })
     )
+    if (retiring) this.settings.onRetire?.(slot.value as A, reason)
     this.settings.onChange?.()
   }
 
