@@ -25,6 +25,10 @@ interface Connection {
 /** A node of a cluster says so about a key that it does not hold, without running the command. */
 const isRedirect = ({ cause }: Error): boolean => cause instanceof Error && /^(MOVED|ASK) /.test(cause.message)
 
+/** Some versions of the driver throw if the connection has failed already. */
+const destroyLater = (client: { readonly destroy: () => void }): Effect.Effect<void, never, Scope.Scope> =>
+  Effect.addFinalizer(() => Effect.ignore(Effect.try(() => client.destroy())))
+
 export const make = Effect.fnUntraced(function* (
   { url, username, password }: Driver.Address,
   timeout: number
@@ -38,7 +42,7 @@ export const make = Effect.fnUntraced(function* (
   let known: ReadonlyArray<Node> = []
 
   const connect = Effect.fnUntraced(function* (mode: Mode): Effect.fn.Return<Connection, unknown, Scope.Scope> {
-    // Aborting ends every socket, including those still connecting, which the driver cannot destroy.
+    // Aborting ends the sockets that are still connecting, which the driver cannot destroy.
     const signal = yield* Effect.abortSignal
     setMaxListeners(0, signal)
     const socket = { ...tls, signal, connectTimeout: timeout, reconnectStrategy: false as const }
@@ -51,11 +55,13 @@ export const make = Effect.fnUntraced(function* (
     if (mode === "server") {
       const database = Number(url.pathname.slice(1))
       const client = createClient({ ...login, RESP: 2, database, socket: { ...socket, ...first } })
+      yield* destroyLater(client)
       yield* Effect.tryPromise(() => client.on("error", breaks).connect())
       return { send: (_, command) => client.sendCommand(command), isBroken }
     }
     const rootNodes = [first, ...known].map((node) => ({ socket: node }))
     const cluster = createCluster({ RESP: 2, rootNodes, defaults: { ...login, socket }, minimizeConnections: true })
+    yield* destroyLater(cluster)
     yield* Effect.tryPromise(() => cluster.on("error", breaks).on("node-error", breaks).connect())
     // A root node that could not be reached was passed over.
     broken = false

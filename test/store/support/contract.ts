@@ -162,7 +162,7 @@ export const contract = (layer: () => Layer.Layer<SessionStore, unknown>, durabl
     assert.deepStrictEqual(yield* list("b:", 2, "b:10"), ["b:2"])
     assert.deepStrictEqual(yield* list("b:", Infinity, "a"), ["b:1", "b:10", "b:2"])
     assert.deepStrictEqual([yield* list("b:", 9, "c"), yield* list("", 0)], [[], []])
-    assert.deepStrictEqual(yield* store.list({ space, prefix: "b:1", limit: 1 }), [yield* read("b:1")])
+    assert.deepStrictEqual(yield* store.list({ space, prefix: "b:1", limit: 1 }), [(yield* read("b:1"))!])
   })
 
   test("keeps any text as an id, a prefix or a value", function* ({ create, read, list, claim }) {
