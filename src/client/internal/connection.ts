@@ -275,7 +275,7 @@ export class Connection implements Receiver {
     return Effect.suspend(() => {
       if (this.lost && fault._tag === "Refused") return Effect.succeed("lost")
       const joined = this.ping !== undefined && this.ping.pollUnsafe() === undefined
-      if (!this.ping || !joined) this.ping = this.fork(this.sendPing(asker))
+      if (!this.ping || !(joined || this.lost)) this.ping = this.fork(this.sendPing(asker))
       return Effect.flatMap(Fiber.await(this.ping), (exit) => {
         const finding = Exit.isSuccess(exit) ? judgePing(fault, exit.value, this.circumstances(asker)) : "unknown"
         if (finding === "lost") this.lose(this.lossFrom(fault))
