@@ -1,0 +1,26 @@
+/** The least that an MCP server can do, so that the client is what gets measured. */
+const text = (text) => ({ content: [{ type: "text", text }] })
+
+const tools = {
+  echo: (args) => text(args.text),
+  blob: ({ bytes }) => text("x".repeat(bytes))
+}
+
+const results = {
+  initialize: ({ protocolVersion }) => ({
+    protocolVersion,
+    capabilities: { tools: {} },
+    serverInfo: { name: "bench", version: "1.0.0" }
+  }),
+  ping: () => ({}),
+  "tools/call": ({ name, arguments: args }) => tools[name](args)
+}
+
+/** The reply as JSON, or `undefined` for a notification. */
+export const answer = ({ id, method, params }) => {
+  if (id === undefined) return undefined
+  const outcome = results[method]
+    ? { result: results[method](params) }
+    : { error: { code: -32601, message: "Method not found" } }
+  return JSON.stringify({ jsonrpc: "2.0", id, ...outcome })
+}
