@@ -1,0 +1,244 @@
+/**
+ * The machine behind `Reaper` and the host's reaper.
+ *
+ * The store is the ledger: an orphan's record is removed only after its delete has succeeded, so at every instant it
+ * is deleted or tracked. `waiting` is only this process's share of the work. In a shared store, whatever is dropped
+ * from it expires and is swept up again, here or elsewhere.
+ */
+import { type Cause, Clock, Effect, Latch, Option, Queue, Result, type Scope, Semaphore } from "effect"
+import { StoreError } from "../Errors.ts"
+import type { SessionStore } from "../SessionStore.ts"
+import * as Background from "./background.ts"
+import type * as Opt from "./options.ts"
+import { delayAfter, Outage } from "./outage.ts"
+import { metricsOf } from "./reaperMetrics.ts"
+import type { reaperOptions } from "./reaperOptions.ts"
+import { untilLapsed } from "./renewal.ts"
+import { sweeper } from "./sweeper.ts"
+
+const SWEEP_BATCH = 128
+/** An id that fails alone is reported at this many failures. */
+const STUBBORN = 3
+const MAX_REPORTED = 10_000
+
+export interface Settings extends Opt.Values<typeof reaperOptions> {
+  /** In logs, and the `name` label of metrics. */
+  readonly name: string
+  readonly store: SessionStore.Service
+  readonly space: string
+  /** Whether another process may work on this space, or may have left work in it. */
+  readonly shared: boolean
+  /** Reads a record's value, and gives the delete that it calls for. */
+  readonly deletion: (record: Tracked) => Result.Result<Effect.Effect<unknown, unknown>, StoreError>
+  /** An orphan that is still in use waits. It must be one that can gain no new user. */
+  readonly inUse?: (id: string) => Effect.Effect<boolean, StoreError>
+}
+
+export interface Tracked {
+  readonly id: string
+  readonly value: string
+  readonly version: string
+}
+
+export interface Stats {
+  /** Orphans that wait in this process, or are being deleted by it. */
+  readonly backlog: number
+  /** Deletes that have succeeded. */
+  readonly deleted: number
+  /** Attempts that have failed or timed out. */
+  readonly failures: number
+}
+
+export interface Reaping {
+  /** Takes on an orphan whose record is in the store. */
+  readonly add: (record: Tracked) => void
+  readonly stats: () => Stats
+  readonly isFull: () => boolean
+  /** Waits until the backlog is empty. */
+  readonly settled: Effect.Effect<void>
+  /** `settled`, after a sweep. */
+  readonly drain: Effect.Effect<void>
+}
+
+interface Orphan {
+  readonly id: string
+  value: string
+  version: string
+  failures: number
+  /** Its delete has succeeded, and only its record is left to remove. */
+  deleted: boolean
+}
+
+type Outcome = "deleted" | "in use" | "not ours"
+
+interface Failure {
+  readonly reason: "delete" | "timeout" | "store"
+  readonly cause: Cause.Cause<unknown> | StoreError | string
+}
+
+export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.Return<Reaping, never, Scope.Scope> {
+  const { name, store, space, shared, holdTimeToLive: timeToLive } = settings
+  const { fork, context } = yield* Background.make()
+  const metrics = metricsOf(name)
+  const waiting = new Map<string, Orphan>()
+  const ready = yield* Queue.unbounded<Orphan>()
+  const empty = Latch.makeUnsafe(true)
+  const outage = new Outage()
+  const probing = Semaphore.makeUnsafe(1)
+  const reported = new Set<string>()
+  const totals = { deleted: 0, failures: 0 }
+
+  const add = ({ id, value, version }: Tracked): void => {
+    const known = waiting.get(id)
+    if (known) {
+      known.value = value
+      known.version = version
+      return
+    }
+    const orphan = { id, value, version, failures: 0, deleted: false }
+    waiting.set(id, orphan)
+    metrics.backlog.modifyUnsafe(1, context)
+    empty.closeUnsafe()
+    Queue.offerUnsafe(ready, orphan)
+  }
+
+  const drop = (orphan: Orphan): void => {
+    waiting.delete(orphan.id)
+    metrics.backlog.modifyUnsafe(-1, context)
+    if (waiting.size === 0) empty.openUnsafe()
+  }
+
+  const later = (orphan: Orphan, delay: number): void => {
+    fork(Effect.andThen(Effect.sleep(delay), Queue.offer(ready, orphan)))
+  }
+
+  const unreadable = (id: string, error: StoreError): Effect.Effect<void> => {
+    metrics.failures.unreadable.updateUnsafe(1, context)
+    if (reported.has(id) || reported.size >= MAX_REPORTED) return Effect.void
+    reported.add(id)
+    return Effect.annotateLogs(Effect.logWarning(`${name}: ${error.message}`), { record: JSON.stringify(id) })
+  }
+
+  const runDelete = (deletion: Effect.Effect<unknown, unknown>): Effect.Effect<void, Failure> =>
+    deletion.pipe(
+      Effect.catchCause((cause) => Effect.fail<Failure>({ reason: "delete", cause })),
+      Effect.timeoutOrElse({
+        duration: settings.timeout,
+        orElse: () => Effect.fail<Failure>({ reason: "timeout", cause: `No answer within ${settings.timeout} ms.` })
+      })
+    )
+
+  const attempt = Effect.fnUntraced(function* (orphan: Orphan): Effect.fn.Return<Outcome, Failure | StoreError> {
+    const { id, value } = orphan
+    let { version } = orphan
+    const deletion = settings.deletion(orphan)
+    if (Result.isFailure(deletion)) return yield* Effect.as(unreadable(id, deletion.failure), "not ours" as const)
+    if (!orphan.deleted) {
+      // Asked first: if the last user changed the record on its way out, the claim below then fails.
+      if (settings.inUse && (yield* settings.inUse(id))) return "in use"
+      let run = runDelete(deletion.success)
+      if (shared) {
+        const since = yield* Clock.currentTimeMillis
+        const claimed = yield* store.write({ space, id, version, value, timeToLive })
+        if (Option.isNone(claimed)) return "not ours"
+        orphan.version = version = claimed.value
+        const lapsed = untilLapsed(store.extend({ space, id, version, timeToLive }), timeToLive, since)
+        const failure: Failure = { reason: "store", cause: "The claim on it lapsed." }
+        run = Effect.raceFirst(run, Effect.andThen(lapsed, Effect.fail(failure)))
+      }
+      yield* run
+      orphan.deleted = true
+    }
+    yield* store.remove({ space, id, version: orphan.version })
+    return "deleted"
+  })
+
+  const succeeded = (orphan: Orphan): Effect.Effect<void> => {
+    const recovered = outage.isOn
+    outage.succeeded()
+    totals.deleted++
+    metrics.deleted.updateUnsafe(1, context)
+    drop(orphan)
+    return recovered ? Effect.logInfo(`${name}: deletes work again.`) : Effect.void
+  }
+
+  const failed = (orphan: Orphan, { reason, cause }: Failure): Effect.Effect<void> => {
+    totals.failures++
+    metrics.failures[reason].updateUnsafe(1, context)
+    later(orphan, delayAfter(++orphan.failures))
+    if (outage.failed(orphan.failures)) {
+      return Effect.logWarning(`${name}: deletes keep failing, so the reaper backs off. No orphan is dropped.`, cause)
+    }
+    if (outage.isOn || orphan.failures !== STUBBORN) return Effect.void
+    const warning = Effect.logWarning(`${name}: one orphan keeps failing to be deleted. It stays tracked.`, cause)
+    return Effect.annotateLogs(warning, { record: JSON.stringify(orphan.id) })
+  }
+
+  const reap = (orphan: Orphan): Effect.Effect<void> => {
+    const { version } = orphan
+    return Effect.matchEffect(attempt(orphan), {
+      onFailure: (error) => failed(orphan, error instanceof StoreError ? { reason: "store", cause: error } : error),
+      onSuccess: (outcome) => {
+        if (outcome === "deleted") return succeeded(orphan)
+        const addedAgain = orphan.version !== version
+        if (outcome === "in use" || addedAgain) later(orphan, Math.min(timeToLive / 15, 1000))
+        else drop(orphan)
+        return Effect.void
+      }
+    })
+  }
+
+  /** In an outage, one attempt is made at a time, each after a longer wait. */
+  const probe = (orphan: Orphan): Effect.Effect<void> =>
+    Effect.suspend(() =>
+      outage.isOn ? Effect.as(Effect.delay(reap(orphan), outage.nextDelay()), true) : Effect.succeed(false)
+    ).pipe(
+      probing.withPermits(1),
+      Effect.flatMap((done) => (done ? Effect.void : reap(orphan)))
+    )
+
+  const work = Effect.forever(Effect.flatMap(Queue.take(ready), (orphan) => (outage.isOn ? probe : reap)(orphan)))
+
+  const claim = sweeper(store, space, timeToLive)
+  /** Claims what has expired, and says whether there may be more. */
+  const sweep: Effect.Effect<boolean> = Effect.suspend(() => {
+    if (!shared || waiting.size >= settings.maxBacklog) return Effect.succeed(false)
+    if (Queue.sizeUnsafe(ready) >= SWEEP_BATCH) return Effect.succeed(true)
+    return Effect.match(claim(SWEEP_BATCH), {
+      onSuccess: (records) => {
+        records.forEach(add)
+        return records.length === SWEEP_BATCH
+      },
+      onFailure: () => {
+        metrics.failures.store.updateUnsafe(1, context)
+        return false
+      }
+    })
+  })
+
+  yield* Effect.addFinalizer(() =>
+    Effect.sync(() => {
+      metrics.backlog.modifyUnsafe(-waiting.size, context)
+      empty.openUnsafe()
+    })
+  )
+  metrics.backlog.modifyUnsafe(0, context)
+  for (let worker = 0; worker < settings.concurrency; worker++) fork(work)
+  if (shared) {
+    const pause = (more: boolean): number => Math.min(settings.sweepInterval, more ? 50 : Infinity)
+    fork(Effect.forever(Effect.flatMap(sweep, (more) => Effect.sleep(pause(more)))))
+  }
+
+  return {
+    add,
+    stats: () => ({ backlog: waiting.size, ...totals }),
+    isFull: () => waiting.size >= settings.maxBacklog,
+    settled: empty.await,
+    drain: Effect.asVoid(
+      Effect.repeat(
+        Effect.tap(sweep, () => empty.await),
+        { while: (more) => more }
+      )
+    )
+  }
+})
