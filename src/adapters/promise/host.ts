@@ -1,0 +1,89 @@
+import type { AuthInfo, CallToolResult, McpServer } from "@modelcontextprotocol/server"
+import { Effect, Predicate } from "effect"
+import * as AgentServer from "../../server/AgentServer.ts"
+import type { Connection } from "../../server/Connection.ts"
+import type { Conversation } from "../../server/Conversations.ts"
+import type { HostEvent, HostStats } from "../../server/Events.ts"
+import { SessionHost as Host } from "../../server/SessionHost.ts"
+import { attempt, type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
+
+export type { Connection, HeldConversation } from "../../server/Connection.ts"
+export type { Conversation } from "../../server/Conversations.ts"
+export type { HostEvent, HostStats } from "../../server/Events.ts"
+export { HostError } from "../../server/HostError.ts"
+
+type Awaitable<A> = A | PromiseLike<A>
+
+/** The options of `SessionHost`, with callbacks that may be async. */
+export interface SessionHostOptions extends Omit<Host.Options, "conversations" | "principal">, RuntimeOptions {
+  readonly conversations?:
+    | {
+        /** Runs once per id, on first use. It may return JSON of up to 64 KiB, kept as `conversation.data`. */
+        readonly create?: ((conversation: Omit<Conversation, "data">) => unknown) | undefined
+        /** May be repeated, and may follow a failed `create`. `signal` is aborted when it has timed out. */
+        readonly delete?: ((conversation: Conversation & { readonly signal: AbortSignal }) => unknown) | undefined
+      }
+    | undefined
+  /** Says who is calling. If it throws, the answer is 401, or the `Response` that it threw. */
+  readonly principal?:
+    | ((input: {
+        readonly request: Request
+        readonly authInfo: AuthInfo | undefined
+      }) => Awaitable<string | null | undefined>)
+    | undefined
+}
+
+/** A `SessionHost` for programs that do not use Effect. */
+export interface SessionHost extends Pick<Host.Service, "fetch" | "nodeHandler" | "notify">, Lifetime {
+  /** Serves at `/mcp` until shutdown. `host` is 127.0.0.1 by default, and port 0 picks a free one. */
+  readonly listen: (...address: Parameters<Host.Service["listen"]>) => Promise<{ readonly url: string }>
+  /** Serves a stdio or in-memory transport as one session. */
+  readonly connect: (...transport: Parameters<Host.Service["connect"]>) => Promise<void>
+  /** Waits until the reaper has deleted every orphan. */
+  readonly drain: (options?: { readonly signal?: AbortSignal | undefined }) => Promise<void>
+  readonly stats: () => Promise<HostStats>
+  readonly events: () => AsyncIterable<HostEvent>
+}
+
+/** The options of `AgentServer.make`, with a `run` that may be async. */
+export interface AgentServerOptions extends Omit<AgentServer.Options, "run"> {
+  /** Runs one turn at a time per conversation. The message of what it throws goes to the client as a tool error. */
+  readonly run: (
+    turn: Omit<AgentServer.Turn, "progress"> & {
+      readonly progress: (report: string | AgentServer.Progress) => Promise<void>
+    }
+  ) => Awaitable<string | CallToolResult>
+}
+
+/** Makes a host. Call `shutdown` when done, or declare it with `await using`. */
+export const createSessionHost = async (options: SessionHostOptions): Promise<SessionHost> => {
+  const { store: _store, logger: _logger, ...rest } = options ?? {}
+  const remove = rest.conversations?.delete
+  // The host waits for a callback's promise as it is. Only `delete` can be given up on, so only it needs a signal.
+  const conversations = Predicate.isFunction(remove)
+    ? { ...rest.conversations, delete: (orphan: Conversation) => attempt((signal) => remove({ ...orphan, signal })) }
+    : rest.conversations
+  const [host, { run, iterate, lifetime }] = await start(
+    "SessionHost",
+    options,
+    Host.make({ ...rest, conversations } as Host.Options)
+  )
+  return {
+    listen: (address) => run(host.listen(address)),
+    fetch: host.fetch,
+    nodeHandler: host.nodeHandler,
+    connect: (transport, options) => run(host.connect(transport, options)),
+    notify: host.notify,
+    drain: (options) => run(host.drain, options?.signal),
+    stats: () => run(host.stats),
+    events: () => iterate(host.events),
+    ...lifetime
+  }
+}
+
+/** An agent as a server with one tool, for the `server` option. */
+export const agentServer = (options: AgentServerOptions): ((connection: Connection) => McpServer) => {
+  const run = (turn: AgentServer.Turn): unknown =>
+    options.run({ ...turn, progress: (report) => Effect.runPromise(turn.progress(report)) })
+  return AgentServer.make((Predicate.isFunction(options?.run) ? { ...options, run } : options) as AgentServer.Options)
+}

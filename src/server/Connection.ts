@@ -1,0 +1,32 @@
+import type { Effect } from "effect"
+import type { Conversation } from "./Conversations.ts"
+
+/** What a server factory is given: one session, or one stateless request. */
+export interface Connection {
+  readonly principal: string | undefined
+  /**
+   * Creates the connection's conversation if this is its first use, and holds it until `run` has settled. Rejects with
+   * what `run` threw, or with a `HostError` if there is no conversation to be had.
+   */
+  readonly withConversation: <A>(
+    run: (conversation: HeldConversation) => A | PromiseLike<A> | Effect.Effect<A, unknown>
+  ) => Promise<A>
+}
+
+export interface HeldConversation extends Conversation {
+  /** Aborted when the connection ends or the hold lapses. Stop using the conversation then. */
+  readonly signal: AbortSignal
+}
+
+/** An `McpServer` or `Server`, of SDK 2.x or 1.x. */
+export interface HostedServer {
+  connect(transport: never): Promise<void>
+  close(): Promise<void>
+}
+
+/** Makes a new server for each connection. `R` is what it needs from the host's layer. */
+export interface ServerFactory<R = never> {
+  (connection: Connection): HostedServer | PromiseLike<HostedServer>
+  /** Never set: it carries `R` for the type checker. */
+  readonly "~requires"?: (_: never) => R
+}

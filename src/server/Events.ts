@@ -1,0 +1,42 @@
+/** Something that happened in a host. No event holds a session id or a credential. */
+export type HostEvent =
+  | {
+      /** `resumed`: loaded from a durable store. */
+      readonly type: "opened" | "resumed"
+      readonly principal: string | undefined
+      readonly conversation: string | undefined
+    }
+  | {
+      readonly type: "closed"
+      /**
+       * `closed`: DELETE, or the transport closed. `lost`: it had ended on another replica. With a durable store,
+       * `idle`, `capacity` and `shutdown` only unload an HTTP session from this process.
+       */
+      readonly reason: "closed" | "idle" | "capacity" | "lost" | "shutdown"
+      readonly principal: string | undefined
+      readonly conversation: string | undefined
+    }
+  | {
+      /** Of a conversation. */
+      readonly type: "created" | "deleted"
+      readonly principal: string | undefined
+      readonly conversation: string
+    }
+
+/** A snapshot of one process. */
+export interface HostStats {
+  /** `busy` plus `idle`. A stateless request counts while it runs. */
+  readonly open: number
+  readonly busy: number
+  readonly idle: number
+  /** Sessions opened or resumed, and closed, in all. */
+  readonly opened: number
+  readonly closed: number
+  /** Conversations created and deleted by this process, in all. */
+  readonly created: number
+  readonly deleted: number
+  /** Orphans that wait for the reaper. */
+  readonly backlog: number
+  /** The reaper's failed attempts, in all. */
+  readonly failures: number
+}

@@ -1,0 +1,30 @@
+import { Schema } from "effect"
+
+/**
+ * The host could not do what was asked of it. Its message is fit to show to a client.
+ *
+ * | Reason | Meaning |
+ * |---|---|
+ * | `capacity`, `backlog` | There is no room for a newcomer. Try again later. |
+ * | `store` | The store failed or was slow. Try again later. |
+ * | `shutdown` | The host is shutting down. Try again, on another replica or later. |
+ * | `gone` | The session or conversation is unknown, has ended, or is someone else's. |
+ * | `cancelled`, `lapsed` | The call was cancelled, or its hold could not be renewed. |
+ * | `create`, `server` | `conversations.create` or the `server` factory failed. The cause is logged. |
+ * | `listen` | The address could not be bound. |
+ */
+export class HostError extends Schema.TaggedError<HostError>()("HostError", {
+  reason: Schema.Literals([
+    "capacity",
+    "backlog",
+    "store",
+    "shutdown",
+    "gone",
+    "cancelled",
+    "lapsed",
+    "create",
+    "server",
+    "listen"
+  ]),
+  message: Schema.String
+}) {}

@@ -1,0 +1,201 @@
+import type { IncomingMessage, ServerResponse } from "node:http"
+import type { AuthInfo, ServerNotifier, Transport } from "@modelcontextprotocol/server"
+import { Context, type Duration, Effect, Layer, Option, Predicate, Scope, type Stream } from "effect"
+import * as HttpEffect from "effect/http/HttpEffect"
+import * as HttpRouter from "effect/http/HttpRouter"
+import type { InvalidConfig } from "../core/Errors.ts"
+import * as Background from "../core/internal/background.ts"
+import * as Opt from "../core/internal/options.ts"
+import type * as Reaper from "../core/Reaper.ts"
+import { SessionStore } from "../core/SessionStore.ts"
+import type { ServerFactory } from "./Connection.ts"
+import type { Conversations } from "./Conversations.ts"
+import type { HostEvent, HostStats } from "./Events.ts"
+import type { HostError } from "./HostError.ts"
+import { connect } from "./internal/connect.ts"
+import { listen } from "./internal/http/listener.ts"
+import * as Modern from "./internal/http/modern.ts"
+import { NodeExchange } from "./internal/http/nodeExchange.ts"
+import { Replies } from "./internal/http/reply.ts"
+import * as Router from "./internal/http/router.ts"
+import type { HttpTransport } from "./internal/http/transport.ts"
+import { WebExchange } from "./internal/http/webExchange.ts"
+import { Residents } from "./internal/residents.ts"
+import * as Settings from "./internal/settings.ts"
+import { finishReaping } from "./internal/shutdown.ts"
+import * as Ledger from "./internal/state/ledger.ts"
+import * as Telemetry from "./internal/telemetry.ts"
+
+/**
+ * Serves MCP, in both protocol eras, and deletes what each connection leaves behind. It keeps its records in the
+ * `SessionStore` in context, or else in memory.
+ *
+ * ```ts
+ * SessionHost.layer({
+ *   server: AgentServer.make({ name: "helper", run: ({ request, conversation }) => answer(conversation.id, request) }),
+ *   conversations: { delete: ({ id }) => forget(id) }
+ * })
+ * ```
+ */
+export class SessionHost extends Context.Service<SessionHost, SessionHost.Service>()("mcp-sessions/SessionHost") {
+  /** A host that shuts down when the scope closes. */
+  static readonly make = <R1 = never, R2 = never, R3 = never>(
+    options: SessionHost.Options<R1, R2, R3>
+  ): Effect.Effect<SessionHost.Service, InvalidConfig, R1 | R2 | R3 | Scope.Scope> =>
+    // Shutdown has an order, even if the owner's finalizers run in parallel.
+    Effect.flatMap(
+      Effect.flatMap(Effect.scope, (owner) => Scope.fork(owner, "sequential")),
+      (scope) => Scope.provide(make(options), scope)
+    )
+
+  /** `make`, as a layer. */
+  static readonly layer = <R1 = never, R2 = never, R3 = never>(
+    options: SessionHost.Options<R1, R2, R3>
+  ): Layer.Layer<SessionHost, InvalidConfig, Exclude<R1 | R2 | R3, Scope.Scope>> =>
+    Layer.effect(SessionHost, SessionHost.make(options))
+
+  /** Serves the host in context on a path of an `HttpRouter`. */
+  static readonly route = (
+    path: HttpRouter.PathInput
+  ): Layer.Layer<never, never, SessionHost | HttpRouter.HttpRouter> =>
+    Layer.unwrap(SessionHost.useSync((host) => host.route(path)))
+}
+
+export declare namespace SessionHost {
+  interface Options<R1 = never, R2 = never, R3 = never> {
+    /** Makes the `McpServer` of each connection. */
+    readonly server: ServerFactory<R1>
+    readonly conversations?: Conversations<R2> | undefined
+    /**
+     * Says who is calling. Sessions and conversations then answer to their owner only. If it fails, or gives nothing
+     * and `anonymous` is not set, the answer is 401; if it fails with a `Response`, that is the answer.
+     */
+    readonly principal?:
+      | ((input: {
+          readonly request: Request
+          readonly authInfo: AuthInfo | undefined
+        }) => string | null | undefined | Effect.Effect<string | null | undefined, unknown, R3>)
+      | undefined
+    /** Lets callers without a principal use `multiTurn` and reach the host beyond loopback. Default: false. */
+    readonly anonymous?: boolean | undefined
+    /** In logs and metrics. Default: the namespace, or `"host"`. */
+    readonly name?: string | undefined
+    /** Replicas with the same store and namespace serve the same sessions. Required with a durable store. */
+    readonly namespace?: string | undefined
+    /** Connections in this process, and apart from those, `multiTurn` conversations. Default: 10,000. */
+    readonly capacity?: number | undefined
+    /** In this process. Default: no limit. */
+    readonly maxSessionsPerPrincipal?: number | undefined
+    /** A running call counts as use; an open GET stream does not. Default: 30 minutes. */
+    readonly idleTimeToLive?: Duration.Input | undefined
+    /** How long shutdown waits at each of its steps. Default: 5 seconds. */
+    readonly drainTimeout?: Duration.Input | undefined
+    /** How long the store may take to answer. Default: 3 seconds. */
+    readonly storeTimeout?: Duration.Input | undefined
+    /** Gives out no session ids: every request is a connection of its own. Default: false. */
+    readonly stateless?: boolean | undefined
+    /** If false, no conversation is deleted or tracked. Default: true. */
+    readonly deleteOrphans?: boolean | undefined
+    readonly reaper?: Reaper.Tuning | undefined
+    /** Names allowed in `Host`. Default: loopback names when listening on loopback, otherwise any. */
+    readonly allowedHosts?: ReadonlyArray<string> | undefined
+    /** Foreign origins whose pages may call. They also get CORS headers. Default: none. */
+    readonly allowedOrigins?: ReadonlyArray<string> | undefined
+    /** In bytes. Default: 4 MiB. */
+    readonly maxBodySize?: number | undefined
+  }
+
+  /** What an application that mounts the host may know about a request already. */
+  interface RequestOptions {
+    /** The caller, in place of the `principal` option. */
+    readonly principal?: string | undefined
+    /** Passed on to the `principal` option and to handlers. */
+    readonly authInfo?: AuthInfo | undefined
+    /** The body, if a middleware has read it. */
+    readonly parsedBody?: unknown
+  }
+
+  interface Service {
+    /** Serves at `/mcp` until the host shuts down. `host` is 127.0.0.1 by default, and port 0 picks a free one. */
+    readonly listen: (options: {
+      readonly port: number
+      readonly host?: string | undefined
+    }) => Effect.Effect<{ readonly url: string }, InvalidConfig | HostError>
+    /** Serves one web request, on any path. It never rejects. */
+    readonly fetch: (request: Request, options?: RequestOptions) => Promise<Response>
+    /** Serves one Node request, on any path. As Express middleware, it takes `req.body` and `req.auth`. */
+    readonly nodeHandler: (request: IncomingMessage, response: ServerResponse, options?: RequestOptions | Next) => void
+    /** Serves a path of an `HttpRouter`. */
+    readonly route: (path: HttpRouter.PathInput) => Layer.Layer<never, never, HttpRouter.HttpRouter>
+    /** Serves a stdio or in-memory transport, of SDK 2.x or 1.x, as one session. Returns once it has started. */
+    readonly connect: (
+      transport: Pick<Transport, "start" | "close">,
+      options?: { readonly principal?: string | undefined }
+    ) => Effect.Effect<void, InvalidConfig | HostError>
+    /** Tells this process's `subscriptions/listen` streams (revision 2026-07-28) that something has changed. */
+    readonly notify: ServerNotifier
+    /** Waits until the reaper has deleted every orphan. */
+    readonly drain: Effect.Effect<void>
+    readonly stats: Effect.Effect<HostStats>
+    /** A slow reader holds nothing up, and loses the oldest of more than 1024 unread events. */
+    readonly events: Stream.Stream<HostEvent>
+  }
+}
+
+type Next = (...args: Array<never>) => unknown
+
+const connectFields = { principal: Opt.optional(Opt.text) }
+
+const make = Effect.fnUntraced(function* (
+  options: unknown
+): Effect.fn.Return<SessionHost.Service, InvalidConfig, Scope.Scope> {
+  const store = yield* Effect.serviceOption(SessionStore)
+  const settings = yield* Settings.read(
+    options,
+    Option.exists(store, ({ durable }) => durable)
+  )
+  // Shutdown runs from the last of these to the first.
+  const listeners = yield* Scope.fork(yield* Effect.scope, "parallel")
+  const background = yield* Background.make()
+  const telemetry = yield* Telemetry.make(settings.name, background)
+  const ledger = yield* Ledger.make(settings, store, background, telemetry)
+  yield* Effect.addFinalizer(() => finishReaping(ledger))
+  const modernScope = yield* Scope.fork(yield* Effect.scope)
+  const named = yield* Residents.make<void>(ledger)
+  const residents = yield* Residents.make<HttpTransport | undefined>(ledger, telemetry.occupancy)
+
+  const site = { ledger, named, residents, replies: new Replies() }
+  const modern = yield* Scope.provide(Modern.make(site), modernScope)
+  const router = Router.make(site, modern)
+  background.fork(site.replies.keepAlive)
+
+  const fetch: SessionHost.Service["fetch"] = (request, mount) =>
+    new Promise((respond) => router(new WebExchange(request, respond, mount ?? {})))
+
+  return {
+    listen: (address) => listen(router, settings, listeners, address),
+    fetch,
+    nodeHandler: (request, response, given) => {
+      const { body, auth } = request as { body?: unknown; auth?: AuthInfo }
+      const known = { parsedBody: request.readable ? undefined : body, authInfo: auth }
+      router(new NodeExchange(request, response, Predicate.isObject(given) ? { ...known, ...given } : known))
+    },
+    route: (path) =>
+      HttpRouter.use((routes) =>
+        routes.add("*", path, Effect.orDie(HttpEffect.fromWebHandler((request) => fetch(request))))
+      ),
+    connect: (transport, given) =>
+      Effect.flatMap(Opt.read(`${Settings.SUBJECT}.connect`, connectFields, given), ({ principal }) =>
+        connect(site, residents, transport as Transport, principal)
+      ),
+    notify: modern.notify,
+    // Yielding lets a request whose answer has just left finish closing.
+    drain: Effect.andThen(Effect.yieldNow, ledger.reaping.drain),
+    stats: Effect.sync(() => {
+      const { open, busy, idle } = residents.stats
+      const { backlog, failures } = ledger.reaping.stats()
+      return { open, busy, idle, ...telemetry.totals, backlog, failures }
+    }),
+    events: telemetry.events
+  }
+})

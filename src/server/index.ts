@@ -1,0 +1,6 @@
+export * as AgentServer from "./AgentServer.ts"
+export type { Connection, HeldConversation, HostedServer, ServerFactory } from "./Connection.ts"
+export type { Conversation, Conversations } from "./Conversations.ts"
+export type { HostEvent, HostStats } from "./Events.ts"
+export { HostError } from "./HostError.ts"
+export { SessionHost } from "./SessionHost.ts"

@@ -1,0 +1,129 @@
+/** Revision 2026-07-28. The SDK's handler speaks it; this gives each request its place, conversation and span. */
+import {
+  createMcpHandler,
+  isJSONRPCRequest,
+  type JSONRPCResponse,
+  type McpHttpHandler,
+  type McpServer,
+  type Server,
+  SUPPORTED_PROTOCOL_VERSIONS
+} from "@modelcontextprotocol/server"
+import { Effect, Result, type Scope } from "effect"
+import type { HostError } from "../../HostError.ts"
+import type { Call } from "../calls.ts"
+import { HostConnection } from "../connection.ts"
+import { isModern } from "../era.ts"
+import type { Resident } from "../resident.ts"
+import type { Exchange } from "./exchange.ts"
+import { Refusal } from "./refusal.ts"
+import type { Site, Visit } from "./site.ts"
+
+export interface Modern {
+  readonly post: (visit: Visit, body: unknown) => Effect.Effect<void, Refusal | HostError>
+  readonly notify: McpHttpHandler["notify"]
+}
+
+const decoder = new TextDecoder()
+
+/** What a server that predates the revision says, and so what makes clients fall back. */
+const unsupported = (): Refusal =>
+  new Refusal({
+    status: 400,
+    message: `Bad Request: Unsupported protocol version (supported versions: ${SUPPORTED_PROTOCOL_VERSIONS.join(", ")})`
+  })
+
+/** Only for telemetry, which needs no more of a success than that it was one. */
+const responseIn = (text: string): JSONRPCResponse =>
+  (/"(error|isError)":/.test(text) &&
+    Result.getOrUndefined(Result.try(() => JSON.parse(text.slice(text.indexOf("{")))))) || { result: {} }
+
+/** Copies a stream to the client, and gives its last chunk. */
+const pipe = Effect.fnUntraced(function* (response: Response, exchange: Exchange) {
+  const reader = (response.body as ReadableStream<Uint8Array>).getReader()
+  let last: Uint8Array | undefined
+  exchange.open(response.status, Object.fromEntries(response.headers))
+  while (true) {
+    const { done, value } = yield* Effect.promise(() => reader.read().catch(() => ({ done: true, value: undefined })))
+    if (done || !value) return decoder.decode(last)
+    exchange.write(value)
+    last = value
+  }
+})
+
+const isStream = (response: Response): boolean =>
+  response.headers.get("content-type")?.startsWith("text/event-stream") === true
+
+export const make = Effect.fnUntraced(function* (site: Site): Effect.fn.Return<Modern, never, Scope.Scope> {
+  const servers = new WeakMap<Request, McpServer | Server>()
+  const handler = createMcpHandler(({ requestInfo }) => servers.get(requestInfo as Request) as McpServer, {
+    legacy: "reject"
+  })
+  yield* Effect.addFinalizer(() => Effect.promise(() => handler.close()))
+
+  const serve = Effect.fnUntraced(function* (
+    connection: HostConnection,
+    server: McpServer | Server,
+    exchange: Exchange,
+    parsedBody: unknown
+  ) {
+    const { resident, calls } = connection
+    const message = isJSONRPCRequest(parsedBody) ? parsedBody : undefined
+    const subscribing = message?.method === "subscriptions/listen"
+    const abort = new AbortController()
+    const { url, headers } = exchange.request()
+    const request = new Request(url, { method: "POST", headers, signal: abort.signal })
+    servers.set(request, server)
+    let call: Call | undefined
+    if (message && !subscribing) {
+      calls.begin(message, (response) => {
+        if (!resident.reason || !response) return
+        const json = JSON.stringify(response)
+        if (exchange.isAnswered) exchange.write(`event: message\ndata: ${json}\n\n`)
+        exchange.reply(200, { "content-type": "application/json" }, json)
+      })
+      call = calls.get(message.id)
+      resident.onClose = (reason) => {
+        if (calls.size === 0) return
+        calls.cutOff(reason)
+        abort.abort()
+      }
+    }
+    exchange.onGone(() => {
+      calls.end(message?.id, undefined)
+      // `request` follows the signal only weakly, so it is kept alive here for as long as the client may leave.
+      abort.abort(request)
+      resident.close("closed")
+    })
+    const { authInfo } = exchange.mount
+    const response = yield* Effect.promise(() => handler.fetch(request, { parsedBody, ...(authInfo && { authInfo }) }))
+    if (subscribing && isStream(response)) {
+      // Like a GET stream, a subscription takes no place and holds up no shutdown.
+      const end = Effect.sync(() => exchange.end())
+      return void site.ledger.background.fork(Effect.ensuring(pipe(response, exchange), end))
+    }
+    const text = yield* isStream(response) ? pipe(response, exchange) : Effect.promise(() => response.text())
+    calls.end(message?.id, responseIn(text))
+    if (call?.refusal && !exchange.isAnswered) return yield* call.refusal
+    exchange.reply(response.status, Object.fromEntries(response.headers), text)
+  })
+
+  const post: Modern["post"] = ({ exchange, principal }, body) =>
+    Effect.suspend(() => {
+      let run: Effect.Effect<void, Refusal | HostError>
+      const open = (resident: Resident) => {
+        const connection = new HostConnection(site, resident)
+        return Effect.map(connection.server, (server) => {
+          run = isModern(server) ? serve(connection, server, exchange, body) : Effect.fail(unsupported())
+          return undefined
+        })
+      }
+      return site.residents.admit({ kind: "request", principal, open }, (resident) =>
+        Effect.ensuring(
+          run,
+          Effect.sync(() => resident.close("closed"))
+        )
+      )
+    })
+
+  return { post, notify: handler.notify }
+})

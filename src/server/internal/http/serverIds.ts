@@ -1,0 +1,44 @@
+/**
+ * Every copy of a session numbers its own requests from 0, so the answer to one copy's question could be taken for
+ * another's. On the wire, each copy's ids and progress tokens carry a prefix that no other has.
+ */
+import { randomBytes } from "node:crypto"
+import type { JSONRPCMessage, RequestId } from "@modelcontextprotocol/server"
+import { cancelledBy, isRequest, isResponse } from "../calls.ts"
+
+export class ServerIds {
+  private prefix: string | undefined
+
+  outbound(message: JSONRPCMessage): JSONRPCMessage {
+    if (isResponse(message)) return message
+    const { params } = message
+    const cancelled = cancelledBy(message)
+    if (cancelled !== undefined) return { ...message, params: { ...params, requestId: this.mark(cancelled) } }
+    if (!isRequest(message)) return message
+    const id = this.mark(message.id)
+    return params?._meta?.progressToken === message.id
+      ? { ...message, id, params: { ...params, _meta: { ...params._meta, progressToken: id } } }
+      : { ...message, id }
+  }
+
+  /** Nothing, if it belongs to another copy's question. */
+  inbound(message: JSONRPCMessage): JSONRPCMessage | undefined {
+    if (isResponse(message)) {
+      const id = this.unmark(message.id)
+      return id === undefined ? undefined : { ...message, id }
+    }
+    if (message.method !== "notifications/progress" || isRequest(message)) return message
+    const progressToken = this.unmark(message.params?.progressToken)
+    return progressToken === undefined ? undefined : { ...message, params: { ...message.params, progressToken } }
+  }
+
+  private mark(id: RequestId): string {
+    this.prefix ??= `${randomBytes(9).toString("base64url")}:`
+    return `${this.prefix}${id}`
+  }
+
+  private unmark(id: unknown): number | undefined {
+    const { prefix } = this
+    return prefix && typeof id === "string" && id.startsWith(prefix) ? Number(id.slice(prefix.length)) : undefined
+  }
+}

@@ -1,0 +1,81 @@
+import type { AuthInfo } from "@modelcontextprotocol/server"
+import { Effect, Predicate } from "effect"
+import type { InvalidConfig } from "../../core/Errors.ts"
+import * as Opt from "../../core/internal/options.ts"
+import { reaperOptions, storeOptions } from "../../core/internal/reaperOptions.ts"
+import type { ServerFactory } from "../Connection.ts"
+import type { Conversation } from "../Conversations.ts"
+import type { Outcome } from "./settle.ts"
+
+export const SUBJECT = "SessionHost"
+
+/** What `AgentServer` tells the host about a factory of its making, or why its options were refused. */
+export const agents = new WeakMap<object, Effect.Effect<{ readonly multiTurn: boolean }, InvalidConfig>>()
+
+type Principal = (input: { readonly request: Request; readonly authInfo: AuthInfo | undefined }) => Outcome<unknown>
+
+const group = Opt.optional(Opt.field<unknown>("an object", Predicate.isObject))
+
+const names = (example: string, pattern: RegExp): Opt.Field<ReadonlyArray<string> | undefined> =>
+  Opt.optional(
+    Opt.field(
+      `an array such as ["${example}"]`,
+      (input) => Array.isArray(input) && input.every((name) => Predicate.isString(name) && pattern.test(name))
+    )
+  )
+
+const fields = {
+  server: Opt.callback<ServerFactory>(),
+  conversations: group,
+  name: Opt.optional(Opt.text),
+  capacity: Opt.withDefault(Opt.count(), 10_000),
+  maxSessionsPerPrincipal: Opt.withDefault(Opt.count(), Infinity),
+  idleTimeToLive: Opt.withDefault(Opt.positiveMillis, 30 * 60_000),
+  drainTimeout: Opt.withDefault(Opt.millis, 5000),
+  stateless: Opt.withDefault(Opt.boolean, false),
+  deleteOrphans: Opt.withDefault(Opt.boolean, true),
+  reaper: group,
+  principal: Opt.optional(Opt.callback<Principal>()),
+  anonymous: Opt.withDefault(Opt.boolean, false),
+  allowedHosts: names("mcp.example.com", /^[^\s/*]+$/),
+  allowedOrigins: names("https://app.example.com", /^([a-z][a-z\d+.-]*:\/\/)?[^\s/*]+$/i),
+  maxBodySize: Opt.withDefault(Opt.count(), 4 * 1024 * 1024)
+}
+
+const callbacks = {
+  create: Opt.optional(Opt.callback<(conversation: Omit<Conversation, "data">) => Outcome<unknown>>()),
+  delete: Opt.optional(Opt.callback<(conversation: Conversation) => Outcome<unknown>>())
+}
+
+/** All durations are milliseconds. */
+export interface Settings
+  extends Omit<Opt.Values<typeof fields>, "conversations" | "reaper">,
+    Opt.Values<ReturnType<typeof storeOptions>> {
+  readonly name: string
+  readonly conversations: Opt.Values<typeof callbacks>
+  readonly reaper: Opt.Values<typeof reaperOptions>
+}
+
+/** Refuses `feature` unless the host can tell whose things are whose, or was told that it need not. */
+export const requireOwners = (
+  { principal, anonymous }: Pick<Settings, "principal" | "anonymous">,
+  feature: string
+): Effect.Effect<void, InvalidConfig> =>
+  principal || anonymous
+    ? Effect.void
+    : Effect.fail(Opt.invalid(SUBJECT, "principal", `given for ${feature}, unless anonymous is true`))
+
+export const read = Effect.fnUntraced(function* (
+  options: unknown,
+  durable: boolean
+): Effect.fn.Return<Settings, InvalidConfig> {
+  const given = yield* Opt.read(SUBJECT, { ...fields, ...storeOptions(durable) }, options)
+  const agent = agents.get(given.server)
+  if (agent && (yield* agent).multiTurn) yield* requireOwners(given, "a multiTurn agent")
+  return {
+    ...given,
+    name: given.name ?? given.namespace ?? "host",
+    conversations: yield* Opt.read(SUBJECT, callbacks, given.conversations, "conversations."),
+    reaper: yield* Opt.read(SUBJECT, reaperOptions, given.reaper, "reaper.")
+  }
+})
