@@ -3,6 +3,8 @@ import type { CallToolResult } from "@modelcontextprotocol/client"
 import { type Effect, Predicate, type Schema } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import type { Session as EffectSession } from "../../client/Session.ts"
+import { makeFetch } from "../internal/fetch.ts"
+import { type Transport as BridgeTransport, makeTransport } from "../internal/transport.ts"
 import { attempt, type Runtime } from "./runtime.ts"
 
 /** The calls of one MCP session. They reject with a `SessionError`, or with the reason of their `signal`. */
@@ -41,6 +43,15 @@ export interface Session {
   /** Holds the session while it is read. */
   readonly notifications: AsyncIterable<Session.Notification>
   readonly info: () => Promise<Session.Info>
+  /**
+   * Puts this session underneath a framework's MCP client: give it as the client's custom `fetch`, with any URL.
+   *
+   * The client's handshake is answered here, and its DELETE leaves the pooled session alone. A failure of the pool
+   * reaches it as a JSON-RPC error with `data._tag`. Any number of clients may share it.
+   */
+  readonly fetch: (input: string | URL | Request, init?: RequestInit) => Promise<Response>
+  /** `fetch`, as a transport for one `Client` of SDK 1.x or 2.x. Closing it leaves the pooled session alone. */
+  readonly transport: () => Session.Transport
 }
 
 type Result<Method extends keyof EffectSession> = EffectSession[Method] extends (
@@ -59,6 +70,7 @@ export declare namespace Session {
   type Notification = EffectSession.Notification
   type Info = EffectSession.Info
   type Answer<A> = A | PromiseLike<A>
+  type Transport = BridgeTransport
 
   interface CallOptions extends Omit<EffectSession.CallOptions, "handlers"> {
     /** Aborting cancels the call on the server. */
@@ -127,6 +139,8 @@ export const toPromiseSession = (session: EffectSession, runner: Runner): Sessio
     request: ((method: string, params?: Session.Params, options?: Session.CallOptions) =>
       call(options, (own) => session.request(method, params, own))) as Session["request"],
     notifications: { [Symbol.asyncIterator]: () => runner.iterate(session.notifications)[Symbol.asyncIterator]() },
-    info: () => runner.run(session.info)
+    info: () => runner.run(session.info),
+    fetch: makeFetch(session, runner.run),
+    transport: () => makeTransport(session, runner.run)
   }
 }

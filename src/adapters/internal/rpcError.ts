@@ -1,0 +1,30 @@
+/** How a failure crosses to a framework's client. */
+import { Struct } from "effect"
+import type { SessionError } from "../../transport/Failures.ts"
+import { Code, type Params, type RpcError } from "../../transport/internal/messages.ts"
+
+/** Mastra takes an error with any of these words for its own connection failing, and may send the call again. */
+const ALARMS = /not connected|connection (?:closed|refused)|fetch failed|typeerror: terminated|http 40[0134]/gi
+
+const defuse = (message: string): string =>
+  message.replace(ALARMS, (words) => words.replace(" ", "-")).replace(/econnrefused/gi, "connection-refused")
+
+/** Causes stay behind: a framework may show the error to a model. */
+const DETAILS = [
+  "_tag",
+  "reason",
+  "status",
+  "retryAfter",
+  "completedCalls",
+  "scope",
+  "resourceMetadataUrl",
+  "authorizationUrl"
+] as const
+
+/** The pool's own failures are internal errors, as clients take -32000 and -32001 for their own closing and timeout. */
+export const toRpcError = (error: SessionError): RpcError => {
+  const message = defuse(error.message)
+  return error._tag === "RequestError" && error.reason === "rpc" && error.code !== undefined
+    ? { code: error.code, message, ...(error.data !== undefined && { data: error.data }) }
+    : { code: Code.internalError, message, data: Struct.pick(error as unknown as Params, DETAILS) }
+}
