@@ -30,7 +30,10 @@ export interface Runtime {
 
 /** Turns a callback that may be async into an effect. What it throws is the failure; interruption aborts `signal`. */
 export const attempt = <A>(run: (signal: AbortSignal) => A | PromiseLike<A>): Effect.Effect<A, unknown> =>
-  Effect.tryPromise({ try: async (signal) => run(signal), catch: (error) => error })
+  Effect.mapError(
+    Effect.tryPromise(async (signal) => run(signal)),
+    ({ cause }) => cause
+  )
 
 const toLogger = (log: (entry: LogEntry) => void): Logger.Logger<unknown, void> =>
   Logger.make(({ logLevel, message, cause }) => {

@@ -7,7 +7,7 @@ import { RequestError, type SessionError, type SessionTerminated, Unavailable } 
 import type { Channel, Fault, Receiver } from "../../transport/internal/channel.ts"
 import { CREDENTIALS, type HeaderMap } from "../../transport/internal/headers.ts"
 import { type Circumstances, judge, judgePing, terminated } from "../../transport/internal/judge.ts"
-import type { Inbound, Params } from "../../transport/internal/messages.ts"
+import { exceeds, type Inbound, type Params } from "../../transport/internal/messages.ts"
 import { isModern } from "../../transport/internal/revisions.ts"
 import { secretsOf } from "../../transport/internal/secrets.ts"
 import type { Session } from "../Session.ts"
@@ -234,7 +234,7 @@ export class Connection implements Receiver {
       const message = `${name}: the arguments or meta cannot be written as JSON. Remove cycles and BigInt values.`
       return Result.fail(new RequestError({ reason: "arguments", message }))
     }
-    if (body.length * 3 > maxMessageSize && Buffer.byteLength(body) > maxMessageSize) {
+    if (exceeds(body, maxMessageSize)) {
       const message = `${name}: the request exceeds ${maxMessageSize} bytes. Send less, or raise maxMessageSize.`
       return Result.fail(new RequestError({ reason: "too-large", message }))
     }

@@ -1,10 +1,10 @@
 /** One HTTP request of a session: its cookies, its redirects, and its reply read within limits. */
-import { StringDecoder } from "node:string_decoder"
 import { Effect } from "effect"
-import { createParser, type EventSourceMessage, type EventSourceParser } from "eventsource-parser"
+import type { EventSourceMessage } from "eventsource-parser"
 import type { Timer } from "../../core/internal/timers.ts"
 import type { Abandon, Environment, Fault } from "./channel.ts"
 import { absorb, type Cookie, cookieHeader } from "./cookies.ts"
+import { EventReader, type EventSink } from "./eventReader.ts"
 import type { ResponseHeaders, Wire, WireRequest, WireSink } from "./wire.ts"
 
 export interface Site extends Environment {
@@ -49,7 +49,7 @@ const describe = (error: Error): string => {
   return typeof code === "string" && !code.startsWith("UND_") ? code : error.message
 }
 
-export class Exchange implements WireSink {
+export class Exchange implements WireSink, EventSink {
   private readonly site: Site
   private readonly jar: Jar
   private request: WireRequest
@@ -62,7 +62,7 @@ export class Exchange implements WireSink {
   private refusal: ResponseHeaders | undefined
   private chunks: Array<Buffer> = []
   private size = 0
-  private events: { readonly parser: EventSourceParser; readonly decoder: StringDecoder } | undefined
+  private events: EventReader | undefined
 
   constructor(site: Site, jar: Jar, request: WireRequest, reader: Reader) {
     this.site = site
@@ -111,20 +111,32 @@ export class Exchange implements WireSink {
       return
     }
     const isStream = /^\s*text\/event-stream/i.test(first(headers["content-type"]) ?? "")
-    if (isStream) this.events = { parser: this.makeParser(), decoder: new StringDecoder("utf8") }
+    if (isStream) this.events = new EventReader(this.site.maxMessageSize, this)
     this.reader?.onHead?.(headers, isStream)
   }
 
   onData(chunk: Buffer): void {
     if (!this.reader) return
     if (this.events) {
-      this.events.parser.feed(this.events.decoder.write(chunk))
+      this.events.feed(chunk)
       return
     }
     this.chunks.push(chunk)
     this.size += chunk.length
     if (this.refusal && this.size > MAX_ERROR_BODY) this.onEnd()
-    else if (!this.refusal && this.size > this.site.maxMessageSize) this.overflow()
+    else if (!this.refusal && this.size > this.site.maxMessageSize) this.onOversized()
+  }
+
+  onEvent(event: EventSourceMessage): void {
+    this.reader?.onEvent?.(event)
+  }
+
+  onRetry(millis: number): void {
+    this.reader?.onRetry?.(millis)
+  }
+
+  onOversized(): void {
+    this.finish({ _tag: "Oversized", limit: this.site.maxMessageSize })
   }
 
   onEnd(): void {
@@ -164,20 +176,6 @@ export class Exchange implements WireSink {
     this.sent = false
     reader.onSent?.(false)
     this.start()
-  }
-
-  private makeParser(): EventSourceParser {
-    const limit = this.site.maxMessageSize
-    return createParser({
-      maxBufferSize: limit,
-      onEvent: (event) => (event.data.length > limit ? this.overflow() : this.reader?.onEvent?.(event)),
-      onRetry: (millis) => this.reader?.onRetry?.(millis),
-      onError: (error) => error.type === "max-buffer-size-exceeded" && this.overflow()
-    })
-  }
-
-  private overflow(): void {
-    this.finish({ _tag: "Oversized", limit: this.site.maxMessageSize })
   }
 
   private finish(fault: Fault | undefined): void {

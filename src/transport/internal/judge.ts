@@ -12,7 +12,7 @@ import {
 } from "../Failures.ts"
 import type { ChildExit, Fault, Refused } from "./channel.ts"
 import { Code, parseMessages, type RpcError } from "./messages.ts"
-import { excerpt, mask } from "./secrets.ts"
+import { excerpt, mask, maskJson } from "./secrets.ts"
 
 export interface Circumstances {
   /** The pool's name. */
@@ -109,21 +109,13 @@ const quote = (text: string, { secrets }: Circumstances): string => {
   return line ? `: ${line}` : ""
 }
 
-const maskData = (data: unknown, { secrets }: Circumstances): unknown => {
-  try {
-    return JSON.parse(JSON.stringify(data), (_, value) => (typeof value === "string" ? mask(value, secrets) : value))
-  } catch {
-    return undefined
-  }
-}
-
 const rejected = (error: RpcError, circumstances: Circumstances, status?: number): RequestError =>
   new RequestError({
     reason: "rpc",
     message: `${circumstances.name}: the server rejected the request with error ${error.code}${quote(error.message, circumstances)}`,
     code: error.code,
     ...(status !== undefined && { status }),
-    ...(error.data !== undefined && { data: maskData(error.data, circumstances) })
+    ...(error.data !== undefined && { data: maskJson(error.data, circumstances.secrets) })
   })
 
 const unauthorized = ({ status, challenge = "" }: Refused, said: string, { name }: Circumstances): Unauthorized => {

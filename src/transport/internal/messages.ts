@@ -30,6 +30,10 @@ export const Code = {
   unsupportedRevision: -32022
 } as const
 
+/** Whether a text takes more than `limit` bytes. Most are too short to need counting. */
+export const exceeds = (text: string, limit: number): boolean =>
+  text.length * 3 > limit && Buffer.byteLength(text) > limit
+
 export const isReply = (message: Message): message is Reply => message.kind === "result" || message.kind === "error"
 
 const classify = (value: unknown): Message | undefined => {

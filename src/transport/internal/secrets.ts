@@ -1,16 +1,36 @@
+import { Predicate } from "effect"
 import { CREDENTIALS, type HeaderMap } from "./headers.ts"
 
 /** Shorter values, such as `1` or `true`, would blank out ordinary words. */
 const MIN_LENGTH = 4
 
-/** Blanks out each secret, also where it was JSON-escaped or percent-encoded. */
+/** How a server may quote a value: as it is, in JSON, in a form or in a URL. */
+const formsOf = (secret: string): Array<string> => {
+  const json = JSON.stringify(secret).slice(1, -1)
+  const form = new URLSearchParams({ "": secret }).toString().slice(1)
+  const url = encodeURIComponent(Buffer.from(secret).toString())
+  return [secret, json, json.replaceAll("/", "\\/"), form, url, url.replaceAll("%2F", "/")]
+}
+
+/** Blanks out each secret, also where it was escaped. */
 export const mask = (text: string, secrets: Iterable<string | undefined>): string => {
-  const forms = [...secrets].flatMap((secret) =>
-    secret === undefined || secret.length < MIN_LENGTH
-      ? []
-      : [secret, JSON.stringify(secret).slice(1, -1), new URLSearchParams({ "": secret }).toString().slice(1)]
-  )
-  return forms.sort((a, b) => b.length - a.length).reduce((masked, form) => masked.replaceAll(form, "***"), text)
+  const forms = [...secrets].flatMap((secret) => (secret && secret.length >= MIN_LENGTH ? formsOf(secret) : []))
+  return [...new Set(forms)]
+    .sort((a, b) => b.length - a.length)
+    .reduce((masked, form) => masked.replaceAll(form, "***"), text)
+}
+
+/** `mask` for each name and string in a JSON value. What cannot be copied is dropped. */
+export const maskJson = (data: unknown, secrets: ReadonlyArray<string | undefined>): unknown => {
+  try {
+    return JSON.parse(JSON.stringify(data), (_, value) => {
+      if (typeof value === "string") return mask(value, secrets)
+      if (!Predicate.isObject(value)) return value
+      return Object.fromEntries(Object.entries(value).map(([name, each]) => [mask(name, secrets), each]))
+    })
+  } catch {
+    return undefined
+  }
 }
 
 /** What a server might quote back: whole values, the token after a scheme, and single cookies. */
