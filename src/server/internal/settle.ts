@@ -1,3 +1,5 @@
+// @effect-diagnostics unknownInEffectCatch:off
+// What a callback throws has no type, and must reach its caller unwrapped.
 import { Effect, identity, Predicate } from "effect"
 import { whenAborted } from "./failures.ts"
 
