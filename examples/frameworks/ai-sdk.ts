@@ -2,11 +2,8 @@ import { createMCPClient } from "@ai-sdk/mcp"
 import type { Recipe } from "./recipe.ts"
 
 export const connect: Recipe = async ({ session, url }) => {
-  const client = await createMCPClient({
-    transport: { type: "http", url, fetch: session.fetch },
-    // Not needed. It is on to show that it repeats nothing.
-    maxRetries: 2
-  })
+  // `maxRetries` is not needed. It is on to show that it repeats nothing.
+  const client = await createMCPClient({ transport: { type: "http", url, fetch: session.fetch }, maxRetries: 2 })
   const tools = await client.tools()
 
   return {
