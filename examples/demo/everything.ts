@@ -2,6 +2,7 @@
 import { type ChildProcess, fork } from "node:child_process"
 import { once } from "node:events"
 import { fileURLToPath } from "node:url"
+import { Effect, type Scope } from "effect"
 
 export const everythingPath = fileURLToPath(
   new URL("../../node_modules/@modelcontextprotocol/server-everything/dist/index.js", import.meta.url)
@@ -15,7 +16,9 @@ export interface Everything {
   readonly start: () => Promise<void>
 }
 
-export const startEverything = async (transport: "streamableHttp" | "sse" = "streamableHttp"): Promise<Everything> => {
+type Transport = "streamableHttp" | "sse"
+
+export const startEverything = async (transport: Transport = "streamableHttp"): Promise<Everything> => {
   let child: ChildProcess
   let port = 0
   const start = (): Promise<void> =>
@@ -37,3 +40,10 @@ export const startEverything = async (transport: "streamableHttp" | "sse" = "str
   await start()
   return { url: `http://127.0.0.1:${port}/${transport === "sse" ? "sse" : "mcp"}`, kill, start }
 }
+
+/** `startEverything`, until the scope closes. */
+export const runningEverything = (transport?: Transport): Effect.Effect<Everything, never, Scope.Scope> =>
+  Effect.acquireRelease(
+    Effect.promise(() => startEverything(transport)),
+    (server) => Effect.promise(server.kill)
+  )
