@@ -1,0 +1,30 @@
+/** A user's program, run where the package is installed without its optional peers. */
+import assert from "node:assert/strict"
+import { Effect } from "effect"
+import { SessionPool } from "mcp-sessions"
+import { toolkit } from "mcp-sessions/ai"
+import { agentServer, createSessionHost, createSessionPool, Endpoint } from "mcp-sessions/promise"
+import { SessionHost } from "mcp-sessions/server"
+import { layerRedis } from "mcp-sessions/store/redis"
+import { layerSqlite } from "mcp-sessions/store/sql"
+import { FakeServer } from "mcp-sessions/testing"
+
+const server = agentServer({ name: "shout", run: ({ request }) => request.toUpperCase() })
+const host = await createSessionHost({ server })
+const endpoint = Endpoint.http((await host.listen({ port: 0 })).url)
+const pool = await createSessionPool({ endpoint })
+const { content } = await pool.session({ principal: "alice" }).callTool("shout", { request: "hi" })
+assert.deepEqual(content, [{ type: "text", text: "HI" }])
+await pool.shutdown()
+await host.shutdown()
+
+const tools = Effect.gen(function* () {
+  const fake = yield* FakeServer.make({ tools: { hello: () => "hello" } })
+  const pool = yield* SessionPool.make({ endpoint: fake.endpoint })
+  return Object.keys((yield* toolkit(pool.session())).tools)
+})
+assert.deepEqual(await Effect.runPromise(Effect.scoped(tools)), ["hello"])
+
+for (const layer of [SessionHost.layer, layerRedis, layerSqlite]) assert.equal(typeof layer, "function")
+await assert.rejects(createSessionPool({ endpoint, store: "sqlite:./sessions.db" }), /npm install @effect\/sql-libsql/)
+console.log("The installed package works.")
