@@ -50,8 +50,6 @@ export const mayHaveRun = ({ _tag }: SessionError): boolean =>
 
 type Step = (now: number, error: Repeatable) => Pull.Pull<[unknown, Duration.Duration], never, unknown>
 
-const TIMED_OUT = Symbol("timed out")
-
 export class Call<A = unknown> implements Asker {
   readonly pool: Pool
   readonly operation: Operation<A>
@@ -107,12 +105,8 @@ export class Call<A = unknown> implements Asker {
     const attempts = Effect.flatMap(this.prepare(), () => this.attempt())
     const { onProgress } = this.options
     const work = onProgress ? this.reporting(attempts, onProgress) : attempts
-    const timer = Effect.as(this.pool.timers.sleep(this.timeout), TIMED_OUT)
-    return Effect.matchEffect(Effect.raceFirst(work, timer), {
-      onSuccess: (result) =>
-        result === TIMED_OUT ? Effect.fail(this.conclude(this.timedOut())) : Effect.succeed(result as A),
-      onFailure: (error) => Effect.fail(this.conclude(error))
-    })
+    const limited = this.pool.timers.limit(work, this.timeout, () => this.timedOut())
+    return Effect.catch(limited, (error) => Effect.fail(this.conclude(error)))
   }
 
   private prepare(): Effect.Effect<unknown, SessionError> {

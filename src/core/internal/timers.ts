@@ -1,4 +1,4 @@
-import { Duration, Effect, type Fiber } from "effect"
+import { Duration, Effect, Exit, Fiber } from "effect"
 import type { Background } from "./background.ts"
 
 export interface Timer {
@@ -45,6 +45,24 @@ export class Timers {
       const timer = this.after(millis, () => resume(Effect.void))
       return Effect.sync(() => this.clear(timer))
     })
+  }
+
+  /** `Effect.timeoutOrElse` with one fiber in place of two. `late` runs once the effect has stopped. */
+  limit<A, E>(effect: Effect.Effect<A, E>, millis: number, late: () => E): Effect.Effect<A, E> {
+    return Effect.uninterruptibleMask((restore) =>
+      Effect.flatMap(Effect.forkChild(effect, { startImmediately: true }), (fiber) => {
+        let expired = false
+        const timer = this.after(millis, () => {
+          expired = true
+          fiber.interruptUnsafe()
+        })
+        return Effect.flatMap(Effect.exit(restore(Fiber.join(fiber))), (exit) => {
+          this.clear(timer)
+          if (!fiber.pollUnsafe()) return Effect.andThen(Fiber.interrupt(fiber), exit)
+          return expired && Exit.hasInterrupts(exit) ? Effect.fail(late()) : exit
+        })
+      })
+    )
   }
 
   private arm(deadline: number): void {
