@@ -3,7 +3,7 @@
  *
  *     npm run bench -- [section…] [--quick] [--json FILE]
  *
- * Sections: calls, idle, scale, churn and large, or `client` for these five; host, reaper, store. Default: all.
+ * Sections: calls, idle, scale, churn, large and faults, or `client` for these six; host, reaper, store. Default: all.
  * `--quick` only shows that the benchmarks run: its figures mean nothing. `--json` saves the client's figures.
  */
 import { spawnSync } from "node:child_process"
@@ -14,6 +14,7 @@ import { fileURLToPath } from "node:url"
 import { parseArgs } from "node:util"
 import { calls } from "./client/calls.ts"
 import { churn } from "./client/churn.ts"
+import { faults } from "./client/faults.ts"
 import { idle } from "./client/idle.ts"
 import { large } from "./client/large.ts"
 import { scale } from "./client/scale.ts"
@@ -33,7 +34,7 @@ const script =
     if (status !== 0) process.exitCode = 1
   }
 
-const client = { calls, idle, scale, churn, large }
+const client = { calls, idle, scale, churn, large, faults }
 const sections: Record<string, (quick: boolean) => unknown> = {
   ...client,
   host: script("host.ts", ["--quick"]),
