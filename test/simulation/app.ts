@@ -1,0 +1,163 @@
+/** The hosted application. It records every run of its tool, and all that is done to its conversations. */
+import { fromJsonSchema, McpServer } from "@modelcontextprotocol/server"
+import { Effect } from "effect"
+import { AgentServer, type Connection, type Conversation, type Conversations } from "mcp-sessions/server"
+import { type Activity, isGone, type Process, type Conversation as Recorded } from "./history.ts"
+import type { World } from "./world.ts"
+
+export const TOOL = "work"
+const PROGRESS_INTERVAL = 1000
+
+const inputSchema = fromJsonSchema<{ request: string }>({
+  type: "object",
+  properties: { request: { type: "string" } },
+  required: ["request"]
+})
+
+const resultOf = (token: string, isError: boolean) => ({ content: [{ type: "text" as const, text: token }], isError })
+
+export class App {
+  private readonly world: World
+  private readonly host: Process
+  private readonly running = new Set<Activity>()
+  private readonly agent: (connection: Connection) => McpServer
+  private servers = 0
+
+  constructor(world: World, host: Process) {
+    this.world = world
+    this.host = host
+    this.agent = AgentServer.make({
+      name: TOOL,
+      multiTurn: world.scenario.app === "multiTurn",
+      run: ({ request, conversation, progress }) => {
+        this.started(request, conversation.principal)
+        // The host takes a promise here too, which is how the Promise API hands it one.
+        return this.use(request, conversation, progress(request)) as Effect.Effect<never>
+      }
+    })
+  }
+
+  readonly server = (connection: Connection): McpServer => {
+    const { world, host } = this
+    const server = world.scenario.app === "tools" ? this.plainServer(connection) : this.agent(connection)
+    const resource = world.opened("server", host)
+    world.history.measure(`servers in ${host.name}`, ++this.servers, world.scenario.host.capacity)
+    const close = server.close.bind(server)
+    server.close = () => {
+      if (resource.closes++ === 0) this.servers--
+      return close()
+    }
+    return server
+  }
+
+  readonly conversations: Conversations = {
+    create: (conversation) => {
+      if (isGone(this.host)) return Effect.void
+      const { name, creates } = this.recordOf(conversation)
+      return this.during(creates, {}, `create ${name}`, Effect.as(this.unreliably("create"), name))
+    },
+    delete: (conversation) => {
+      if (isGone(this.host)) return Effect.void
+      const { name, deletes } = this.recordOf(conversation)
+      const attempt = { succeeded: false }
+      const deleted = Effect.map(this.unreliably("delete"), () => {
+        attempt.succeeded = !isGone(this.host)
+      })
+      return this.during(deletes, attempt, `delete ${name}`, deleted)
+    }
+  }
+
+  /** The process is gone, and so is whatever it was doing. */
+  halt(): void {
+    for (const activity of this.running) activity.to ??= this.world.moment()
+  }
+
+  private plainServer(connection: Connection): McpServer {
+    const { timeline, history } = this.world
+    const server = new McpServer({ name: "plain", version: "1.0.0" })
+    server.registerTool(TOOL, { inputSchema }, ({ request: token }, { mcpReq }) => {
+      this.started(token, connection.principal)
+      const params = { progressToken: mcpReq._meta?.progressToken ?? "", progress: 1, message: token }
+      const progress = Effect.ignore(
+        Effect.tryPromise(() => mcpReq.notify({ method: "notifications/progress", params }))
+      )
+      return history.calls.get(token)!.behaviour.usesConversation
+        ? connection.withConversation((conversation) => this.use(token, conversation, progress))
+        : timeline.promise(this.work(token, progress), mcpReq.signal)
+    })
+    return server
+  }
+
+  private started(token: string, principal: string | undefined): void {
+    if (isGone(this.host)) return
+    this.world.history.runs.push({ token, principal })
+    this.world.note(`${this.host.name} runs ${token}`)
+  }
+
+  /** An effect, which an abort interrupts, or a promise, which it does not. */
+  private use(token: string, conversation: Conversation, progress: Effect.Effect<void>) {
+    const { timeline, history } = this.world
+    if (isGone(this.host)) return Effect.succeed(resultOf(token, true))
+    const { name, uses } = this.recordOf(conversation)
+    const work = this.during(uses, { token }, `${token} in ${name}`, this.work(token, progress))
+    return history.calls.get(token)!.behaviour.ignoresAbort ? timeline.promise(work) : work
+  }
+
+  private work(token: string, progress: Effect.Effect<void>) {
+    const { millis, reportsProgress, fails } = this.world.history.calls.get(token)!.behaviour
+    return Effect.gen({ self: this }, function* () {
+      for (let left = millis; left > 0 && !isGone(this.host); left -= PROGRESS_INTERVAL) {
+        if (reportsProgress) yield* progress
+        yield* Effect.sleep(Math.min(left, PROGRESS_INTERVAL))
+      }
+      return resultOf(token, fails)
+    })
+  }
+
+  private unreliably(name: "create" | "delete"): Effect.Effect<void, string> {
+    const { world, host } = this
+    const fault = world.fault(world.scenario.faults.callbackRate, ["fails", "is slow"])
+    if (fault) world.note(`${host.name} ${name} ${fault}`, `${name} ${fault}`)
+    const pause = Effect.sleep(fault === "is slow" ? 3000 : world.dice.pick([0, 0, 10, 200]))
+    return fault === "fails" ? Effect.andThen(pause, Effect.fail(`${name} failed on purpose`)) : pause
+  }
+
+  private during<D extends object, A, E>(
+    list: Array<Activity & D>,
+    details: D,
+    label: string,
+    work: Effect.Effect<A, E>
+  ) {
+    const { world, host } = this
+    return Effect.acquireUseRelease(
+      Effect.sync(() => {
+        const activity: Activity & D = Object.assign(details, { host, from: world.moment() })
+        list.push(activity)
+        this.running.add(activity)
+        world.note(`${host.name} begins ${label}`)
+        if (isGone(host)) this.halt()
+        return activity
+      }),
+      () => work,
+      (activity, exit) =>
+        Effect.sync(() => {
+          this.running.delete(activity)
+          if (!activity.to) world.note(`${host.name} ends ${label}: ${exit._tag}`)
+          activity.to ??= world.moment()
+        })
+    )
+  }
+
+  private recordOf({ id, principal }: Omit<Conversation, "data">): Recorded {
+    const { conversations } = this.world.history
+    const record = conversations.get(id) ?? {
+      name: this.world.alias(id),
+      principal,
+      creates: [],
+      uses: [],
+      deletes: []
+    }
+    conversations.set(id, record)
+    return record
+  }
+}

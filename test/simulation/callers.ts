@@ -1,0 +1,202 @@
+/** The users of the pools: they call, lease, close, lose patience, and try ids that are not theirs. */
+import { Cause, Effect, Exit, Option } from "effect"
+import { Retry, type Session, type SessionError, type SessionPool } from "mcp-sessions"
+import { CALL_HEADER, PERSONAS, type Persona, stranger } from "./accounts.ts"
+import { TOOL } from "./app.ts"
+import type { Dice } from "./dice.ts"
+import type { Member } from "./fleet.ts"
+import type { Behaviour, Call } from "./history.ts"
+import type { Pools } from "./pools.ts"
+import type { World } from "./world.ts"
+
+/** A lease's failed call waits this long to learn whether its siblings ran. */
+const SIBLING_WAIT = 1000
+/** A drain, a slow provider, several store timeouts and the end of the session. */
+const CLOSE_LIMIT = 40_000
+
+interface Turn {
+  readonly pool: Member<SessionPool.Service>
+  readonly persona: Persona
+}
+
+const behaviourOf = (dice: Dice): Behaviour => ({
+  millis: dice.pick([0, 0, 0, 10, 50, 300, 300, 1000, 3000, 8000]),
+  reportsProgress: dice.chance(0.5),
+  ignoresAbort: dice.chance(0.25),
+  fails: dice.chance(0.05),
+  usesConversation: dice.chance(0.7)
+})
+
+const labelOf = (outcome: NonNullable<Call["outcome"]>): string =>
+  typeof outcome === "string" ? outcome : `${outcome._tag} ${outcome.reason}`
+
+export class Callers {
+  private readonly world: World
+  private readonly pools: Pools
+  /** With `multiTurn`: the conversation that each persona is in. */
+  private readonly conversationIds = new Map<string, string>()
+
+  constructor(world: World, pools: Pools) {
+    this.world = world
+    this.pools = pools
+  }
+
+  /** One caller, for as long as the storm lasts. */
+  readonly run: Effect.Effect<void> = Effect.gen({ self: this }, function* () {
+    const { dice, scenario } = this.world
+    while (true) {
+      yield* Effect.sleep(dice.pick([10, 50, 300, 1000, 1000, 3000]))
+      if (!this.world.isStormy) return
+      const turn = { pool: dice.pick(this.pools.members), persona: dice.pick(PERSONAS.slice(0, scenario.identities)) }
+      yield* Effect.exit(this.impatiently(this.act(turn)))
+    }
+  })
+
+  private act(turn: Turn): Effect.Effect<unknown, SessionError> {
+    const { dice } = this.world
+    const { service } = turn.pool
+    const { identity } = turn.persona
+    const session = service.session(identity)
+    const roll = dice.next()
+    if (roll < 0.55) return this.call(turn, session)
+    if (roll < 0.67) return this.together([1, 2, 3].map(() => this.impatiently(this.call(turn, session))))
+    if (roll < 0.8) return this.workflow(turn)
+    if (roll < 0.85) return this.other(turn, "listTools", session.listTools())
+    if (roll < 0.89) return this.other(turn, "close", service.close(identity))
+    if (roll < 0.93) return this.other(turn, "invalidate", service.invalidate(identity))
+    if (roll < 0.95) return this.other(turn, "closeAll", service.closeAll({ principal: turn.persona.user }))
+    return this.trespass(turn)
+  }
+
+  private impatiently(effect: Effect.Effect<unknown, SessionError>): Effect.Effect<unknown, SessionError> {
+    const { dice } = this.world
+    if (!dice.chance(0.12)) return effect
+    const patience = dice.pick([0, 10, 20, 50, 300, 1500])
+    const turns = Effect.replicateEffect(Effect.yieldNow, dice.between(0, 6))
+    return Effect.raceFirst(effect, Effect.andThen(Effect.sleep(patience), turns))
+  }
+
+  /** All run to their end, and then the first failure counts. */
+  private together(effects: ReadonlyArray<Effect.Effect<unknown, SessionError>>): Effect.Effect<unknown, SessionError> {
+    return Effect.flatMap(
+      Effect.forEach(effects, Effect.exit, { concurrency: "unbounded" }),
+      (exits) => exits.find(Exit.isFailure) ?? Effect.void
+    )
+  }
+
+  private other({ pool, persona }: Turn, name: string, effect: Effect.Effect<unknown, SessionError>) {
+    const { world } = this
+    const label = `${name} of ${persona.label} in ${pool.process.name}`
+    world.note(`${label} begins`)
+    return Effect.onExit(world.within(label, CLOSE_LIMIT, effect), (exit) =>
+      Effect.sync(() => world.note(`${label} ends: ${exit._tag}`, `${name} ${exit._tag}`))
+    )
+  }
+
+  /** Steps under one lease, run again as the docs advise. */
+  private workflow(turn: Turn): Effect.Effect<unknown, SessionError> {
+    const { world } = this
+    const { dice, history, scenario } = world
+    const jobs = Array.from({ length: dice.between(2, 3) }, () => ({
+      job: world.name("job"),
+      idempotent: dice.chance(0.3)
+    }))
+    const parallel = dice.chance(0.3)
+    let rounds = 0
+    const round = Effect.gen({ self: this }, function* () {
+      if (rounds++ > 0) world.note(`the workflow of ${jobs[0]!.job} runs again`, "workflow repeated")
+      const calls: Array<Call> = []
+      const leased = turn.pool.service.lease(turn.persona.identity)
+      const session = yield* world.within(`the lease for ${jobs[0]!.job}`, scenario.pool.totalTimeout, leased)
+      const steps = jobs.map((job) =>
+        this.call(turn, session, { ...job, onStart: (call) => calls.push(call) }).pipe(
+          Effect.tapErrorTag("SessionTerminated", ({ completedCalls }) =>
+            Effect.sync(() => history.leaseLosses.push({ calls: [...calls], completedCalls }))
+          ),
+          // A workflow may well go on after a step has failed.
+          Effect.catchIf(
+            ({ _tag }) => _tag !== "SessionTerminated",
+            () => Effect.void
+          )
+        )
+      )
+      yield* Effect.all(steps, { concurrency: parallel ? "unbounded" : 1 })
+    })
+    return Effect.retry(Effect.scoped(round), Retry.onFreshSession)
+  }
+
+  private trespass({ pool, persona: victim }: Turn): Effect.Effect<unknown, SessionError> {
+    const { history } = this.world
+    const conversationId = this.conversationIds.get(victim.label)
+    const sessionId = conversationId
+      ? undefined
+      : history.requests.findLast(({ who, sessionId }) => who === victim.label && sessionId)?.sessionId
+    if (!conversationId && !sessionId) return Effect.void
+    this.world.seen.add(conversationId ? "foreign conversation id" : "foreign session id")
+    const persona = stranger(sessionId)
+    return this.call({ pool, persona }, pool.service.session(persona.identity), { conversationId })
+  }
+
+  private call(
+    { pool, persona }: Turn,
+    session: Session,
+    plan: {
+      job?: string
+      idempotent?: boolean
+      conversationId?: string | undefined
+      onStart?: (call: Call) => void
+    } = {}
+  ): Effect.Effect<unknown, SessionError> {
+    const { world } = this
+    const { dice, history, scenario } = world
+    const begin = Effect.sync(() => {
+      const token = world.name("call")
+      const call: Call = {
+        token,
+        job: plan.job ?? token,
+        pool: pool.process,
+        who: persona.label,
+        user: persona.user,
+        idempotent: plan.idempotent ?? dice.chance(0.25),
+        behaviour: behaviourOf(dice),
+        heard: [],
+        from: world.moment()
+      }
+      history.calls.set(token, call)
+      plan.onStart?.(call)
+      const traits = [plan.job, call.idempotent && "idempotent", `${call.behaviour.millis} ms`].filter(Boolean)
+      world.note(`${token} begins: ${persona.label} in ${pool.process.name}, ${traits.join(", ")}`)
+      return call
+    })
+    const send = ({ token, idempotent, heard }: Call) => {
+      const timeout = dice.pick([undefined, undefined, undefined, 50, 1000, 3000])
+      const conversationId =
+        plan.conversationId ?? (dice.chance(0.8) ? this.conversationIds.get(persona.label) : undefined)
+      const sent = session.callTool(
+        TOOL,
+        { request: token, conversationId },
+        {
+          timeout,
+          idempotent,
+          headers: { [CALL_HEADER]: token },
+          onProgress: dice.chance(0.5) ? ({ message }) => heard.push(String(message)) : undefined
+        }
+      )
+      return world.within(token, (timeout ?? scenario.pool.totalTimeout) + (plan.job ? SIBLING_WAIT : 0), sent)
+    }
+    return Effect.acquireUseRelease(begin, send, (call, exit) =>
+      Effect.sync(() => {
+        if (Exit.isSuccess(exit)) {
+          const { content, structuredContent } = exit.value as any
+          call.heard.push(content[0]?.text)
+          if (structuredContent) this.conversationIds.set(persona.label, structuredContent.conversationId)
+        }
+        call.to = world.moment()
+        call.outcome = Exit.isSuccess(exit)
+          ? "ok"
+          : Option.getOrElse(Cause.findErrorOption(exit.cause), () => "interrupted" as const)
+        world.note(`${call.token} ends: ${labelOf(call.outcome)}`, `call ${labelOf(call.outcome)}`)
+      })
+    )
+  }
+}

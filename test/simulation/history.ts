@@ -1,0 +1,123 @@
+/** What happened in a run, as seen from outside the library: by callers, on the wire and in the application. */
+import type { SessionError } from "mcp-sessions"
+
+/** `step` orders what happens within one millisecond. */
+export interface Moment {
+  readonly time: number
+  readonly step: number
+}
+
+export interface Span {
+  readonly from: Moment
+  to?: Moment
+}
+
+/** One life of a host or a pool. */
+export interface Process {
+  readonly name: string
+  /** Nothing that a process does after it has crashed or exited reaches the rest of the world. */
+  state: "up" | "stopping" | "crashed" | "exited"
+  /** When its store operations failed or were slow. */
+  readonly storeTrouble: Array<Span>
+  readonly logs: Array<{ readonly level: string; readonly text: string }>
+}
+
+export const isGone = ({ state }: Process): boolean => state === "crashed" || state === "exited"
+
+/** What the tool does when it is called. */
+export interface Behaviour {
+  readonly millis: number
+  readonly reportsProgress: boolean
+  readonly ignoresAbort: boolean
+  readonly fails: boolean
+  readonly usesConversation: boolean
+}
+
+export interface Call extends Span {
+  /** Unique. It is the tool's argument, and comes back in its result and its progress. */
+  readonly token: string
+  /** Shared by the calls with which a workflow, run again, repeats one of its steps. */
+  readonly job: string
+  readonly pool: Process
+  /** The label of its identity. */
+  readonly who: string
+  readonly user: string
+  readonly idempotent: boolean
+  readonly behaviour: Behaviour
+  /** The tokens in the progress and the result that it got. */
+  readonly heard: Array<string>
+  outcome?: "ok" | "interrupted" | SessionError
+}
+
+/** One start of the tool. */
+export interface Run {
+  readonly token: string
+  readonly principal: string | undefined
+}
+
+export interface Activity extends Span {
+  readonly host: Process
+}
+
+export interface Conversation {
+  readonly name: string
+  readonly principal: string | undefined
+  readonly creates: Array<Activity>
+  readonly uses: Array<Activity & { readonly token: string }>
+  readonly deletes: Array<Activity & { succeeded?: boolean }>
+}
+
+/** One HTTP request. Its span ends when the pool has its socket back. */
+export interface Request extends Span {
+  readonly pool: Process
+  /** The JSON-RPC method, or else the HTTP one. */
+  readonly method: string
+  readonly who: string | undefined
+  readonly user: string | undefined
+  /** The call that its body names, and the one that its headers name. */
+  readonly token: string | undefined
+  readonly headerToken: string | undefined
+  readonly sessionId: string | undefined
+  /** What the pool was told. */
+  status?: number
+  grantedSessionId?: string | undefined
+  answered?: boolean
+}
+
+/** Something that must end within `limit` milliseconds. */
+export interface Wait extends Span {
+  readonly name: string
+  readonly limit: number
+}
+
+export interface Resource {
+  readonly kind: "server" | "onOpen scope" | "pooled session"
+  readonly name: string
+  readonly owner: Process
+  closes: number
+}
+
+export class History {
+  readonly processes: Array<Process> = []
+  readonly calls = new Map<string, Call>()
+  readonly runs: Array<Run> = []
+  readonly conversations = new Map<string, Conversation>()
+  readonly requests: Array<Request> = []
+  readonly waits: Array<Wait> = []
+  readonly resources: Array<Resource> = []
+  /** A lease's calls, and how many of them its `SessionTerminated` said may have run. */
+  readonly leaseLosses: Array<{ readonly calls: ReadonlyArray<Call>; readonly completedCalls: number }> = []
+  /** The highest level of each thing that has a limit. */
+  readonly peaks = new Map<string, { readonly level: number; readonly limit: number }>()
+  readonly defects: Array<string> = []
+  /** What the hosts still held after they had been given time to clean up. */
+  readonly leftovers: Array<string> = []
+  /** Timers that were still set after everything had shut down. */
+  timersLeft = 0
+  /** Why the run did not reach its end. */
+  stuck: string | undefined
+
+  measure(name: string, level: number, limit: number): void {
+    if (level > (this.peaks.get(name)?.level ?? 0)) this.peaks.set(name, { level, limit })
+  }
+}

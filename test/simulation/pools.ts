@@ -1,0 +1,70 @@
+/** Real `SessionPool`s, each as if in a process of its own. */
+import { Effect, Stream } from "effect"
+import { type Identity, SessionPool, SessionStore } from "mcp-sessions"
+import { connectHttp, makeEndpoint } from "../../src/transport/internal/connectors.ts"
+import { type Accounts, WHO_HEADER } from "./accounts.ts"
+import { Fleet } from "./fleet.ts"
+import type { Process, Resource } from "./history.ts"
+import { type Network, URL } from "./network.ts"
+import type { Store } from "./store.ts"
+import type { World } from "./world.ts"
+
+export type Pools = Fleet<SessionPool.Service>
+
+const hooksOf = (world: World, accounts: Accounts, process: Process) => {
+  const { dice, scenario, history } = world
+  const unreliably = (name: string, share: number): Effect.Effect<void, string> =>
+    Effect.suspend(() => {
+      const fault = world.fault(scenario.faults.callbackRate * share, ["fails", "is slow"])
+      if (!fault) return Effect.void
+      world.note(`${process.name} ${name} ${fault}`, `${name} ${fault}`)
+      return fault === "fails" ? Effect.fail(`${name} failed on purpose`) : Effect.sleep(dice.pick([100, 2000]))
+    })
+  let scopes = 0
+  const scope = Effect.acquireRelease(
+    Effect.sync(() => {
+      history.measure(`onOpen scopes in ${process.name}`, ++scopes, scenario.pool.capacity)
+      return world.opened("onOpen scope", process)
+    }),
+    (resource) => Effect.sync(() => resource.closes++ === 0 && scopes--)
+  )
+  return {
+    headers: ({ principal }: Identity) =>
+      Effect.map(unreliably("headers", 0.1), () => (principal ? { authorization: accounts.tokenOf(principal) } : {})),
+    onUnauthorized: ({ identity: { principal } }: { readonly identity: Identity }) =>
+      Effect.map(unreliably("onUnauthorized", 1), () => {
+        if (principal) accounts.refresh(principal)
+      }),
+    onOpen: () => Effect.andThen(scope, unreliably("onOpen", 0.5))
+  }
+}
+
+const watchEvents = (world: World, process: Process, pool: SessionPool.Service): void => {
+  const sessions = new Map<number, Resource>()
+  const watch = ({ type, reason, generation }: SessionPool.Event): void => {
+    const name = `generation ${generation}`
+    world.note(`${process.name} ${name} ${type}: ${reason}`, `session ${type}: ${reason}`)
+    const session = sessions.get(generation)
+    if (type === "opened" || type === "resumed") sessions.set(generation, world.opened("pooled session", process, name))
+    else if (!session) world.history.defects.push(`${process.name} reported ${name} ${type}, but never opened`)
+    else if (type === "closed") session.closes++
+  }
+  world.timeline.fork(Stream.runForEach(pool.events, (event) => Effect.sync(() => watch(event))))
+}
+
+export const makePools = (world: World, store: Store, network: Network, accounts: Accounts): Pools =>
+  new Fleet(world, "pool", (life) => {
+    const { scenario } = world
+    const { process } = life
+    const pool = SessionPool.make({
+      ...scenario.pool,
+      ...hooksOf(world, accounts, process),
+      endpoint: makeEndpoint("http", connectHttp("http", URL, scenario.endpoint, network.wireOf(life))),
+      ignoreHeaders: [WHO_HEADER]
+    }).pipe(
+      Effect.tap((pool) => Effect.sync(() => watchEvents(world, process, pool))),
+      // The reader of events takes a few turns to subscribe.
+      Effect.tap(Effect.sleep(1))
+    )
+    return scenario.poolStore ? Effect.provideServiceEffect(pool, SessionStore, store.linkOf(process)) : pool
+  })

@@ -1,0 +1,50 @@
+/**
+ * Callers, pools, hosts and a store under random faults, on `TestClock`.
+ *
+ * - `SIMULATION_SEEDS`: how many seeds to run.
+ * - `SIMULATION_FIRST_SEED`: where to start. Default: 1.
+ * - `SIMULATION_SEED`: runs only this one, and prints its scenario and its trace.
+ */
+import { assert, describe, it } from "vitest"
+import { describeFailure, describeRun } from "./report.ts"
+import { simulate } from "./simulate.ts"
+
+const setting = (name: string): number | undefined => {
+  const text = process.env[name]
+  if (text && !/^[1-9]\d{0,8}$/.test(text)) throw new Error(`${name} must be a whole number above 0, not "${text}".`)
+  return text ? Number(text) : undefined
+}
+
+const only = setting("SIMULATION_SEED")
+const count = setting("SIMULATION_SEEDS") ?? 30
+const first = setting("SIMULATION_FIRST_SEED") ?? 1
+
+describe("the simulation", () => {
+  if (only !== undefined) {
+    it(`keeps every invariant with seed ${only}`, async () => {
+      const outcome = await simulate(only)
+      process.stdout.write(describeRun(outcome))
+      if (outcome.violations.length > 0) assert.fail(describeFailure(outcome))
+    })
+    return
+  }
+
+  it(`keeps every invariant with seeds ${first} to ${first + count - 1}`, {
+    timeout: 90_000 + 3000 * count
+  }, async () => {
+    const failures: Array<string> = []
+    for (let seed = first; seed < first + count; seed++) {
+      const outcome = await simulate(seed)
+      if (outcome.violations.length > 0) failures.push(describeFailure(outcome))
+    }
+    if (failures.length > 0) assert.fail(failures.join("\n"))
+  })
+
+  it("gives the same trace for the same seed, and another for another", async () => {
+    const traces: Array<ReadonlyArray<string>> = []
+    for (const seed of [first, first + 1, first + 1, first]) traces.push((await simulate(seed)).trace)
+    assert.deepStrictEqual(traces[3], traces[0])
+    assert.deepStrictEqual(traces[2], traces[1])
+    assert.notDeepEqual(traces[1], traces[0])
+  })
+})

@@ -1,0 +1,93 @@
+/** One durable store, which each process reaches over a link that can fail. */
+import { Effect, Fiber } from "effect"
+import { SessionStore, StoreError } from "mcp-sessions"
+import { isGone, type Process, type Span } from "./history.ts"
+import type { StoreFault } from "./scenario.ts"
+import type { World } from "./world.ts"
+
+const unreachable = Effect.fail(new StoreError({ reason: "unavailable", message: "The store is out of reach." }))
+
+export class Store {
+  readonly records = Effect.runSync(Effect.cached(Effect.orDie(SessionStore.makeMemory())))
+  /** Operations that are still on their way, though their caller may have given up. */
+  inFlight = 0
+  private readonly world: World
+  private readonly outages: Array<{ until: number; fault: StoreFault; only: Process | undefined }> = []
+
+  constructor(world: World) {
+    this.world = world
+  }
+
+  /** Every operation meets `fault` for a while: everybody's, or only one process's. */
+  breakFor(millis: number, fault: StoreFault, only?: Process): void {
+    this.outages.push({ until: this.world.timeline.now + millis, fault, only })
+  }
+
+  linkOf(process: Process): Effect.Effect<SessionStore.Service> {
+    return Effect.map(this.records, (records) => {
+      const carry =
+        <I, A>(name: string, operation: (input: I) => Effect.Effect<A, StoreError>) =>
+        (input: I) =>
+          Effect.suspend(() => this.carry(process, name, operation(input)))
+      return {
+        durable: true,
+        read: carry("read", records.read),
+        create: carry("create", records.create),
+        write: carry("write", records.write),
+        remove: carry("remove", records.remove),
+        extend: carry("extend", records.extend),
+        claim: carry("claim", records.claim),
+        list: carry("list", records.list)
+      }
+    })
+  }
+
+  private faultFor(process: Process): StoreFault | undefined {
+    const { world } = this
+    const outage = this.outages.find(({ until, only = process }) => only === process && world.timeline.now < until)
+    return outage?.fault ?? world.fault(world.scenario.faults.storeRate, world.scenario.faults.store)
+  }
+
+  private carry<A>(process: Process, name: string, operation: Effect.Effect<A, StoreError>) {
+    const { world } = this
+    if (isGone(process)) return unreachable
+    const fault = this.faultFor(process)
+    if (!fault) {
+      const latency = world.dice.pick([0, 0, 0, 0, 10])
+      return latency === 0 ? Effect.andThen(Effect.yieldNow, operation) : this.landing(latency, operation)
+    }
+    world.note(`${process.name} store ${name} ${fault}`, `store ${fault}`)
+    const trouble: Span = { from: world.moment() }
+    process.storeTrouble.push(trouble)
+    return Effect.ensuring(
+      this.spoil(fault, operation),
+      Effect.sync(() => {
+        trouble.to = world.moment()
+      })
+    )
+  }
+
+  private spoil<A>(fault: StoreFault, operation: Effect.Effect<A, StoreError>): Effect.Effect<A, StoreError> {
+    const delay = this.world.dice.pick([200, 1000, 4000])
+    switch (fault) {
+      case "fails":
+        return unreachable
+      case "hangs":
+        return Effect.never
+      case "lands late":
+        return this.landing(delay, operation)
+      case "answers late":
+        return Effect.tap(operation, Effect.sleep(delay))
+      case "answer lost":
+        return Effect.andThen(operation, unreachable)
+    }
+  }
+
+  /** An operation that has left cannot be called back. */
+  private landing<A>(delay: number, operation: Effect.Effect<A, StoreError>): Effect.Effect<A, StoreError> {
+    this.inFlight++
+    const fiber = this.world.timeline.fork(Effect.delay(operation, delay))
+    fiber.addObserver(() => this.inFlight--)
+    return Fiber.join(fiber)
+  }
+}

@@ -1,0 +1,65 @@
+/** The faults that strike a whole process, the network or the store, at random times in the storm. */
+import { Effect } from "effect"
+import type { Accounts } from "./accounts.ts"
+import type { Fleet } from "./fleet.ts"
+import type { Hosts } from "./hosts.ts"
+import type { Network } from "./network.ts"
+import type { Pools } from "./pools.ts"
+import { STORE_FAULTS, STORM, type Upset } from "./scenario.ts"
+import type { Store } from "./store.ts"
+import type { World } from "./world.ts"
+
+export interface Parts {
+  readonly hosts: Hosts
+  readonly pools: Pools
+  readonly network: Network
+  readonly store: Store
+  readonly accounts: Accounts
+}
+
+const strike = (world: World, { hosts, pools, network, store, accounts }: Parts, upset: Upset): Effect.Effect<void> => {
+  const { dice } = world
+  const restart = <A>(fleet: Fleet<A>, how: "crash" | "restart") =>
+    fleet.restart(dice.between(0, fleet.members.length - 1), how, dice.pick([0, 200, 2000]))
+  const lasting = (choices: ReadonlyArray<number>, begin: (millis: number) => void) => {
+    const millis = dice.pick(choices)
+    begin(millis)
+    return Effect.map(Effect.sleep(millis), () => world.note(`${upset} is over`))
+  }
+  world.note(upset, upset)
+  switch (upset) {
+    case "host restart":
+      return restart(hosts, "restart")
+    case "host crash":
+      return restart(hosts, "crash")
+    case "pool restart":
+      return restart(pools, "restart")
+    case "pool crash":
+      return restart(pools, "crash")
+    case "network outage":
+      return lasting([0, 500, 4000], (millis) => network.breakFor(millis))
+    case "store outage":
+      return lasting([500, 3000, 10_000], (millis) => store.breakFor(millis, dice.pick(STORE_FAULTS)))
+    case "store partition": {
+      const { process } = dice.pick([...hosts.members, ...pools.members])
+      return lasting([3000, 10_000], (millis) => store.breakFor(millis, dice.pick(STORE_FAULTS), process))
+    }
+    case "tokens expire":
+      return Effect.sync(() => accounts.expireTokens())
+  }
+}
+
+/** Ends when every upset is over, and every process is up again. */
+export const upsets = (world: World, parts: Parts): Effect.Effect<void> => {
+  const { dice, scenario } = world
+  const { upsets, upsetCount } = scenario.faults
+  const one = () =>
+    Effect.delay(
+      Effect.suspend(() => strike(world, parts, dice.pick(upsets))),
+      10 * dice.between(1, STORM / 10)
+    )
+  return Effect.all(Array.from({ length: upsets.length > 0 ? upsetCount : 0 }, one), {
+    concurrency: "unbounded",
+    discard: true
+  })
+}
