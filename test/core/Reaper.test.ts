@@ -1,5 +1,5 @@
 import { assert, describe, it } from "@effect/vitest"
-import { Effect, Exit, Logger, Scope } from "effect"
+import { Effect, Exit, Fiber, Logger, Scope } from "effect"
 import { TestClock } from "effect/testing"
 import { Reaper, SessionStore, StoreError } from "mcp-sessions"
 
@@ -141,6 +141,24 @@ describe("Reaper", () => {
       assert.strictEqual(started, 1)
       assert.strictEqual((yield* reaper.stats).deleted, 1)
     }).pipe(Effect.provide(SessionStore.layerMemory()))
+  )
+
+  it.effect("drains what its own first sweep has claimed and not yet heard of", () =>
+    Effect.gen(function* () {
+      const store = yield* SessionStore.makeMemory()
+      yield* Effect.scoped(
+        Effect.flatMap(Reaper.make({ namespace: "n", delete: () => Effect.never }), (left) => left.add({ id: "a" }))
+      ).pipe(Effect.provideService(SessionStore, store))
+      yield* TestClock.adjust("15 seconds")
+      const claim: typeof store.claim = (input) =>
+        Effect.tap(store.claim(input), (records) => Effect.sleep(100 * records.length))
+      const reaper = yield* Reaper.make({ namespace: "n", delete: () => Effect.void }).pipe(
+        Effect.provideService(SessionStore, { ...store, claim })
+      )
+      const drained = yield* Effect.forkChild(Effect.andThen(reaper.drain, reaper.stats))
+      yield* pass(200)
+      assert.strictEqual((yield* Fiber.join(drained)).deleted, 1)
+    })
   )
 
   it.effect("does not delete again when only the removal of the record failed", () =>

@@ -200,7 +200,8 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const work = Effect.forever(Effect.flatMap(Queue.take(ready), (orphan) => (outage.isOn ? probe : reap)(orphan)))
 
   const claim = sweeper(store, space, timeToLive)
-  /** Claims what has expired, and says whether there may be more. */
+  const sweeping = Semaphore.makeUnsafe(1)
+  /** Claims what has expired, and says whether there may be more. One at a time, so that `drain` overtakes none. */
   const sweep: Effect.Effect<boolean> = Effect.suspend(() => {
     if (!shared || waiting.size >= settings.maxBacklog) return Effect.succeed(false)
     if (Queue.sizeUnsafe(ready) >= SWEEP_BATCH) return Effect.succeed(true)
@@ -214,7 +215,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
         return false
       }
     })
-  })
+  }).pipe(sweeping.withPermits(1))
 
   yield* Effect.addFinalizer(() =>
     Effect.sync(() => {
