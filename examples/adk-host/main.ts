@@ -1,14 +1,14 @@
-/** Serves an ADK `Runner` to the official client, and counts its sessions. Exits with 1 if a claim is false. */
+/**
+ * Serves an ADK `Runner` to the official client, and counts its sessions. Exits with 1 if a claim is false.
+ * Telemetry is off: ADK exports none until its `maybeSetOtelProviders` is called.
+ */
 import assert from "node:assert/strict"
 import { setTimeout as sleep } from "node:timers/promises"
+import { InMemorySessionService, Runner } from "@google/adk"
 import { Client, type ClientOptions, StreamableHTTPClientTransport } from "@modelcontextprotocol/client"
 import { createSessionHost } from "mcp-sessions/promise"
-
-// ADK reads this as it loads.
-process.env.OTEL_SDK_DISABLED = "true"
-const { InMemorySessionService, Runner } = await import("@google/adk")
-const { EchoAgent } = await import("./echo.ts")
-const { serveRunner } = await import("./serve.ts")
+import { EchoAgent } from "./echo.ts"
+import { serveRunner } from "./serve.ts"
 
 const CLIENTS = 10
 const STATELESS_CALLS = 300
