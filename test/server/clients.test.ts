@@ -1,3 +1,4 @@
+import { spawn } from "node:child_process"
 import { once } from "node:events"
 import { createServer, type RequestListener } from "node:http"
 import type { AddressInfo } from "node:net"
@@ -18,7 +19,7 @@ import { type Connection, createSessionPool, Endpoint } from "mcp-sessions/promi
 import { SessionHost } from "mcp-sessions/server"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { eventually, makeApp, serve } from "./support/app.ts"
-import { Wire } from "./support/wire.ts"
+import { INITIALIZE, Wire } from "./support/wire.ts"
 
 const info = { name: "test", version: "1.0.0" }
 const auto = { versionNegotiation: { mode: "auto" } } as const
@@ -166,6 +167,16 @@ describe("connect", () => {
     const id = await ask(client)
     await client.close()
     await eventually(() => expect(stderr).toContain(`deleted ${id}`))
+  })
+
+  it("lets a process on stdio exit by itself when its input ends", async () => {
+    const program = new URL("./support/stdioHost.ts", import.meta.url).pathname
+    const child = spawn(process.execPath, ["--import", "tsx", program], { stdio: ["pipe", "pipe", "ignore"] })
+    onTestFinished(() => void child.kill("SIGKILL"))
+    child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", id: 1, method: "initialize", params: INITIALIZE })}\n`)
+    await once(child.stdout, "data")
+    child.stdin.end()
+    await eventually(() => expect(child.exitCode).toBe(0))
   })
 })
 

@@ -1,5 +1,5 @@
 import type { JSONRPCMessage } from "@modelcontextprotocol/server"
-import { Effect } from "effect"
+import { Effect, Latch } from "effect"
 import type { Exchange, ResponseHeaders } from "./exchange.ts"
 
 const STREAM_HEADERS = {
@@ -11,15 +11,26 @@ const STREAM_HEADERS = {
 /** Often enough for the idle timeouts of proxies, which start at 30 seconds. */
 const KEEP_ALIVE_INTERVAL = 10_000
 
-/** The replies that are open. One timer keeps them all alive. */
+/** The replies that are open. One timer keeps them all alive, and stops when there are none, so a process can exit. */
 export class Replies {
-  readonly open = new Set<Reply>()
+  private readonly open = new Set<Reply>()
+  private readonly needed = Latch.makeUnsafe(false)
 
   readonly keepAlive: Effect.Effect<never> = Effect.forever(
-    Effect.map(Effect.sleep(KEEP_ALIVE_INTERVAL), () => {
+    Effect.map(this.needed.whenOpen(Effect.sleep(KEEP_ALIVE_INTERVAL)), () => {
       for (const reply of this.open) reply.keepAlive()
+      if (this.open.size === 0) this.needed.closeUnsafe()
     })
   )
+
+  add(reply: Reply): void {
+    this.open.add(reply)
+    this.needed.openUnsafe()
+  }
+
+  delete(reply: Reply): void {
+    this.open.delete(reply)
+  }
 }
 
 /** An answer that is plain JSON if it is a single prompt message, and otherwise becomes an event stream. */
@@ -34,7 +45,7 @@ export class Reply {
     this.exchange = exchange
     this.replies = replies
     this.headers = headers
-    replies.open.add(this)
+    replies.add(this)
   }
 
   /** Starts the stream with a comment, since some frameworks send no headers until there is a body. */
@@ -48,7 +59,7 @@ export class Reply {
 
   /** Ends it, with a last message in JSON or without. */
   end(json?: string): void {
-    this.replies.open.delete(this)
+    this.replies.delete(this)
     if (this.exchange.isAnswered && !this.streaming) return
     if (json !== undefined && !this.streaming) {
       this.exchange.reply(200, { "content-type": "application/json", ...this.headers }, json)

@@ -202,7 +202,7 @@ export class HttpTransport implements Transport {
     let succeeded = true
     const onEnd = (response: JSONRPCResponse | undefined, { refusal }: Call): void => {
       if (refusal && requests.length === 1 && !exchange.isAnswered) {
-        this.replies.open.delete(reply)
+        this.replies.delete(reply)
         done(Effect.fail(refusal))
         return
       }
