@@ -13,6 +13,7 @@ import { type Call, cancelledBy, isRequest, isResponse, MAX_CALLS } from "../cal
 import type { HostConnection } from "../connection.ts"
 import { isModern } from "../era.ts"
 import { fail } from "../failures.ts"
+import { agents } from "../settings.ts"
 import { settle } from "../settle.ts"
 import type { Exchange, ResponseHeaders } from "./exchange.ts"
 import { invalid, Refusal } from "./refusal.ts"
@@ -219,6 +220,8 @@ export class HttpTransport implements Transport {
   }
 
   private extraOf(exchange: Exchange): MessageExtraInfo {
+    // An agent's turn cannot see the web request, which is costly to build.
+    if (agents.has(this.connection.home.ledger.settings.server)) return {}
     const { authInfo } = exchange.mount
     const request = exchange.request()
     if (this.modern) return authInfo ? { request, authInfo } : { request }
