@@ -62,6 +62,28 @@ describe("a server that has forgotten its sessions", () => {
     })
   )
 
+  it.live.each(["a ping then gets 404", "progress came first"])(
+    "does not run a tool again that took the session down with it, when %s",
+    (evidence) =>
+      Effect.gen(function* () {
+        const server = yield* sdkServer()
+        const pool = yield* SessionPool.make({ endpoint: Endpoint.http(server.url, { listen: false }) })
+        const progresses = evidence === "progress came first"
+        if (progresses) server.unknownSession = own(200, -32603, "Browser session crashed")
+        server.intercept = ({ method, res, body }) => {
+          if (method !== "tools/call" || server.runs++ > 0) return false
+          server.sessions.clear()
+          const progress = { method: "notifications/progress", params: { progressToken: body.id, progress: 1 } }
+          const events = [...(progresses ? [progress] : []), rpcError(-32603, "Browser session crashed", body.id)]
+          const stream = events.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("")
+          return reply(res, 200, stream, { "content-type": "text/event-stream" })
+        }
+        assert.include(yield* Effect.flip(pool.session().callTool("count")), { _tag: "RequestError", code: -32603 })
+        yield* until(async () => (await Effect.runPromise(pool.stats)).totals.lost === 1)
+        assert.strictEqual(server.runs, 1)
+      })
+  )
+
   it.live("does not tear down a sibling that is still being answered", () =>
     Effect.gen(function* () {
       const server = yield* sdkServer()
@@ -89,6 +111,7 @@ const lookAlikes: Record<string, [Answer, string]> = {
   "plain 403": [fixed(403, "Forbidden"), "Unauthorized"],
   "429": [fixed(429, "Too many requests in this session"), "Unavailable"],
   "503 with Retry-After": [fixed(503, "", { "retry-after": "1" }), "Unavailable"],
+  "408, which some servers give for a slow handler": [fixed(408), "OutcomeUnknown"],
   "503": [fixed(503), "OutcomeUnknown"],
   "502": [fixed(502, "<html>Bad Gateway</html>"), "OutcomeUnknown"],
   "a dropped socket": [({ res }) => Boolean(res.destroy()), "OutcomeUnknown"],

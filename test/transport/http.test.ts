@@ -4,7 +4,7 @@ import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
 import { Agent } from "undici"
-import { listen, reply, sdkServer } from "../support/httpServer.ts"
+import { listen, reply, rpcError, sdkServer } from "../support/httpServer.ts"
 import { never, textOf, times, until } from "../support/pool.ts"
 
 const SSE = { "content-type": "text/event-stream" }
@@ -207,6 +207,20 @@ describe("a reply stream that is cut", () => {
       }
       assert.strictEqual(textOf(yield* session.callTool("count")), "e1")
       assert.strictEqual(server.count("tools/call"), 1)
+    })
+  )
+
+  it.live("is OutcomeUnknown when resuming gets a JSON-RPC error in a 200", () =>
+    Effect.gen(function* () {
+      const { server, session } = yield* setUp({}, { listen: false })
+      server.unknownSession = ({ res }) => reply(res, 200, rpcError(-32001, "Session expired"))
+      server.intercept = (seen) => {
+        if (seen.method !== "tools/call" || server.runs++ > 0) return false
+        server.sessions.clear()
+        return cutAfterPriming(seen)
+      }
+      assert.include(yield* Effect.flip(session.callTool("count")), { _tag: "OutcomeUnknown", reason: "cut" })
+      assert.strictEqual(server.runs, 1)
     })
   )
 

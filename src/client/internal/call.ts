@@ -8,7 +8,6 @@ import {
   type Unauthorized,
   Unavailable
 } from "../../transport/Failures.ts"
-import type { Outgoing } from "../../transport/internal/channel.ts"
 import type { HeaderMap } from "../../transport/internal/headers.ts"
 import type { Params } from "../../transport/internal/messages.ts"
 import type { Repeatable } from "../Retry.ts"
@@ -18,7 +17,7 @@ import type { CallOptions } from "./callOptions.ts"
 import type { Connection } from "./connection.ts"
 import type { Caller } from "./credentials.ts"
 import { asHook, hookError, invoke, withServices } from "./hooks.ts"
-import type { Asker } from "./pending.ts"
+import type { Asker, Pending } from "./pending.ts"
 import type { Pool } from "./shared.ts"
 import { READER_BUFFER } from "./telemetry.ts"
 
@@ -60,7 +59,7 @@ export class Call<A = unknown> implements Asker {
   headers!: HeaderMap
   meta: Params | undefined
   onProgress: ((progress: Progress) => void) | undefined
-  outgoing: Outgoing | undefined
+  outgoing: Pending | undefined
   /** The session of the current attempt. */
   connection: Connection | undefined
   /** What the next `input_required` round adds to the request. Once it is set, the call has begun to run. */

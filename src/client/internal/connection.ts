@@ -162,6 +162,7 @@ export class Connection implements Receiver {
     } else if (method === "notifications/progress") {
       const { progressToken, ...progress } = params ?? {}
       const pending = this.pending.get(progressToken)
+      if (pending) pending.begun = true
       pending?.touch()
       if (Predicate.isNumber(progress.progress)) pending?.asker.onProgress?.(progress as Progress)
     } else if (method === "notifications/cancelled") {
@@ -257,8 +258,11 @@ export class Connection implements Receiver {
     const { outgoing } = asker
     if (error._tag !== "OutcomeUnknown" && error._tag !== "InvalidResult") asker.outgoing = undefined
     if (session === "lost" && error._tag === "SessionTerminated") return Effect.fail(this.lose(error))
-    if (session === "suspect") this.suspect(fault)
-    if (session !== "unclear") return Effect.fail(error)
+    if (session === "kept" || session === "lost") return Effect.fail(error)
+    if (session === "suspect" || outgoing?.begun) {
+      this.suspect(fault)
+      return Effect.fail(error)
+    }
     // An error in a 200 may be the tool's own, so it counts as run until the ping says otherwise.
     if (fault._tag === "Rejected") asker.outgoing = outgoing
     return Effect.flatMap(this.confirm(fault, asker), (finding): Effect.Effect<never, SessionError> => {
@@ -279,6 +283,9 @@ export class Connection implements Receiver {
       return Effect.flatMap(Fiber.await(this.ping), (exit) => {
         const finding = Exit.isSuccess(exit) ? judgePing(fault, exit.value, this.circumstances(asker)) : "unknown"
         if (finding === "lost") this.lose(this.lossFrom(fault))
+        // A tool may fail and take its session down. Only the same error for a ping shows that it was not the tool's.
+        const echoed = Exit.isSuccess(exit) && exit.value?._tag === "Rejected"
+        if (finding === "lost" && fault._tag === "Rejected" && !echoed) return Effect.succeed("unknown")
         return finding !== "lost" && joined && mayBeStale ? this.confirm(fault, asker, false) : Effect.succeed(finding)
       })
     })

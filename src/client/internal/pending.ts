@@ -18,7 +18,7 @@ export interface Asker {
   readonly handlers?: Session.Handlers | undefined
   readonly onProgress?: ((progress: Progress) => void) | undefined
   /** The last request, until its own response proves that it did not run. */
-  outgoing?: Outgoing | undefined
+  outgoing?: Pending | undefined
 }
 
 export interface Prepared {
@@ -36,6 +36,8 @@ export class Pending implements Outgoing {
   readonly headers: HeaderMap
   readonly asker: Asker
   sent = false
+  /** The server has reported progress or asked a question, so no later error can mean that it did not run. */
+  begun = false
   private readonly connection: Connection
   private resume: ((outcome: Effect.Effect<unknown, Fault>) => void) | undefined
   private abandon: Abandon | undefined
@@ -66,6 +68,7 @@ export class Pending implements Outgoing {
   }
 
   onMessage(message: Inbound): void {
+    this.begun = true
     this.connection.receive(message, this)
   }
 

@@ -138,11 +138,12 @@ const judgeStatus = (fault: Refused, circumstances: Circumstances): Verdict => {
   const retryAfter = parseRetryAfter(fault.retryAfter, circumstances.now)
   const named = hasSession && namesSession(fault)
 
-  if (status === 429 || status === 408 || (status === 503 && retryAfter !== undefined)) {
+  if (status === 429 || (status === 503 && retryAfter !== undefined)) {
     const reason = status === 429 ? "rate-limited" : "overloaded"
     return unavailable(circumstances, reason, `the server is busy (${said})`, { status, retryAfter })
   }
-  if (status >= 500) {
+  // Timeout middleware, tower-http's for one, answers 408 while the handler is running.
+  if (status >= 500 || status === 408) {
     const { error } = unanswered(circumstances, "server-error", `the server failed (${said})`, { status })
     return { error, session: named ? "suspect" : "kept" }
   }

@@ -173,11 +173,16 @@ class ReplyReader implements Reader {
     for (const message of messages) {
       if (!isReply(message)) {
         this.outgoing.onMessage(message)
-      } else if (message.id === this.outgoing.id || (message.kind === "error" && (!this.isStream || !message.id))) {
+      } else if (message.id === this.outgoing.id || (message.kind === "error" && this.isAboutRequest(message.id))) {
         this.settle(outcomeOf(message))
         return
       }
     }
+  }
+
+  /** Whether an error without the request's id is its answer. On a resume it is the GET that was refused. */
+  private isAboutRequest(id: unknown): boolean {
+    return !this.resuming && (!this.isStream || !id)
   }
 
   private resume(): void {
