@@ -247,6 +247,23 @@ describe("a lease", () => {
     })
   )
 
+  it.effect("is not run again when its notifications are the first to meet the loss", () =>
+    Effect.gen(function* () {
+      const { fake, pool, runs } = yield* withFake()
+      const workflow = Effect.gen(function* () {
+        const lease = yield* pool.lease()
+        yield* lease.callTool("count")
+        yield* Effect.timeout(Stream.runHead(lease.notifications), "5 seconds")
+      }).pipe(Effect.scoped, Effect.retry(Retry.onFreshSession), Effect.flip)
+      const running = yield* Effect.forkChild(workflow)
+      yield* settle
+      yield* Effect.all([fake.down, fake.forgetSessions, fake.up])
+      yield* advance("10 seconds")
+      assert.strictEqual(yield* runs, 1)
+      assert.include(yield* Fiber.join(running), { _tag: "SessionTerminated", completedCalls: 1 })
+    })
+  )
+
   it.effect("cannot be used after its scope", () =>
     Effect.gen(function* () {
       const lease = yield* Effect.scoped((yield* withFake()).pool.lease())

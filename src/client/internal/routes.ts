@@ -123,8 +123,14 @@ export const inner = (connection: Connection, { caller, meta = {} }: Asker): Ses
   return makeSession(pool, { who: Result.succeed(caller.who), route, notifications: pinnedNotifications(connection) })
 }
 
+interface Ledger {
+  readonly around: NonNullable<Binding["around"]>
+  /** Fails with the loss, and the count in its `completedCalls`. */
+  readonly report: (loss: SessionTerminated) => Effect.Effect<never, SessionTerminated>
+}
+
 /** Counts a lease's calls that are not safe to repeat and may have run. One in flight counts until it proves otherwise. */
-const ledger = (): NonNullable<Binding["around"]> => {
+const ledger = (): Ledger => {
   const settled = Latch.makeUnsafe(true)
   let completed = 0
   let running = 0
@@ -139,14 +145,16 @@ const ledger = (): NonNullable<Binding["around"]> => {
           if (--running === 0) settled.openUnsafe()
         })
     )
-  return (call, run) =>
-    Effect.catchTag(call.isRepeatable ? run : counted(call, run), "SessionTerminated", ({ reason, message, exit }) =>
-      Effect.flatMap(running > 0 ? Effect.timeoutOption(settled.await, SIBLING_WAIT) : Effect.void, () =>
-        Effect.fail(
-          new SessionTerminated({ reason, message, completedCalls: completed + running, ...(exit && { exit }) })
-        )
+  const report: Ledger["report"] = ({ reason, message, exit }) =>
+    Effect.flatMap(running > 0 ? Effect.timeoutOption(settled.await, SIBLING_WAIT) : Effect.void, () =>
+      Effect.fail(
+        new SessionTerminated({ reason, message, completedCalls: completed + running, ...(exit && { exit }) })
       )
     )
+  return {
+    around: (call, run) => Effect.catchTag(call.isRepeatable ? run : counted(call, run), "SessionTerminated", report),
+    report
+  }
 }
 
 export const lease = Effect.fnUntraced(function* (
@@ -188,6 +196,10 @@ export const lease = Effect.fnUntraced(function* (
           )
         : admitted(connection, call, timers.now(), use)
   }
-  const notifications = Stream.interruptWhen(pinnedNotifications(connection), released.await)
-  return makeSession(pool, { who, route, around: ledger(), notifications })
+  const { around, report } = ledger()
+  const notifications = pinnedNotifications(connection).pipe(
+    Stream.catchTag("SessionTerminated", (loss) => Stream.fromEffect(report(loss))),
+    Stream.interruptWhen(released.await)
+  )
+  return makeSession(pool, { who, route, around, notifications })
 })
