@@ -210,6 +210,25 @@ describe("closing", () => {
       assert.isEmpty(yield* TestClock.testClockWith((clock: any) => Effect.succeed(clock.stateUnsafe().sleeps)))
     })
   )
+
+  it.effect("the pool ends a call that waits for a callback, though no timer is left to do so", () =>
+    Effect.gen(function* () {
+      const scope = yield* Scope.make()
+      const steps = ({ progress }) => Effect.as(progress({ progress: 1 }), "done")
+      const { another } = yield* withFake({}, { tools: { steps } })
+      const headers = ({ principal }) => (principal ? Effect.never : {})
+      const pool = yield* Scope.provide(another({ headers }), scope)
+      const unsent = Effect.flip(pool.session({ principal: "slow" }).ping())
+      const answered = pool.session().callTool("steps", {}, { onProgress: () => Effect.never })
+      const calls = yield* Effect.forkChild(Effect.all([unsent, answered], { concurrency: 2 }))
+      yield* settle
+      yield* Scope.close(scope, Exit.void)
+      yield* settle
+      assert.isDefined(calls.pollUnsafe())
+      const [error, result] = yield* Fiber.join(calls)
+      assert.deepStrictEqual([error._tag, textOf(result), (yield* unsent)._tag], ["PoolClosed", "done", "PoolClosed"])
+    })
+  )
 })
 
 describe("a lease", () => {

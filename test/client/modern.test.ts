@@ -113,6 +113,27 @@ describe("a server that speaks only 2026-07-28", () => {
     })
   )
 
+  it.live("has a call that waits for a handler ended by close, like any other in flight", () =>
+    Effect.gen(function* () {
+      const server = yield* modernServer()
+      let asking = false
+      const elicitation = () =>
+        Effect.acquireUseRelease(
+          Effect.sync(() => (asking = true)),
+          () => Effect.never,
+          () => Effect.sync(() => (asking = false))
+        )
+      const pool = yield* SessionPool.make({ endpoint: Endpoint.http(server.url), drainTimeout: 0 })
+      const call = yield* Effect.forkChild(
+        Effect.flip(pool.session().callTool("greet", {}, { handlers: { elicitation }, timeout: "10 seconds" }))
+      )
+      yield* until(() => asking)
+      yield* pool.close()
+      assert.include(yield* Fiber.join(call), { _tag: "OutcomeUnknown", reason: "closed" })
+      assert.isFalse(asking)
+    })
+  )
+
   it.live("sees an interrupted call cancelled", () =>
     Effect.gen(function* () {
       const server = yield* modernServer()

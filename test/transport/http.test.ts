@@ -114,6 +114,24 @@ describe("sockets", () => {
       yield* Effect.promise(() => dispatcher.destroy())
     })
   )
+
+  it.live("of the user's dispatcher are freed by shutdown, though a stream goes on after its result", () =>
+    Effect.gen(function* () {
+      const dispatcher = yield* Effect.acquireRelease(
+        Effect.sync(() => new Agent()),
+        (agent) => Effect.promise(() => agent.destroy())
+      )
+      const server = yield* sdkServer()
+      server.intercept = ({ method, res, body }) => {
+        if (method !== "ping") return false
+        res.writeHead(200, SSE).write(`data: ${JSON.stringify({ id: body.id, result: {} })}\n\n`)
+        return true
+      }
+      const made = SessionPool.make({ endpoint: Endpoint.http(server.url, { dispatcher }) })
+      yield* Effect.scoped(Effect.flatMap(made, (pool) => pool.session().ping()))
+      yield* until(() => server.seen.find(({ method }) => method === "ping")!.res.destroyed)
+    })
+  )
 })
 
 describe("a session from outside", () => {

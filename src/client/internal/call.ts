@@ -9,6 +9,7 @@ import {
   Unavailable
 } from "../../transport/Failures.ts"
 import type { HeaderMap } from "../../transport/internal/headers.ts"
+import { judge } from "../../transport/internal/judge.ts"
 import type { Params } from "../../transport/internal/messages.ts"
 import type { Repeatable } from "../Retry.ts"
 import type { Session } from "../Session.ts"
@@ -71,6 +72,8 @@ export class Call<A = unknown> implements Asker {
   private refreshed: ReadonlyArray<Unauthorized["reason"]> = []
   private last: SessionError | undefined
   private earlier: OutcomeUnknown | undefined
+  /** Set while `onProgress` catches up with a call that has ended. */
+  private outcome: Exit.Exit<A, SessionError> | undefined
 
   constructor(
     pool: Pool,
@@ -100,11 +103,11 @@ export class Call<A = unknown> implements Asker {
   }
 
   run(): Effect.Effect<A, SessionError> {
-    if (this.timeout === 0) return Effect.fail(this.timedOut())
+    if (this.timeout === 0 || this.pool.timers.isEnded) return Effect.fail(this.timedOut())
     const attempts = Effect.flatMap(this.prepare(), () => this.attempt())
     const { onProgress } = this.options
     const work = onProgress ? this.reporting(attempts, onProgress) : attempts
-    const limited = this.pool.timers.limit(work, this.timeout, () => this.timedOut())
+    const limited = this.pool.timers.limit(work, this.timeout, () => this.outcome ?? Effect.fail(this.timedOut()))
     return Effect.catch(limited, (error) => Effect.fail(this.conclude(error)))
   }
 
@@ -212,6 +215,10 @@ export class Call<A = unknown> implements Asker {
   }
 
   private timedOut(): SessionError {
+    if (this.pool.timers.isEnded) {
+      const circumstances = { name: this.pool.settings.name, opening: false, hasSession: false, secrets: [], now: 0 }
+      return judge({ _tag: "Closed", sent: this.outgoing?.sent ?? false, shutdown: true }, circumstances).error
+    }
     const cause = `${this.pool.settings.name}: the call ran out of time after ${this.timeout} ms`
     if (this.outgoing?.sent) {
       return new OutcomeUnknown({
@@ -263,6 +270,7 @@ export class Call<A = unknown> implements Asker {
       )
       const reporter = yield* Effect.forkChild(Effect.forever(report, { disableYield: true }))
       const exit = yield* Effect.exit(work)
+      this.outcome = exit
       yield* Queue.end(queue)
       yield* Fiber.await(reporter)
       return yield* exit

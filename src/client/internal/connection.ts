@@ -1,7 +1,7 @@
 /** One session: the requests in flight on it, what arrives unasked, and whether it is still alive. */
 import { randomBytes } from "node:crypto"
 import type { Progress } from "@modelcontextprotocol/client"
-import { Effect, Exit, Fiber, Predicate, Result } from "effect"
+import { Effect, Exit, Fiber, Latch, Predicate, Result } from "effect"
 import type { CloseReason } from "../../core/internal/leases.ts"
 import { RequestError, type SessionError, type SessionTerminated, Unavailable } from "../../transport/Failures.ts"
 import type { Channel, Fault, Receiver } from "../../transport/internal/channel.ts"
@@ -65,6 +65,7 @@ export class Connection implements Receiver {
   subscribed = false
   private readonly fibers = new Set<Fiber.Fiber<unknown, unknown>>()
   private cancellations: Set<Fiber.Fiber<unknown>> | undefined
+  private closing: Latch.Latch | undefined
   private ping: Fiber.Fiber<Fault | undefined> | undefined
 
   constructor(pool: Pool, key: string, generation: number, origin: Origin, caller: Caller) {
@@ -124,6 +125,15 @@ export class Connection implements Receiver {
     return fiber
   }
 
+  /** Between two rounds no request is in flight, and yet closing the session must end the call. */
+  betweenRounds<A>(work: Effect.Effect<A, SessionError>, asker: Asker): Effect.Effect<A, SessionError> {
+    this.closing ??= Latch.makeUnsafe(this.closed)
+    const closed = Effect.flatMap(this.closing.await, () =>
+      this.explain({ _tag: "Closed", sent: true, shutdown: this.retired === "shutdown" }, asker)
+    )
+    return Effect.raceFirst(work, closed)
+  }
+
   /** Without sessions, closing the stream was the cancellation. A handshake cannot be cancelled. */
   cancelOnServer({ id, method, asker }: Pending): void {
     if (method === "initialize" || this.lost || (this.isModern && this.pool.connector.kind === "http")) return
@@ -181,6 +191,7 @@ export class Connection implements Receiver {
   close(reason: CloseReason): Effect.Effect<void> {
     this.closed = true
     this.retire(reason)
+    this.closing?.openUnsafe()
     const fibers = [...this.fibers]
     for (const pending of [...this.pending.values()]) {
       pending.cancel({ _tag: "Closed", sent: pending.sent, shutdown: reason === "shutdown" })

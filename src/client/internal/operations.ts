@@ -84,7 +84,8 @@ const send = (connection: Connection, call: Call, method: string, params: Params
     if (!connection.isModern) return Effect.succeed(result)
     const { resultType, ...rest } = result
     if (resultType !== "input_required") return Effect.succeed(resultType === "complete" ? rest : result)
-    return Effect.flatMap(nextRound(connection, call, result), () => send(connection, call, method, params))
+    const answered = connection.betweenRounds(nextRound(connection, call, result), call)
+    return Effect.flatMap(answered, () => send(connection, call, method, params))
   })
 }
 

@@ -78,6 +78,7 @@ const build = Effect.fnUntraced(function* (
     innerSession: inner,
     onLost
   }
+  yield* Effect.addFinalizer(() => Effect.sync(() => timers.end()))
   yield* Effect.addFinalizer(() =>
     Effect.all([leases.shutdown, pool.stopping.open, pool.purges.finished], { concurrency: "unbounded" })
   )

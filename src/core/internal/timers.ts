@@ -5,6 +5,8 @@ export interface Timer {
   /** May be moved later in place. */
   deadline: number
   readonly fire: () => void
+  /** Something would wait for ever without it, so `end` fires it early. */
+  readonly vital: boolean
 }
 
 /** Clocks round, so a timer this close to its deadline is due. */
@@ -15,6 +17,8 @@ const TOLERANCE = 0.01
  * `Effect.timeout` would fork two fibers and a Node timer for every call. One fiber sleeps until the earliest.
  */
 export class Timers {
+  /** No timer fires any more. */
+  isEnded = false
   private readonly background: Background
   private readonly pending = new Set<Timer>()
   private wakeAt = Infinity
@@ -29,8 +33,8 @@ export class Timers {
     return Number(this.background.clock.monotonicTimeNanosUnsafe()) / 1e6
   }
 
-  after(millis: number, fire: () => void): Timer {
-    const timer = { deadline: this.now() + millis, fire }
+  after(millis: number, fire: () => void, vital = false): Timer {
+    const timer = { deadline: this.now() + millis, fire, vital }
     this.pending.add(timer)
     if (timer.deadline < this.wakeAt) this.arm(timer.deadline)
     return timer
@@ -47,22 +51,29 @@ export class Timers {
     })
   }
 
-  /** `Effect.timeoutOrElse` with one fiber in place of two. `late` runs once the effect has stopped. */
-  limit<A, E>(effect: Effect.Effect<A, E>, millis: number, late: () => E): Effect.Effect<A, E> {
+  /** `Effect.timeoutOrElse` with one fiber in place of two. `late` runs once the effect has stopped, at `end` at the latest. */
+  limit<A, E>(effect: Effect.Effect<A, E>, millis: number, late: () => Effect.Effect<A, E>): Effect.Effect<A, E> {
     return Effect.uninterruptibleMask((restore) =>
       Effect.flatMap(Effect.forkChild(effect, { startImmediately: true }), (fiber) => {
         let expired = false
-        const timer = this.after(millis, () => {
+        const expire = (): void => {
           expired = true
           fiber.interruptUnsafe()
-        })
+        }
+        const timer = this.after(millis, expire, true)
         return Effect.flatMap(Effect.exit(restore(Fiber.join(fiber))), (exit) => {
           this.clear(timer)
           if (!fiber.pollUnsafe()) return Effect.andThen(Fiber.interrupt(fiber), exit)
-          return expired && Exit.hasInterrupts(exit) ? Effect.fail(late()) : exit
+          return expired && Exit.hasInterrupts(exit) ? late() : exit
         })
       })
     )
+  }
+
+  /** For the owner to call before its scope stops the fiber that sleeps. */
+  end(): void {
+    this.isEnded = true
+    for (const timer of [...this.pending]) if (this.pending.delete(timer) && timer.vital) timer.fire()
   }
 
   private arm(deadline: number): void {

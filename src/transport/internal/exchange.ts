@@ -93,7 +93,7 @@ export class Exchange implements WireSink, EventSink {
   linger(): void {
     if (!this.reader) return
     this.reader = undefined
-    this.timer ??= this.site.timers.after(LINGER, () => this.abandon())
+    this.timer ??= this.site.timers.after(LINGER, () => this.abandon(), true)
   }
 
   onSent(): void {
