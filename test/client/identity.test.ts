@@ -248,6 +248,19 @@ describe("hooks and handlers", () => {
     })
   )
 
+  it.effect("onOpen that hangs is given up after totalTimeout, though callers keep coming", () =>
+    Effect.gen(function* () {
+      let opens = 0
+      const { pool } = yield* withFake({ totalTimeout: "1 minute", onOpen: () => (opens++ ? undefined : Effect.never) })
+      const callers = times(3, (n) => Effect.delay(Effect.result(pool.session().ping()), n * 40_000))
+      const running = yield* Effect.forkChild(callers)
+      yield* advance("3 minutes")
+      const [, second, third]: any = yield* Fiber.join(running)
+      assert.include(second.failure, { _tag: "HookError", reason: "onOpen" })
+      assert.strictEqual(third._tag, "Success")
+    })
+  )
+
   it.effect("a call's own handler comes before the pool's, and may use the session with every permit taken", () =>
     Effect.gen(function* () {
       const { pool } = yield* withFake({ maxConcurrency: 1, handlers: { roots: root("pool") } }, { tools: { ask } })

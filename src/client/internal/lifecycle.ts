@@ -103,10 +103,22 @@ interface Plan {
   readonly asker: Asker
 }
 
+/** An open lasts for as long as anybody waits for it, so on a busy key a hook that hangs would never be let go. */
+const inTime = <A, R>(
+  { settings: { name, totalTimeout } }: Pool,
+  hook: "env" | "onOpen",
+  running: Effect.Effect<A, SessionError, R>
+): Effect.Effect<A, SessionError, R> =>
+  Effect.timeoutOrElse(running, {
+    duration: totalTimeout,
+    orElse: () => Effect.fail(hookError(name, hook, undefined, `took over ${totalTimeout} ms (totalTimeout)`))
+  })
+
 const environment = ({ pool, asker }: Plan): Effect.Effect<Record<string, string>, SessionError> => {
   const { name, env } = pool.settings
   if (!env) return Effect.succeed({})
-  return asHook(Effect.scoped(invoke(() => env(asker.caller.who.identity))), name, "env").pipe(
+  const provided = asHook(Effect.scoped(invoke(() => env(asker.caller.who.identity))), name, "env")
+  return inTime(pool, "env", provided).pipe(
     Effect.flatMap((answer) => {
       const variables = readEnv(answer)
       return variables
@@ -187,11 +199,12 @@ const prepare = (connection: Connection, asker: Asker): Effect.Effect<void, Sess
   const { name, onOpen } = connection.pool.settings
   if (!onOpen) return Effect.void
   const session = connection.pool.innerSession(connection, asker)
-  return Effect.catchCause(
+  const prepared = Effect.catchCause(
     invoke(() => onOpen({ session, identity: asker.caller.who.identity })),
     // A session that died under the hook is not the hook's failure, and the next one gets the hook again.
     (cause) => Effect.fail(connection.lost ?? hookError(name, "onOpen", Cause.squash(cause)))
   )
+  return inTime(connection.pool, "onOpen", prepared)
 }
 
 const openFresh = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Connection, SessionError, Scope.Scope> {
