@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs"
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Exit, Fiber, Scope } from "effect"
+import { TestClock } from "effect/testing"
 import { SessionPool, SessionStore, StoreError } from "mcp-sessions"
 import { connectHttp, makeEndpoint } from "../../src/transport/internal/connectors.ts"
 import { advance, never, settle, textOf, times, withFake } from "../support/pool.ts"
@@ -148,6 +149,19 @@ describe("two pools on one store", () => {
       )
       yield* second.close({ principal: "bob" })
       assert.deepStrictEqual([(yield* states)[2], yield* records], ["deleted", []])
+    })
+  )
+
+  it.effect("do not put back a record that a logout removed just after it was resumed", () =>
+    Effect.gen(function* () {
+      yield* TestClock.setTime(Date.UTC(2026, 0))
+      const { fake, start, records } = yield* replicas()
+      const [first, second] = [yield* start(), yield* start()]
+      yield* Effect.all([call(first, "count"), call(second, "count")])
+      yield* fake.failNext({ type: "status", status: 405, method: "DELETE" })
+      yield* first.closeAll(alice)
+      yield* advance("2 seconds")
+      assert.isEmpty(yield* records)
     })
   )
 

@@ -228,8 +228,7 @@ const retain = (connection: Connection, id: string, openedAt: number, saved?: Sa
   const { sessionId } = channel
   if (sessionId === undefined) return
   const snapshot = (): SavedSession => ({ sessionId, cookies: channel.cookies, handshake, openedAt })
-  // A resumed record may be close to its deadline, so it is renewed at once.
-  connection.held = { id, snapshot, saved, renewedAt: 0 }
+  connection.held = { id, snapshot, saved }
 }
 
 /** Resumes the stored session, or opens one and stores it. Of two processes that open at once, the loser adopts. */
@@ -243,7 +242,7 @@ const openRetained = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<
   const now = background.clock.currentTimeMillisUnsafe()
   if (saved && now - saved.openedAt >= (settings.maxLifetime ?? Infinity)) {
     const old = saved
-    yield* retention.discard({ id, snapshot: () => old, renewedAt: 0 })
+    yield* retention.discard({ id, snapshot: () => old })
     yield* endElsewhere(pool, asker.caller, old, old.handshake)
     saved = undefined
   }

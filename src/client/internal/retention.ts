@@ -26,7 +26,8 @@ export interface Held {
   readonly snapshot: () => SavedSession
   /** What the store was last known to hold of it. */
   saved?: SavedSession | undefined
-  renewedAt: number
+  /** When this process last wrote or extended the record. A resumed one may be close to its deadline, so it is due. */
+  renewedAt?: number
   /** The record is somebody else's, or gone: nobody will resume this session. */
   disowned?: boolean
 }
@@ -166,7 +167,7 @@ export class Retention {
     return Effect.flatMap(this.find(held.id), (found) => {
       const mine = held.snapshot()
       // A record that expired during an outage, and was swept, is put back.
-      const swept = !found && this.now() - held.renewedAt >= this.retain
+      const swept = !found && held.renewedAt !== undefined && this.now() - held.renewedAt >= this.retain
       if (swept || (found?.record.claimed && found.session?.sessionId === mine.sessionId)) {
         const removed: Effect.Effect<unknown, StoreError> = found
           ? this.take(held.id, mine.sessionId, MAX_RACES)
@@ -219,7 +220,8 @@ export class Retention {
   private flush(): Effect.Effect<void> {
     const stale = this.now() - this.retain / 2
     const due = [...this.held].filter(
-      (held) => !held.disowned && (held.renewedAt <= stale || held.saved?.cookies !== held.snapshot().cookies)
+      (held) =>
+        !held.disowned && ((held.renewedAt ?? stale) <= stale || held.saved?.cookies !== held.snapshot().cookies)
     )
     const write = (held: Held): Effect.Effect<unknown> =>
       Effect.suspend(() => (this.held.has(held) ? this.sync(held) : Effect.void))
