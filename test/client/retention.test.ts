@@ -91,6 +91,18 @@ describe("retain", () => {
       assert.deepStrictEqual([yield* call(pool, "count"), yield* states], ["1", ["deleted", "open"]])
     })
   )
+
+  it.effect("counts maxLifetime from the handshake, not from the resume", () =>
+    Effect.gen(function* () {
+      const { start, states } = yield* replicas({ maxLifetime: "20 minutes" })
+      const pool = yield* start()
+      yield* call(pool, "count")
+      yield* advance("16 minutes")
+      assert.strictEqual(yield* call(pool, "count"), "2")
+      yield* advance("4 minutes")
+      assert.deepStrictEqual([yield* call(pool, "count"), yield* states], ["1", ["deleted", "open"]])
+    })
+  )
 })
 
 describe("two pools on one store", () => {

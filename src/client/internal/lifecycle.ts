@@ -231,6 +231,16 @@ const retain = (connection: Connection, id: string, openedAt: number, saved?: Sa
   connection.held = { id, snapshot, saved }
 }
 
+/** The map counts a lifetime from the open, but a stored session has used up part of its own. */
+const limitLifetime = (connection: Connection, openedAt: number): void => {
+  const { settings, background, leases } = connection.pool
+  if (settings.maxLifetime === undefined) return
+  const left = openedAt + settings.maxLifetime - background.clock.currentTimeMillisUnsafe()
+  connection.fork(
+    Effect.map(Effect.sleep(left), () => leases.invalidate(connection.key, connection.generation, "lifetime"))
+  )
+}
+
 /** Resumes the stored session, or opens one and stores it. Of two processes that open at once, the loser adopts. */
 const openRetained = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Connection, SessionError, Scope.Scope> {
   const { pool, slot, asker } = plan
@@ -258,6 +268,7 @@ const openRetained = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<
   }
   const connection = yield* resume(plan, "stored", saved, saved.handshake)
   retain(connection, id, saved.openedAt, saved)
+  limitLifetime(connection, saved.openedAt)
   return connection
 })
 
