@@ -170,6 +170,29 @@ describe("a 401", () => {
     })
   )
 
+  it.effect("for more users at once than the pool remembers causes one refresh each, and fails nobody", () =>
+    Effect.gen(function* () {
+      let refreshes = 0
+      const onUnauthorized = () =>
+        Effect.delay(
+          Effect.as(
+            Effect.sync(() => refreshes++),
+            bearer("new")
+          ),
+          "1 second"
+        )
+      const { pool } = yield* withFake(
+        { onUnauthorized, capacity: 5, maxConcurrency: 5 },
+        accepting(() => "new")
+      )
+      const calls = yield* Effect.forkChild(
+        times(100, (n) => call(pool.session({ principal: `${n % 50}`, headers: bearer("old") }), "token"))
+      )
+      yield* Effect.andThen(Effect.repeat(settle, { times: 10 }), advance("1 second"))
+      assert.deepStrictEqual([new Set(yield* Fiber.join(calls)), refreshes], [new Set(["Bearer new"]), 50])
+    })
+  )
+
   it.effect("that arrives after the refresh causes no second one", () =>
     Effect.gen(function* () {
       let [valid, mine, refreshes] = ["old", "old", 0]

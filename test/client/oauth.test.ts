@@ -134,6 +134,17 @@ describe("authProvider", () => {
     })
   )
 
+  it.live("gets a token for more users at once than the pool remembers", () =>
+    Effect.gen(function* () {
+      const { grants, endpoint, issuer } = yield* protectedServer()
+      const authProvider = () =>
+        new ClientCredentialsProvider({ clientId: "app", clientSecret: "secret", expectedIssuer: issuer })
+      const pool = yield* SessionPool.make({ endpoint, authProvider, capacity: 2, maxConcurrency: 2 })
+      yield* times(20, (n) => pool.session({ principal: `${n}` }).ping())
+      assert.lengthOf(grants, 20)
+    })
+  )
+
   it.live("as a function needs a principal", () =>
     Effect.gen(function* () {
       const { server, endpoint } = yield* protectedServer()

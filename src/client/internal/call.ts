@@ -16,7 +16,7 @@ import type { Session } from "../Session.ts"
 import { NO_AFFINITY_ADVICE } from "./backoff.ts"
 import type { CallOptions } from "./callOptions.ts"
 import type { Connection } from "./connection.ts"
-import type { Caller } from "./credentials.ts"
+import type { Account, Caller } from "./credentials.ts"
 import { asHook, hookError, invoke, withServices } from "./hooks.ts"
 import type { Asker, Pending } from "./pending.ts"
 import type { Pool } from "./shared.ts"
@@ -114,7 +114,7 @@ export class Call<A = unknown> implements Asker {
   private prepare(): Effect.Effect<unknown, SessionError> {
     const { settings, background } = this.pool
     const { name, meta: provider } = settings
-    const identified = this.identify(false)
+    const identified = this.identify()
     if (this.route.meta) this.meta = { ...this.route.meta, ...this.meta }
     if (!provider || this.route.meta) return identified
     const provided = withServices(
@@ -130,7 +130,7 @@ export class Call<A = unknown> implements Asker {
     })
   }
 
-  private identify(refreshed: boolean): Effect.Effect<void, SessionError> {
+  private identify(refreshed?: Account): Effect.Effect<void, SessionError> {
     const { credentials, headers } = this.options
     return this.route.identify(this).pipe(
       Effect.flatMap((caller) => {
@@ -167,7 +167,9 @@ export class Call<A = unknown> implements Asker {
       case "Unauthorized":
         if (this.refreshed.includes(error.reason) || !pool.credentials.canRefresh(error)) return Effect.fail(error)
         this.refreshed = [...this.refreshed, error.reason]
-        return Effect.andThen(this.unlessStopped(pool.credentials.refresh(this.caller, error)), this.identify(true))
+        return Effect.flatMap(this.unlessStopped(pool.credentials.refresh(this.caller, error)), (account) =>
+          this.identify(account)
+        )
       case "SessionTerminated":
         // A session that died while it opened had no state to lose.
         return canReplace || !connection ? this.backOff(error) : Effect.fail(error)
@@ -207,10 +209,10 @@ export class Call<A = unknown> implements Asker {
   }
 
   /** A wait that shutdown cuts short. The next attempt then finds the pool closed. */
-  private unlessStopped<E>(wait: Effect.Effect<void, E>): Effect.Effect<void, E> {
+  private unlessStopped<B, E>(wait: Effect.Effect<B, E>): Effect.Effect<B | undefined, E> {
     // A lease may go on during the drain, and must not spin through it.
     return this.route.replaces || this.connection?.closed !== false
-      ? Effect.raceFirst(wait, this.pool.stopping.await)
+      ? Effect.raceFirst(wait, Effect.as(this.pool.stopping.await, undefined))
       : wait
   }
 

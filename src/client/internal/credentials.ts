@@ -27,16 +27,20 @@ export interface Caller {
 /** The key of a caller who stands for all of a principal's sessions. */
 export const ANY_KEY = ""
 
-type Refresh = Effect.Effect<void, HookError | Unauthorized>
+/** Gives the account that it refreshed, which may have been forgotten by the time that a waiter goes on. */
+type Refresh = Effect.Effect<Account, HookError | RequestError | Unauthorized>
 
 /** Whoever shares credentials: a principal, or else one key. */
-interface Account {
+export interface Account {
   oauth?: OAuthAccount
   running?: Refresh | undefined
   last?: { readonly epoch: number; readonly outcome: Refresh }
   /** What `onUnauthorized` gave, for calls that still present the headers that were refused. */
   replacement?: { readonly refused: HeaderMap; readonly headers: HeaderMap }
 }
+
+const accountId = ({ who: { identity }, key }: Caller): string =>
+  identity.principal === undefined ? key : principalPrefix(identity.principal)
 
 export const identityError = (name: string, problem: string): RequestError =>
   new RequestError({ reason: "identity", message: `${name}: ${problem}.` })
@@ -47,6 +51,8 @@ export class Credentials {
   private readonly background: Background
   private readonly ignored: ReadonlySet<string>
   private readonly accounts: Recent<Account>
+  /** Those whose refresh is running, out of the reach of eviction. */
+  private readonly refreshing = new Map<string, Account>()
   /** With one OAuth provider for the whole pool, everybody's account. */
   private readonly shared: Account | undefined
   private epoch = 0
@@ -97,18 +103,19 @@ export class Credentials {
     })
   }
 
-  /** Puts in the current credentials. After a refresh, `insist` takes them whatever the caller presented. */
-  authenticate(caller: Caller, insist = false): Effect.Effect<Caller, HookError | RequestError> {
+  /** Puts in the current credentials. Those of a `refreshed` account are taken whatever the caller presented. */
+  authenticate(caller: Caller, refreshed?: Account): Effect.Effect<Caller, HookError | RequestError> {
     const { name, onUnauthorized, authProvider } = this.settings
     if (!onUnauthorized && !authProvider) return Effect.succeed(caller)
-    const { replacement } = this.accountOf(caller)
+    const account = refreshed ?? this.accountOf(caller)
+    const { replacement } = account
     const applies =
       replacement &&
-      (insist ||
+      (refreshed ||
         Object.keys(replacement.headers).every((header) => caller.given[header] === replacement.refused[header]))
     const headers = applies ? { ...caller.given, ...replacement.headers } : caller.given
     if (!authProvider) return Effect.succeed({ ...caller, headers })
-    return this.oauthOf(caller).pipe(
+    return this.oauthOf(account, caller).pipe(
       Effect.flatMap((oauth) => oauth.accessToken),
       Effect.flatMap((token) => {
         if (token === undefined) return Effect.succeed({ ...caller, headers })
@@ -160,13 +167,20 @@ export class Credentials {
       const { name, requestTimeout, authProvider } = this.settings
       const late = (): HookError =>
         hookError(name, authProvider ? "authProvider" : "onUnauthorized", undefined, `took over ${requestTimeout} ms`)
+      const id = accountId(caller)
+      if (!this.shared) this.refreshing.set(id, account)
       const fiber = Effect.yieldNow.pipe(
         Effect.andThen(this.renew(account, caller, error)),
+        Effect.as(account),
         Effect.timeoutOrElse({ duration: requestTimeout, orElse: () => Effect.fail(late()) }),
         Effect.onExit((outcome) =>
           Effect.sync(() => {
             account.running = undefined
             account.last = { epoch: ++this.epoch, outcome }
+            // A logout meanwhile has dropped it for good.
+            if (this.refreshing.get(id) !== account) return
+            this.refreshing.delete(id)
+            this.accounts.set(id, account)
           })
         ),
         this.background.fork
@@ -179,6 +193,7 @@ export class Credentials {
   /** Drops what refreshes left for the keys with this prefix. */
   forget(prefix: string): void {
     this.accounts.deleteWithPrefix(prefix)
+    for (const id of this.refreshing.keys()) if (id.startsWith(prefix)) this.refreshing.delete(id)
   }
 
   private merge(who: Checked, provided: HeaderMap | undefined, epoch: number): Caller {
@@ -186,9 +201,13 @@ export class Credentials {
     return { who, key: keyOf(who.identity, given, this.ignored), given, headers: given, epoch }
   }
 
-  private renew(account: Account, caller: Caller, error: Unauthorized): Refresh {
-    const { name, onUnauthorized } = this.settings
-    if (account.oauth) return account.oauth.authorize(caller.headers.authorization, error)
+  private renew(account: Account, caller: Caller, error: Unauthorized): Effect.Effect<void, Effect.Error<Refresh>> {
+    const { name, onUnauthorized, authProvider } = this.settings
+    if (authProvider) {
+      return Effect.flatMap(this.oauthOf(account, caller), (oauth) =>
+        oauth.authorize(caller.headers.authorization, error)
+      )
+    }
     const hook = invoke<unknown, never>(() => onUnauthorized?.({ identity: caller.who.identity, error }))
     return asHook(Effect.scoped(hook), name, "onUnauthorized").pipe(
       Effect.flatMap((answer) => this.checked(answer, "onUnauthorized")),
@@ -198,15 +217,13 @@ export class Credentials {
     )
   }
 
-  private accountOf({ who, key }: Caller): Account {
-    const { principal } = who.identity
-    const id = principal === undefined ? key : principalPrefix(principal)
-    return this.shared ?? this.accounts.get(id) ?? this.accounts.set(id, {})
+  private accountOf(caller: Caller): Account {
+    const id = accountId(caller)
+    return this.shared ?? this.refreshing.get(id) ?? this.accounts.get(id) ?? this.accounts.set(id, {})
   }
 
-  private oauthOf(caller: Caller): Effect.Effect<OAuthAccount, HookError | RequestError> {
+  private oauthOf(account: Account, caller: Caller): Effect.Effect<OAuthAccount, HookError | RequestError> {
     const { name, authProvider } = this.settings
-    const account = this.accountOf(caller)
     if (account.oauth) return Effect.succeed(account.oauth)
     const { identity } = caller.who
     const { principal } = identity
