@@ -193,6 +193,18 @@ describe("a 401", () => {
     })
   )
 
+  it.effect("is not met again by two handles that hold different expired tokens", () =>
+    Effect.gen(function* () {
+      let refreshes = 0
+      const { pool } = yield* withFake(
+        { onUnauthorized: () => bearer(`t${++refreshes}`) },
+        accepting(() => `t${refreshes}`)
+      )
+      for (let n = 0; n < 10; n++) yield* pool.session({ principal: "a", headers: bearer(`old${n % 2}`) }).ping()
+      assert.strictEqual(refreshes, 2)
+    })
+  )
+
   it.effect("that arrives after the refresh causes no second one", () =>
     Effect.gen(function* () {
       let [valid, mine, refreshes] = ["old", "old", 0]

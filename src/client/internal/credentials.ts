@@ -35,8 +35,8 @@ export interface Account {
   oauth?: OAuthAccount
   running?: Refresh | undefined
   last?: { readonly epoch: number; readonly outcome: Refresh }
-  /** What `onUnauthorized` gave, for calls that still present the headers that were refused. */
-  replacement?: { readonly refused: HeaderMap; readonly headers: HeaderMap }
+  /** What `onUnauthorized` gave, for calls that still present headers that were refused. */
+  replacement?: { readonly refused: ReadonlyArray<HeaderMap>; readonly headers: HeaderMap }
 }
 
 const accountId = ({ who: { identity }, key }: Caller): string =>
@@ -111,8 +111,7 @@ export class Credentials {
     const { replacement } = account
     const applies =
       replacement &&
-      (refreshed ||
-        Object.keys(replacement.headers).every((header) => caller.given[header] === replacement.refused[header]))
+      (refreshed || replacement.refused.some((refused) => agreeIn(replacement.headers, refused, caller.given)))
     const headers = applies ? { ...caller.given, ...replacement.headers } : caller.given
     if (!authProvider) return Effect.succeed({ ...caller, headers })
     return this.oauthOf(account, caller).pipe(
@@ -212,7 +211,8 @@ export class Credentials {
     return asHook(Effect.scoped(hook), name, "onUnauthorized").pipe(
       Effect.flatMap((answer) => this.checked(answer, "onUnauthorized")),
       Effect.map((headers) => {
-        account.replacement = { refused: caller.given, headers }
+        const earlier = account.replacement?.refused.filter((refused) => !agreeIn(headers, refused, caller.given)) ?? []
+        account.replacement = { refused: [caller.given, ...earlier].slice(0, MAX_REFUSED), headers }
       })
     )
   }
@@ -252,5 +252,11 @@ export class Credentials {
 /** Ending a session has five seconds in all, so a slow provider must leave time for the fallback. */
 const BACKGROUND_PROVIDER_TIMEOUT = 2000
 
-const sameHeaders = (a: HeaderMap, b: HeaderMap): boolean =>
-  Object.keys({ ...a, ...b }).every((header) => a[header] === b[header])
+/** Each of a user's handles may hold the token of the time when it was made. */
+const MAX_REFUSED = 16
+
+/** Whether `a` and `b` agree in the headers that `names` has. */
+const agreeIn = (names: HeaderMap, a: HeaderMap, b: HeaderMap): boolean =>
+  Object.keys(names).every((header) => a[header] === b[header])
+
+const sameHeaders = (a: HeaderMap, b: HeaderMap): boolean => agreeIn({ ...a, ...b }, a, b)
