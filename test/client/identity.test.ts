@@ -227,6 +227,38 @@ describe("a 401", () => {
     })
   )
 
+  it.effect.each(["headers", "onUnauthorized"])("does not lose the answer of a slow handler, given %s", (hook) =>
+    Effect.gen(function* () {
+      let valid = "old"
+      const roots = () => {
+        valid = "new"
+        return { roots: [] }
+      }
+      const { pool } = yield* withFake(
+        { [hook]: () => bearer(valid), handlers: { roots } },
+        { ...accepting(() => valid), tools: { ask: ({ ask }) => Effect.as(ask("roots/list"), "answered") } }
+      )
+      const running = yield* Effect.forkChild(call(pool.session({ principal: "a" }), "ask"))
+      yield* advance("2 minutes")
+      assert.strictEqual(yield* Fiber.join(running), "answered")
+    })
+  )
+
+  it.effect("in a handler's own call is followed by the provider's new headers", () =>
+    Effect.gen(function* () {
+      let valid = "old"
+      const roots = ({ session }) => {
+        valid = "new"
+        return Effect.map(call(session, "token"), (name) => ({ roots: [{ uri: "file:///", name }] }))
+      }
+      const { pool } = yield* withFake(
+        { headers: () => bearer(valid), onUnauthorized: () => {}, handlers: { roots } },
+        { ...accepting(() => valid), tools: { ask: ({ ask }) => Effect.map(ask("roots/list"), JSON.stringify) } }
+      )
+      assert.include(yield* call(pool.session({ principal: "a" }), "ask"), "Bearer new")
+    })
+  )
+
   it.effect("is sent only once more, and a 403 not at all", () =>
     Effect.gen(function* () {
       let refreshes = 0

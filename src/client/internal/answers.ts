@@ -137,7 +137,7 @@ export class Answers {
     const work = (asker.context ? Effect.setContext(outcome, asker.context) : outcome).pipe(
       Effect.tapError((failure) => this.report(failure)),
       Effect.match({ onSuccess: (result) => ({ result }), onFailure: ({ error }) => ({ error }) }),
-      Effect.flatMap((reply) => connection.tell({ id, ...reply }, owner?.asker.headers)),
+      Effect.flatMap((reply) => connection.tell({ id, ...reply }, owner?.asker)),
       Effect.ensuring(
         Effect.sync(() => {
           this.running.delete(id)

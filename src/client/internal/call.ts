@@ -33,14 +33,14 @@ export interface Operation<A = unknown> {
 
 /** How calls reach their session. */
 export interface Route {
-  readonly identify: (call: Call) => Effect.Effect<Caller, SessionError>
+  readonly identify: (call: Call, refreshed: boolean) => Effect.Effect<Caller, SessionError>
   readonly borrow: <A>(
     call: Call,
     use: (connection: Connection) => Effect.Effect<A, SessionError>
   ) => Effect.Effect<A, SessionError>
   /** Whether a lost session gives way to a fresh one. */
   readonly replaces: boolean
-  /** Present for the session of a hook or a handler, which runs no provider. */
+  /** Present for the session of a hook or a handler, which takes what its asker was provided. */
   readonly meta?: Params
 }
 
@@ -132,7 +132,7 @@ export class Call<A = unknown> implements Asker {
 
   private identify(refreshed?: Account): Effect.Effect<void, SessionError> {
     const { credentials, headers } = this.options
-    return this.route.identify(this).pipe(
+    return this.route.identify(this, refreshed !== undefined).pipe(
       Effect.flatMap((caller) => {
         const given = credentials && { ...caller.given, ...credentials }
         return this.pool.credentials.authenticate(given ? { ...caller, given, headers: given } : caller, refreshed)

@@ -105,10 +105,11 @@ export class Connection implements Receiver {
   }
 
   /** Sends a notification or a reply, as well as it can. */
-  tell(message: object, headers: HeaderMap | undefined): Effect.Effect<void> {
+  tell(message: object, asker: Asker | undefined): Effect.Effect<void> {
     return Effect.suspend(() => {
       const body = JSON.stringify({ jsonrpc: "2.0", ...message })
-      const sent = headers ? this.channel.send(body, headers) : this.inBackground((own) => this.channel.send(body, own))
+      const send = (headers: HeaderMap): Effect.Effect<void, Fault> => this.channel.send(body, headers)
+      const sent = asker ? this.onBehalf(asker, send) : this.inBackground(send)
       return Effect.ignore(Effect.timeout(sent, TELL_TIMEOUT))
     })
   }
@@ -142,7 +143,7 @@ export class Connection implements Receiver {
       reason: "The caller stopped waiting",
       ...(this.isModern && { _meta: this.envelope(asker) })
     }
-    const fiber = this.pool.background.fork(this.tell({ method: "notifications/cancelled", params }, asker.headers))
+    const fiber = this.pool.background.fork(this.tell({ method: "notifications/cancelled", params }, asker))
     this.cancellations ??= new Set()
     this.cancellations.add(fiber)
     fiber.addObserver(() => this.cancellations?.delete(fiber))
@@ -216,6 +217,19 @@ export class Connection implements Receiver {
   /** Finds out in the background whether the session is gone. */
   suspect(fault: Fault): void {
     this.fork(this.confirm(fault, this.nobody))
+  }
+
+  /** With the call's headers, or else with current ones: its token may expire while it runs or a person thinks. */
+  private onBehalf(asker: Asker, send: (headers: HeaderMap) => Effect.Effect<void, Fault>): Effect.Effect<void, Fault> {
+    return Effect.catchIf(send(asker.headers), isRefusedCredential, (fault) => {
+      const { credentials } = this.pool
+      const { error } = judge(fault, this.circumstances(asker))
+      const refreshes = !this.closed && error._tag === "Unauthorized" && credentials.canRefresh(error)
+      return Effect.andThen(
+        refreshes ? Effect.ignore(credentials.refresh(asker.caller, error)) : Effect.void,
+        this.inBackground((own) => send({ ...asker.headers, ...own }))
+      )
+    })
   }
 
   private envelope(asker: Asker): Params {

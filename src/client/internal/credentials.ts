@@ -1,6 +1,6 @@
 /** Which headers a call carries, and how they are refreshed after a refusal. */
 import type { OAuthClientProvider } from "@modelcontextprotocol/client"
-import { Effect, Fiber, Result } from "effect"
+import { type Cause, Effect, Fiber, Result } from "effect"
 import type { Background } from "../../core/internal/background.ts"
 import { type HookError, RequestError, type Unauthorized } from "../../transport/Failures.ts"
 import type { Connector } from "../../transport/internal/channel.ts"
@@ -103,6 +103,14 @@ export class Credentials {
     })
   }
 
+  /** Runs the provider outside the caller's fiber. Fails if it means another session there. */
+  identifyAgain(known: Caller): Effect.Effect<Caller, HookError | Cause.NoSuchElementError> {
+    return (this.settings.headers ? this.identify(known.who) : Effect.succeed(known)).pipe(
+      Effect.filterOrFail((caller) => caller.key === known.key || known.key === ANY_KEY),
+      Effect.map((caller) => ({ ...caller, given: { ...known.given, ...caller.given } }))
+    )
+  }
+
   /** Puts in the current credentials. Those of a `refreshed` account are taken whatever the caller presented. */
   authenticate(caller: Caller, refreshed?: Account): Effect.Effect<Caller, HookError | RequestError> {
     const { name, onUnauthorized, authProvider } = this.settings
@@ -135,9 +143,8 @@ export class Credentials {
     isRefusal: (error: E) => boolean
   ): Effect.Effect<A, E> {
     if (this.isStatic) return send(accepted.headers)
-    const fresh = (this.settings.headers ? this.identify(accepted.who) : Effect.succeed(accepted)).pipe(
-      Effect.filterOrFail((caller) => caller.key === accepted.key || accepted.key === ANY_KEY),
-      Effect.flatMap((caller) => this.authenticate({ ...caller, given: { ...accepted.given, ...caller.given } })),
+    const fresh = this.identifyAgain(accepted).pipe(
+      Effect.flatMap((caller) => this.authenticate(caller)),
       Effect.map((caller) => ({ ...accepted.headers, ...caller.headers })),
       Effect.timeout(BACKGROUND_PROVIDER_TIMEOUT),
       Effect.orElseSucceed(() => accepted.headers)

@@ -115,7 +115,8 @@ export const handle = (pool: Pool, identity: Identity | undefined): Session => {
 export const inner = (connection: Connection, { caller, meta = {} }: Asker): Session => {
   const { pool } = connection
   const route: Route = {
-    identify: () => Effect.succeed(caller),
+    identify: (_, refreshed) =>
+      refreshed ? Effect.orElseSucceed(pool.credentials.identifyAgain(caller), () => caller) : Effect.succeed(caller),
     replaces: false,
     meta,
     borrow: (_, use) => use(connection)
@@ -178,9 +179,9 @@ export const lease = Effect.fnUntraced(function* (
   )
   const identify = identifier(pool, who)
   const route: Route = {
-    identify: (call) =>
+    identify: (call, refreshed) =>
       Effect.filterOrFail(
-        identify(call),
+        identify(call, refreshed),
         (caller: Caller) => caller.key === key,
         () =>
           identityError(
