@@ -131,12 +131,30 @@ describe.each(kinds)("the SDK $sdk client over $over", (kind) => {
   })
 
   it("goes on when the server forgets the session", async () => {
-    const { server, session } = await setUp("legacy", { capabilities: { elicitation: {} } })
+    const { server, session } = await setUp("legacy")
     const { text, errors } = await connect(kind, session, { elicitation: () => accept("Ada") })
     expect([await text("count"), await text("count")]).toEqual(["1", "2"])
     server.sessions.clear()
     expect([await text("count"), await text("greet", "Who?")]).toEqual(["1", "Hello, Ada"])
     expect(errors).toEqual([])
+  })
+
+  it("does not hide a loss between two calls with onLost: fail", async () => {
+    const { server, pool, session } = await setUp("legacy", { onLost: "fail" })
+    const { text } = await connect(kind, session)
+    await until(async () => (await text("count")) !== "" && server.sent("GET").length > 0)
+    const [{ transport }] = server.sessions.values()
+    server.sessions.clear()
+    await transport.close()
+    await until(async () => (await pool.stats()).totals.lost === 1)
+    expect((await failure(text("count"))).data).toMatchObject({ _tag: "SessionTerminated" })
+  })
+
+  it("opens no session of its own to listen on without pooling", async () => {
+    const { server, pool, session } = await setUp("legacy", { pooling: false })
+    await (await connect(kind, session)).text("count")
+    await pool.shutdown()
+    expect(server.sent("initialize")).toHaveLength(2)
   })
 
   it("works on an attached session", async () => {

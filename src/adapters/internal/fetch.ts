@@ -34,7 +34,7 @@ const empty = (status: number, headers: Record<string, string> = {}): Response =
   new Response(null, { status, headers })
 
 /** Only the client ends this stream. If it ended here, the client would set timers to open it again. */
-const listen = (session: Session, run: Run, peer: Peer, signal: AbortSignal | undefined): Response => {
+const listen = (peer: Peer, signal: AbortSignal | undefined): Response => {
   const stop = (): void => {
     signal?.removeEventListener("abort", stop)
     if (listenerOf(peer) === listener) stopListening(peer)
@@ -47,14 +47,13 @@ const listen = (session: Session, run: Run, peer: Peer, signal: AbortSignal | un
   listeners.set(peer.id, new WeakRef(listener))
   forgotten.register(listener, peer.id)
   signal?.addEventListener("abort", stop)
-  void listener.during(Promise.resolve(), session, run)
   return stream.response
 }
 
 /** Answers with JSON, unless something has to go before the reply. */
 const serve = (exchange: Omit<Exchange, "send">, run: Run, signal: AbortSignal | undefined): Promise<Response> =>
   new Promise((resolve, reject) => {
-    const { session, peer, request } = exchange
+    const { peer, request } = exchange
     const leaving = new AbortController()
     const leave = (): void => leaving.abort(signal?.reason)
     let stream: EventStream | undefined
@@ -71,8 +70,8 @@ const serve = (exchange: Omit<Exchange, "send">, run: Run, signal: AbortSignal |
       stream?.end()
     }
     signal?.addEventListener("abort", leave)
-    const replied = run(respond({ ...exchange, send }), leaving.signal)
-    void (listenerOf(peer)?.during(replied, session, run) ?? replied)
+    const replied = respond({ ...exchange, send })
+    void run(listenerOf(peer)?.during(replied) ?? replied, leaving.signal)
       .then(finish)
       .catch((reason) => (stream ? stream.fail(reason) : reject(reason)))
       .finally(() => signal?.removeEventListener("abort", leave))
@@ -94,7 +93,7 @@ export const makeFetch =
     signal?.throwIfAborted()
     const known = readPeer(request.headers.get(SESSION_HEADER))
 
-    if (request.method === "GET" && known) return listen(session, run, known, signal)
+    if (request.method === "GET" && known) return listen(known, signal)
     if (request.method === "DELETE") {
       if (known) stopListening(known)
       return empty(200)

@@ -1,55 +1,85 @@
 /**
  * Passes a session's notifications to one client.
  *
- * Reading them holds the session, and many frameworks never close their clients. So they are read only while the
- * client has a request in flight, and for a moment after it: a forgotten client then keeps no session from eviction.
+ * It overhears the sessions that the client's requests use, and never takes one itself. It would otherwise open
+ * sessions without the client's handlers and headers, meet a loss in place of a call, and delay eviction. Many
+ * frameworks never close their clients, so it lets go a moment after the last request.
  */
-import { Effect, Stream } from "effect"
-import type { Session } from "../../client/Session.ts"
+import { AsyncResource } from "node:async_hooks"
+import { Effect } from "effect"
+import { Overhearer } from "../../client/internal/call.ts"
+import type { Connection, Watcher } from "../../client/internal/connection.ts"
+import { watch } from "../../client/internal/notifications.ts"
+import type { Timer } from "../../core/internal/timers.ts"
 import type { Params } from "../../transport/internal/messages.ts"
-import { envelope, type Run } from "./bridge.ts"
+import { envelope } from "./bridge.ts"
 
 /** A server may announce a change after the reply to the call that made it, as the two travel on different streams. */
 const LINGER = 500
 
+interface Watch {
+  readonly stop: () => void
+  requests: number
+  timer?: Timer
+}
+
 export class Listener {
   private readonly send: (message: Params) => void
-  private requests = 0
-  private recent = false
-  private reading: AbortController | undefined
+  private readonly watches = new Map<Connection, Watch>()
   private closed = false
 
   constructor(send: (message: Params) => void) {
     this.send = send
   }
 
-  /** Listens beside a request. That has already begun, so it is the one to open the session, with its handlers. */
-  during<A>(request: Promise<A>, session: Session, run: Run): Promise<A> {
-    this.requests++
-    if (!this.reading && !this.closed) this.read(session, run)
-    return request.finally(() => {
-      this.requests--
-      this.recent = true
+  /** Listens beside a request. */
+  during<A>(request: Effect.Effect<A>): Effect.Effect<A> {
+    const used: Array<Connection> = []
+    const overheard = Effect.provideService(request, Overhearer, (connection) => {
+      used.push(connection)
+      this.join(connection)
     })
+    return Effect.ensuring(
+      overheard,
+      Effect.sync(() => {
+        for (const connection of used) this.leave(connection)
+      })
+    )
   }
 
   close(): void {
     this.closed = true
-    this.reading?.abort()
+    for (const connection of this.watches.keys()) this.drop(connection)
   }
 
-  private read(session: Session, run: Run): void {
-    const passed = Stream.runForEach(session.notifications, ({ method, params }) =>
-      Effect.sync(() => this.send(envelope(params ? { method, params } : { method })))
-    )
-    const quiet = Effect.sync(() => {
-      this.recent = false
-    }).pipe(Effect.andThen(Effect.sleep(LINGER)), Effect.repeat({ while: () => this.requests > 0 || this.recent }))
-    const stopped = Effect.sync(() => {
-      this.reading = undefined
-    })
-    this.reading = new AbortController()
-    // Whatever fails here fails the request too, and is reported there.
-    run(Effect.ensuring(Effect.ignore(Effect.raceFirst(passed, quiet)), stopped), this.reading.signal).catch(() => {})
+  private join(connection: Connection): void {
+    if (this.closed) return
+    const entry = this.watches.get(connection) ?? { stop: watch(connection, this.watcher()), requests: 0 }
+    this.watches.set(connection, entry)
+    connection.pool.timers.clear(entry.timer)
+    entry.requests++
+  }
+
+  private leave(connection: Connection): void {
+    const entry = this.watches.get(connection)
+    if (entry && --entry.requests === 0)
+      entry.timer = connection.pool.timers.after(LINGER, () => this.drop(connection), true)
+  }
+
+  private drop(connection: Connection): void {
+    const entry = this.watches.get(connection)
+    this.watches.delete(connection)
+    connection.pool.timers.clear(entry?.timer)
+    entry?.stop()
+  }
+
+  /** Bound, because a socket has the `AsyncLocalStorage` of whoever opened it, and the client may answer with a call. */
+  private watcher(): Watcher {
+    return {
+      onNotification: AsyncResource.bind(({ method, params }) =>
+        this.send(envelope(params ? { method, params } : { method }))
+      ),
+      onRetire: () => {}
+    }
   }
 }

@@ -41,9 +41,9 @@ export const makeTransport = (session: Session, run: Run): Transport => {
 
   const serve = (request: RpcRequest): Promise<Params | undefined> => {
     if (request.method === "initialize") peer = makePeer(request.params?.capabilities)
-    const replied = run(respond({ session, peer, request, send }), signal)
+    const replied = respond({ session, peer, request, send })
     const isHandshake = request.method === "initialize" || request.method === "server/discover"
-    return isHandshake ? replied : listener.during(replied, session, run)
+    return run(isHandshake ? replied : listener.during(replied), signal)
   }
 
   const assertOpen = (): void => {
@@ -59,9 +59,6 @@ export const makeTransport = (session: Session, run: Run): Transport => {
       // A request rejects only when the transport closes, and then the client fails its own calls.
       if (message.kind === "request") return void serve(message).then(send, () => {})
       accept(peer, message)
-      if (message.kind === "notification" && message.method === "notifications/initialized") {
-        await listener.during(Promise.resolve(), session, run)
-      }
     },
     close: async () => {
       if (signal.aborted) return

@@ -1,6 +1,6 @@
 /** One call, from its headers to its outcome: what is repeated, and what the final failure may claim. */
 import type { Progress } from "@modelcontextprotocol/client"
-import { Cause, type Context, Duration, Effect, Exit, Fiber, Predicate, Pull, Queue, Schedule } from "effect"
+import { Cause, Context, Duration, Effect, Exit, Fiber, Predicate, Pull, Queue, Schedule } from "effect"
 import {
   OutcomeUnknown,
   type SessionError,
@@ -43,6 +43,11 @@ export interface Route {
   /** Present for the session of a hook or a handler, which takes what its asker was provided. */
   readonly meta?: Params
 }
+
+/** Is told which session each attempt of a call uses. */
+export const Overhearer = Context.Reference<((connection: Connection) => void) | undefined>("mcp-sessions/Overhearer", {
+  defaultValue: () => undefined
+})
 
 /** Whether a failure leaves it open that the call ran. */
 export const mayHaveRun = ({ _tag }: SessionError): boolean =>
@@ -149,6 +154,7 @@ export class Call<A = unknown> implements Asker {
     this.outgoing = undefined
     const attempt = this.route.borrow(this, (connection) => {
       this.connection = connection
+      Context.get(this.context, Overhearer)?.(connection)
       return this.operation.run(connection, this)
     })
     return Effect.catch(attempt, (error) => Effect.flatMap(this.recover(error), () => this.attempt()))

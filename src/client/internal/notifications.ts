@@ -9,6 +9,14 @@ import { READER_BUFFER } from "./telemetry.ts"
 type Sink = Queue.Queue<Session.Notification, SessionError | Cause.Done>
 type Notifications = Stream.Stream<Session.Notification, SessionError>
 
+/** Adds a watcher, and gives the function that removes it. It does not hold the session. */
+export const watch = (connection: Connection, watcher: Watcher): (() => void) => {
+  connection.watchers ??= new Set()
+  connection.watchers.add(watcher)
+  subscribe(connection)
+  return () => connection.watchers?.delete(watcher)
+}
+
 /** Forwards a session's notifications until it is retired for a reason that `ends` accepts. */
 const forward = (
   connection: Connection,
@@ -16,7 +24,6 @@ const forward = (
   ends: (reason: CloseReason) => boolean
 ): Effect.Effect<CloseReason> =>
   Effect.callback((resume) => {
-    const stop = (): unknown => connection.watchers?.delete(watcher)
     const watcher: Watcher = {
       onNotification: (notification) => Queue.offerUnsafe(sink, notification),
       onRetire: (reason) => {
@@ -25,9 +32,7 @@ const forward = (
         resume(Effect.succeed(reason))
       }
     }
-    connection.watchers ??= new Set()
-    connection.watchers.add(watcher)
-    subscribe(connection)
+    const stop = watch(connection, watcher)
     if (connection.retired) watcher.onRetire(connection.retired)
     return Effect.sync(stop)
   })
