@@ -1,4 +1,6 @@
 import { execFile } from "node:child_process"
+import type { ServerResponse } from "node:http"
+import { json as readJson } from "node:stream/consumers"
 import { promisify } from "node:util"
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
@@ -72,6 +74,30 @@ describe("sockets", () => {
       yield* Fiber.interrupt(call)
       yield* until(() => server.sockets.size === 0)
       assert.strictEqual(server.seen.length, 1)
+    })
+  )
+
+  it.live.each(["is answered", "drops"])("of an HTTP+SSE POST that hangs are freed when the stream %s", (ending) =>
+    Effect.gen(function* () {
+      let stream: ServerResponse
+      let post: ServerResponse
+      const { url } = yield* listen(async (req, res) => {
+        if (req.method === "GET") {
+          stream = res.writeHead(200, SSE)
+          return stream.write("event: endpoint\ndata: /messages\n\n")
+        }
+        const { id, method, params }: any = await readJson(req)
+        const answer = (result: object) => stream.write(`data: ${JSON.stringify({ id, result })}\n\n`)
+        if (method === "tools/call") {
+          post = res
+          return ending === "drops" ? stream.destroy() : answer({ content: [] })
+        }
+        if (method === "initialize") answer({ ...params, serverInfo: params.clientInfo })
+        return reply(res, 202)
+      })
+      const pool = yield* SessionPool.make({ endpoint: Endpoint.sse(url) })
+      yield* Effect.result(pool.session().callTool("count"))
+      yield* until(() => post.destroyed)
     })
   )
 

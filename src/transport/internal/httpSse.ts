@@ -1,6 +1,6 @@
 /** The HTTP+SSE transport of revision 2024-11-05. Its event stream is the session: a drop ends it. */
 import { Deferred, Effect, Exit, type Scope } from "effect"
-import type { Channel, ChannelInput, Fault } from "./channel.ts"
+import type { Channel, ChannelInput, Fault, Outgoing } from "./channel.ts"
 import { deliver, Exchange, type Jar, type Site, withinOrigin } from "./exchange.ts"
 import type { HeaderMap } from "./headers.ts"
 import { messagesOf } from "./streamableHttp.ts"
@@ -12,7 +12,11 @@ export const openHttpSse = Effect.fnUntraced(function* (
   input: ChannelInput
 ): Effect.fn.Return<Channel, Fault, Scope.Scope> {
   const jar: Jar = { cookies: [] }
-  const switchboard = new Switchboard(input.receiver)
+  const postings = new WeakMap<Outgoing, Exchange>()
+  // Once its caller has the outcome, a POST must neither stay open nor, if it "did not run", be written after all.
+  const switchboard = new Switchboard(input.receiver, (outgoing) =>
+    outgoing.sent ? postings.get(outgoing)?.linger() : postings.get(outgoing)?.abandon()
+  )
   const announced = Deferred.makeUnsafe<string, Fault>()
   const headers = { ...input.headers, accept: "text/event-stream" }
   const stream = new Exchange(
@@ -56,14 +60,13 @@ export const openHttpSse = Effect.fnUntraced(function* (
     revision: undefined,
     send: (body, own) => deliver(site, jar, post(body, own)),
     request: (outgoing) => {
-      const posting: Exchange = new Exchange(site, jar, post(outgoing.body, outgoing.headers), {
+      const posting = new Exchange(site, jar, post(outgoing.body, outgoing.headers), {
         onSent: (sent) => {
-          // The caller was told that it did not run, so it must not be written now.
-          if (switchboard.isEnded) posting.abandon()
-          else outgoing.sent = sent
+          outgoing.sent = sent
         },
         onDone: (fault) => fault && switchboard.fail(outgoing, fault)
       })
+      postings.set(outgoing, posting)
       if (switchboard.add(outgoing)) posting.start()
       return () => {
         switchboard.remove(outgoing)

@@ -1,15 +1,17 @@
 import { Result } from "effect"
-import { type ChildExit, type Fault, type Outgoing, outcomeOf, type Receiver } from "./channel.ts"
+import { type ChildExit, type Fault, type Outcome, type Outgoing, outcomeOf, type Receiver } from "./channel.ts"
 import { isReply, type Message } from "./messages.ts"
 
 /** Matches replies to requests where one stream carries them all, and the end of that stream ends the session. */
 export class Switchboard {
   private readonly receiver: Receiver
   private readonly pending = new Map<unknown, Outgoing>()
+  private readonly onSettled: ((outgoing: Outgoing) => void) | undefined
   private ending: { readonly exit: ChildExit | undefined } | undefined
 
-  constructor(receiver: Receiver) {
+  constructor(receiver: Receiver, onSettled?: (outgoing: Outgoing) => void) {
     this.receiver = receiver
+    this.onSettled = onSettled
   }
 
   get isEnded(): boolean {
@@ -28,7 +30,7 @@ export class Switchboard {
   }
 
   fail(outgoing: Outgoing, fault: Fault): void {
-    if (this.pending.delete(outgoing.id)) outgoing.settle(Result.fail(fault))
+    this.settle(outgoing, Result.fail(fault))
   }
 
   /** Fails the request that a fragment of an unreadable reply names. */
@@ -44,8 +46,7 @@ export class Switchboard {
       return
     }
     const outgoing = this.pending.get(message.id)
-    this.pending.delete(message.id)
-    outgoing?.settle(outcomeOf(message))
+    if (outgoing) this.settle(outgoing, outcomeOf(message))
   }
 
   /** Requests that were written get `fault`, if there is one. */
@@ -56,5 +57,11 @@ export class Switchboard {
     for (const outgoing of [...this.pending.values()]) {
       this.fail(outgoing, outgoing.sent && fault ? fault : { _tag: "Ended", sent: outgoing.sent, exit })
     }
+  }
+
+  private settle(outgoing: Outgoing, outcome: Outcome): void {
+    if (!this.pending.delete(outgoing.id)) return
+    this.onSettled?.(outgoing)
+    outgoing.settle(outcome)
   }
 }
