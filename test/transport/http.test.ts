@@ -372,6 +372,14 @@ describe("errors", () => {
     })
   )
 
+  it.live.each(["http", "sse"] as const)("mask a key in the URL's query that a server quotes back: %s", (kind) =>
+    Effect.gen(function* () {
+      const { url } = yield* listen((req, res) => reply(res, 404, `Route ${req.url} not found`))
+      const pool = yield* SessionPool.make({ endpoint: Endpoint[kind](`${url}?api_key=sk-live-123`) })
+      assert.include((yield* Effect.flip(pool.session().ping())).message, "api_key=*** not found")
+    })
+  )
+
   it.live("refuse an HTTP+SSE endpoint event that points to another origin", () =>
     Effect.gen(function* () {
       const other = yield* sdkServer()

@@ -57,6 +57,13 @@ describe("a stdio server", () => {
     })
   )
 
+  it.live("that quotes its environment in an error has it masked", () =>
+    Effect.gen(function* () {
+      const pool = yield* poolOf([], { env: () => ({ API_KEY: "sk-secret-1" }) }, { APP_KEY: "sk-secret-2" })
+      assert.include((yield* Effect.flip(pool.session().callTool("refuse"))).message, "bad keys *** and ***")
+    })
+  )
+
   it.live.each(["replace", "fail"] as const)("that dies while idle is noticed (onLost: %s)", (onLost) =>
     Effect.gen(function* () {
       const pool = yield* poolOf([], { onLost })

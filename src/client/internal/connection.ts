@@ -46,6 +46,8 @@ export class Connection implements Receiver {
   readonly gate: Gate
   readonly pending = new Map<unknown, Pending>()
   channel!: Channel
+  /** What the `env` provider gave its child. */
+  env: Readonly<Record<string, string>> | undefined
   /** Set when the handshake has finished, or is not needed. */
   handshake: Handshake | undefined
   /** The last caller whose headers the server accepted. */
@@ -202,14 +204,20 @@ export class Connection implements Receiver {
   }
 
   circumstances(asker: Asker): Circumstances {
-    const { settings, background } = this.pool
+    const { settings, background, connector } = this.pool
     // A stdio session may end before its channel is in place.
     const { sessionId, cookies = [] } = (this.channel as Channel | undefined) ?? {}
     return {
       name: settings.name,
       opening: this.handshake === undefined,
       hasSession: sessionId !== undefined,
-      secrets: [sessionId, ...cookies.map(({ value }) => value), ...secretsOf(asker.headers)],
+      secrets: [
+        sessionId,
+        ...cookies.map(({ value }) => value),
+        ...secretsOf(asker.headers),
+        ...connector.secrets,
+        ...Object.values(this.env ?? {})
+      ],
       now: background.clock.currentTimeMillisUnsafe()
     }
   }

@@ -154,6 +154,7 @@ const connect = Effect.fnUntraced(function* (
   const { requestTimeout } = pool.settings
   const scope = yield* Effect.scope
   const connection = new Connection(pool, slot.key, slot.generation, origin, asker.caller)
+  connection.env = env
   yield* announceClose(connection, slot, scope)
   const opened = pool.connector.open({ headers: asker.headers, env, resume, receiver: connection })
   const silent: Fault = { _tag: "Silent", millis: requestTimeout, sent: true }

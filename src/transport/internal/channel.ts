@@ -98,6 +98,8 @@ export interface Connector {
   readonly url?: URL
   readonly dispatcher?: Dispatcher | undefined
   readonly headers: HeaderMap
+  /** The values in its query or its environment, where keys are often put. */
+  readonly secrets: ReadonlyArray<string>
   readonly protocol: Protocol
   readonly listen: boolean
   readonly open: (input: ChannelInput) => Effect.Effect<Channel, Fault, Scope.Scope>

@@ -80,6 +80,7 @@ export const connectHttp = (kind: "http" | "sse", address: unknown, options: unk
       name: url.host,
       url,
       headers: headers.success,
+      secrets: [...url.searchParams.values()],
       open: (input) => (kind === "http" ? Effect.sync(() => new StreamableHttp(site, input)) : openHttpSse(site, input))
     }
   })
@@ -101,6 +102,7 @@ export const connectStdio = (command: unknown, args: unknown, options: unknown):
       kind: "stdio",
       name: line.command,
       headers: {},
+      secrets: Object.values(settings.env),
       protocol: settings.protocol,
       listen: true,
       open: (input) => openStdio(environment, { ...line, ...settings }, input)

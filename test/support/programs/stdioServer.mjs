@@ -30,6 +30,8 @@ const tools = {
   big: (id, { size }) => say(id, "x".repeat(size)),
   hang: (id) => send({ method: "notifications/progress", params: { progressToken: id, progress: 1 } }),
   cancelled: (id) => say(id, cancelled),
+  refuse: (id) =>
+    send({ id, error: { code: -32603, message: `bad keys ${process.env.API_KEY} and ${process.env.APP_KEY}` } }),
   die: () => {
     console.error(`fatal: ${process.env.API_KEY} was revoked`)
     process.exit(7)
