@@ -134,6 +134,19 @@ describe("authProvider", () => {
     })
   )
 
+  it.live("refreshes an expired token while a step-up waits for the person, whose link stays good", () =>
+    Effect.gen(function* () {
+      const { server, expire, endpoint } = yield* protectedServer()
+      const authProvider = new Interactive()
+      const session = (yield* SessionPool.make({ endpoint, authProvider })).session()
+      yield* logIn(authProvider, server.url, yield* Effect.flip(session.ping()))
+      const wider: any = yield* Effect.flip(session.callTool("whoami"))
+      expire()
+      assert.strictEqual(textOf(yield* session.callTool("count")), "1")
+      assert.include(yield* Effect.flip(session.callTool("whoami")), { authorizationUrl: wider.authorizationUrl })
+    })
+  )
+
   it.live("gets a token for more users at once than the pool remembers", () =>
     Effect.gen(function* () {
       const { grants, endpoint, issuer } = yield* protectedServer()

@@ -62,7 +62,9 @@ export class OAuthAccount {
       const now = yield* Clock.currentTimeMillis
       const scope = computeScopeUnion(this.scope, error.status === 403 ? tokens?.scope : undefined, error.scope)
       const { login } = this
-      if (login && login.token === token && login.until > now && scope === this.scope) return yield* login.error
+      const waits = login && login.token === token && login.until > now && scope === this.scope
+      // While a step-up waits, the narrower grant can still be refreshed.
+      if (waits && (error.status === 403 || login.error.status !== 403)) return yield* login.error
       this.scope = scope
       // A refresh cannot widen a grant.
       const authorizationUrl = yield* this.run(
@@ -70,6 +72,7 @@ export class OAuthAccount {
         error.status === 403 && isStrictScopeSuperset(scope, tokens?.scope)
       )
       const current = yield* this.accessToken
+      if (waits && authorizationUrl === undefined) this.login = { ...login, token: current }
       // A provider may finish the login by itself while it "redirects".
       if (authorizationUrl === undefined || (current !== undefined && current !== token)) return
       const required = new Unauthorized({
