@@ -1,6 +1,7 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
+import { cutOff } from "../../src/server/internal/calls.ts"
 import { reply, rpcError, type Seen, sdkServer } from "../support/httpServer.ts"
 import { never, textOf, times, until } from "../support/pool.ts"
 
@@ -114,6 +115,7 @@ const lookAlikes: Record<string, [Answer, string]> = {
   "408, which some servers give for a slow handler": [fixed(408), "OutcomeUnknown"],
   "503": [fixed(503), "OutcomeUnknown"],
   "502": [fixed(502, "<html>Bad Gateway</html>"), "OutcomeUnknown"],
+  "a host that stopped the call": [({ res, body }) => reply(res, 200, cutOff(body.id, "shutdown")), "OutcomeUnknown"],
   "a dropped socket": [({ res }) => Boolean(res.destroy()), "OutcomeUnknown"],
   "a stream that ends early": [fixed(200, ": hello\n\n", { "content-type": "text/event-stream" }), "OutcomeUnknown"],
   "HTML in a 200": [fixed(200, "<html></html>"), "InvalidResult"],

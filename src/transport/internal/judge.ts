@@ -1,5 +1,6 @@
 /** The one place that says what a fault means. Pure, so a table tests it. */
 import { extractWWWAuthenticateParams } from "@modelcontextprotocol/client"
+import { Predicate } from "effect"
 import { PoolClosed } from "../../core/Errors.ts"
 import {
   InvalidResult,
@@ -168,6 +169,10 @@ export const judge = (fault: Fault, circumstances: Circumstances): Verdict => {
     case "Refused":
       return judgeStatus(fault, circumstances)
     case "Rejected": {
+      // How a `SessionHost` answers a call that it had to stop. That is no rejection.
+      if (Predicate.isTagged(fault.error.data, "OutcomeUnknown")) {
+        return unanswered(circumstances, "server-error", "the server stopped the call before it had finished")
+      }
       const named = hasSession && /session/i.test(fault.error.message) && !ABOUT_THE_REQUEST.has(fault.error.code)
       return { error: rejected(fault.error, circumstances), session: named ? "unclear" : "kept" }
     }
