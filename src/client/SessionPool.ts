@@ -125,7 +125,7 @@ export declare namespace SessionPool {
     readonly namespace?: string | undefined
     /** A limit on silence: progress resets it, and a running handler pauses it. Default: 60 seconds. */
     readonly requestTimeout?: Duration.Input | undefined
-    /** A call's `timeout`, when it gives none. Default: 30 minutes. */
+    /** A call's `timeout`, when it gives none, and the limit on `onOpen` and `env`. Default: 30 minutes. */
     readonly totalTimeout?: Duration.Input | undefined
     /** How long `close` and shutdown wait for calls in flight. Default: 5 seconds. */
     readonly drainTimeout?: Duration.Input | undefined
