@@ -1,5 +1,5 @@
 import { assert, describe, it } from "@effect/vitest"
-import { Context, Effect, Fiber, Stream } from "effect"
+import { Context, Effect, Exit, Fiber, Scope, Stream } from "effect"
 import { TestClock } from "effect/testing"
 import { AgentServer, SessionHost } from "mcp-sessions/server"
 import { makeApp, settle } from "./support/app.ts"
@@ -15,6 +15,27 @@ const start = Effect.fnUntraced(function* (options: Partial<SessionHost.Options>
 })
 
 describe("a host over time", () => {
+  it.effect("deletes the conversation of a handler that ends while shutdown waits for it", () =>
+    Effect.gen(function* () {
+      const scope = yield* Scope.make()
+      const app = makeApp()
+      const slowly = (conversation: { id: string }) =>
+        Effect.map(Effect.sleep(50), () => app.conversations.delete(conversation))
+      const conversations = { ...app.conversations, delete: slowly }
+      const { wire } = yield* Scope.provide(start({ conversations }, app), scope)
+      const session = yield* promise(() => wire.open())
+      const call = session.ask("wait")
+      yield* promise(() => app.isWaiting)
+      const stopping = yield* Effect.forkChild(Scope.close(scope, Exit.void))
+      yield* pass("6 seconds")
+      assert.strictEqual((yield* promise(() => call)).error.data.reason, "shutdown")
+      app.release()
+      yield* pass("1 second")
+      yield* Fiber.join(stopping)
+      assert.deepStrictEqual(app.deleted, app.created)
+    })
+  )
+
   it.effect("keeps at most 3 orphans waiting under steady load, and no call waits for a delete", () =>
     Effect.gen(function* () {
       const app = makeApp()

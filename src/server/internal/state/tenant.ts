@@ -114,10 +114,12 @@ export class Tenant {
 
   private settle(): void {
     if (this.users.size > 0) return
+    if (this.closed && (!this.shared || this.row.isBuried)) {
+      this.heartbeat?.stop()
+      this.ledger.orphan(this.row)
+    }
+    // Last, because it wakes a shutdown at once, which must find the orphan in the backlog.
     this.ledger.running.set(this.row.key, false)
-    if (!this.closed || (this.shared && !this.row.isBuried)) return
-    this.heartbeat?.stop()
-    this.ledger.orphan(this.row)
   }
 
   /** Keeps the reapers of other replicas away while `work` runs, and aborts the user if it cannot. */
