@@ -15,6 +15,22 @@ const start = Effect.fnUntraced(function* (options: Partial<SessionHost.Options>
 })
 
 describe("a host over time", () => {
+  it.effect("does not start a waiting turn when its session ends", () =>
+    Effect.gen(function* () {
+      const started: Array<string> = []
+      const run = ({ request }: { request: string }) =>
+        Effect.andThen(Effect.succeed(started.push(request)), Effect.never)
+      const { wire } = yield* start({ server: AgentServer.make({ name: "agent", run }) })
+      const session = yield* promise(() => wire.open())
+      const calls = Promise.all([session.ask("first"), session.ask("second")])
+      yield* settle
+      yield* promise(() => session.close())
+      yield* promise(() => calls)
+      yield* settle
+      assert.deepStrictEqual(started, ["first"])
+    })
+  )
+
   it.effect("deletes the conversation of a handler that ends while shutdown waits for it", () =>
     Effect.gen(function* () {
       const scope = yield* Scope.make()

@@ -11,7 +11,9 @@ export class Line {
     return Effect.suspend(() => {
       const place = Deferred.makeUnsafe<void>()
       this.places.add(place)
-      const turn = this.places.size === 1 ? Effect.void : Effect.raceFirst(Deferred.await(place), whenAborted(signal))
+      // A close aborts its users one by one. The yield keeps the next from starting in between.
+      const called = Effect.andThen(Deferred.await(place), Effect.yieldNow)
+      const turn = this.places.size === 1 ? Effect.void : Effect.raceFirst(called, whenAborted(signal))
       const leave = Effect.sync(() => {
         this.places.delete(place)
         const [next] = this.places
