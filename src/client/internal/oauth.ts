@@ -99,6 +99,8 @@ export class OAuthAccount {
       const provider = observing(this.provider, ({ href }) => {
         redirect = href
       })
+      // The server may have moved to another authorization server since the provider saved what it discovered.
+      if (error.status === 401) await this.provider.invalidateCredentials?.("discovery")
       await auth(provider, {
         serverUrl: url as URL,
         fetchFn,
