@@ -72,7 +72,7 @@ describe("a host's telemetry", () => {
         'mcp_sessions_host_closes_total{name="helper",reason="closed"} 1',
         'mcp_sessions_host_conversations_total{name="helper",event="created"} 1',
         'mcp_sessions_host_refusals_total{name="helper",status="404"} 1',
-        'mcp_sessions_host_call_duration_seconds_count{name="helper",method="other",outcome="error"} 1',
+        'mcp_sessions_host_call_seconds_count{name="helper",method="other",outcome="error"} 1',
         'mcp_sessions_reaper_backlog{name="helper"} 1',
         'mcp_sessions_reaper_failures_total{name="helper",reason="delete"} 1'
       ]) {

@@ -25,6 +25,7 @@ const read = (message: object): Message => {
   return parsed
 }
 
+/** @internal */
 export const makeTransport = (session: Session, run: Run): Transport => {
   const closing = new AbortController()
   const signal = shared(closing.signal)

@@ -42,7 +42,7 @@ export interface SessionHost extends Pick<Host.Service, "fetch" | "nodeHandler" 
   /** Waits until the reaper has deleted every orphan. */
   readonly drain: (options?: { readonly signal?: AbortSignal | undefined }) => Promise<void>
   readonly stats: () => Promise<HostStats>
-  readonly events: () => AsyncIterable<HostEvent>
+  readonly events: AsyncIterable<HostEvent>
 }
 
 /** The options of `AgentServer.make`, with a `run` that may be async. */
@@ -76,7 +76,7 @@ export const createSessionHost = async (options: SessionHostOptions): Promise<Se
     notify: host.notify,
     drain: (options) => run(host.drain, options?.signal),
     stats: () => run(host.stats),
-    events: () => iterate(host.events),
+    events: iterate(host.events),
     ...lifetime
   }
 }

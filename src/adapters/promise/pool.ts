@@ -100,7 +100,7 @@ export const createSessionPool = async (options: SessionPool.Options): Promise<S
     invalidate: (identity) => run(pool.invalidate(identity)),
     closeAll: (filter) => run(pool.closeAll(filter)),
     stats: () => run(pool.stats),
-    events: { [Symbol.asyncIterator]: () => iterate(pool.events)[Symbol.asyncIterator]() },
+    events: iterate(pool.events),
     ...lifetime
   }
 }

@@ -21,6 +21,7 @@ export interface Lifetime extends AsyncDisposable {
   readonly shutdown: () => Promise<void>
 }
 
+/** @internal */
 export interface Runtime {
   /** Rejects with the typed failure itself, or with the signal's reason. */
   readonly run: <A, E>(effect: Effect.Effect<A, E>, signal?: AbortSignal) => Promise<A>
@@ -28,7 +29,10 @@ export interface Runtime {
   readonly lifetime: Lifetime
 }
 
-/** Turns a callback that may be async into an effect. What it throws is the failure; interruption aborts `signal`. */
+/**
+ * Turns a callback that may be async into an effect. What it throws is the failure; interruption aborts `signal`.
+ * @internal
+ */
 export const attempt = <A>(run: (signal: AbortSignal) => A | PromiseLike<A>): Effect.Effect<A, unknown> =>
   Effect.mapError(
     Effect.tryPromise(async (signal) => run(signal)),
@@ -57,7 +61,7 @@ const runner = (context: Context.Context<never>): Runtime["run"] => {
 
 const fields = { store: Opt.optional(Opt.text), logger: Opt.optional(Opt.callback<(entry: LogEntry) => void>()) }
 
-/** Builds a service in a scope of its own. If that fails, whatever was acquired is released. */
+/** Builds a service in a scope of its own. If that fails, whatever was acquired is released. @internal */
 export const start = async <A, E>(
   subject: string,
   options: RuntimeOptions,

@@ -93,16 +93,17 @@ export declare namespace Session {
   }
 }
 
+/** @internal */
 export type Runner = Pick<Runtime, "run" | "iterate">
 
-/** Lifts a callback into one that gives an effect. What is no function is left for the pool to refuse. */
+/** Lifts a callback into one that gives an effect. What is no function is left for the pool to refuse. @internal */
 export const lift = (
   callback: unknown,
   adapt: (input: never, signal: AbortSignal) => unknown = (input) => input
 ): unknown =>
   Predicate.isFunction(callback) ? (input: never) => attempt((signal) => callback(adapt(input, signal))) : callback
 
-/** For callbacks that are given a session. */
+/** For callbacks that are given a session. @internal */
 export const liftWithSession = (callback: unknown, runner: Runner): unknown =>
   lift(callback, (input: { readonly session: EffectSession }, signal) => ({
     ...input,
@@ -110,11 +111,13 @@ export const liftWithSession = (callback: unknown, runner: Runner): unknown =>
     signal
   }))
 
+/** @internal */
 export const liftHandlers = (handlers: unknown, runner: Runner): unknown =>
   Predicate.isObject(handlers)
     ? Object.fromEntries(Object.entries(handlers).map(([name, handler]) => [name, liftWithSession(handler, runner)]))
     : handlers
 
+/** @internal */
 export const toPromiseSession = (session: EffectSession, runner: Runner): Session => {
   const call = <A>(
     given: Session.CallOptions | undefined,

@@ -71,7 +71,7 @@ export const make = Effect.fnUntraced(function* (
   )
   const durations = memoize((method) =>
     memoize((outcome) =>
-      Metric.histogram("mcp_sessions_host_call_duration_seconds", {
+      Metric.histogram("mcp_sessions_host_call_seconds", {
         description: "Time from a request to its answer",
         boundaries: BOUNDARIES,
         attributes: { name, method, outcome }
