@@ -18,7 +18,8 @@ import { SessionStore } from "./SessionStore.ts"
 export interface Reaper {
   /**
    * Records an orphan and returns; no delete is waited for. An id that is already tracked is left as it is. Fails with
-   * reason `"limit"` at `maxBacklog`, for an id that is empty or over 256 bytes, and for `data` over 64 KiB.
+   * reason `"limit"` at `maxBacklog`, for an id that is empty or over 256 bytes, and for `data` over 64 KiB;
+   * with `"unavailable"` once it has stopped, unless it was given a store in which to leave the orphan.
    */
   readonly add: (orphan: Orphan) => Effect.Effect<void, StoreError>
   /** Waits until the backlog is empty. Closing the scope does not: it stops the reaper at once. */
@@ -101,6 +102,9 @@ export const make = Effect.fnUntraced(function* <R = never>(
   })
 
   const add = Effect.fnUntraced(function* ({ id, data }: Orphan) {
+    if (reaping.isStopped() && !shared) {
+      return yield* new StoreError({ reason: "unavailable", message: `${name}: it has stopped. Make a new one.` })
+    }
     if (reaping.isFull()) return yield* refuse(`${name}: ${settings.maxBacklog} orphans are waiting. Raise maxBacklog.`)
     if (typeof id !== "string" || id === "" || Buffer.byteLength(id) > MAX_ID_BYTES) {
       return yield* refuse(`${name}: an id must be a string of 1 to ${MAX_ID_BYTES} bytes.`)

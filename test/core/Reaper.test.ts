@@ -161,6 +161,41 @@ describe("Reaper", () => {
     })
   )
 
+  it.effect("goes on sweeping in a drain that began with a full backlog", () =>
+    Effect.gen(function* () {
+      const options = { namespace: "n", maxBacklog: 1, sweepInterval: "1 hour" as const }
+      const reaper = yield* Reaper.make({ ...options, delete: () => Effect.sleep(100) })
+      yield* Effect.scoped(
+        Effect.flatMap(Reaper.make({ ...options, delete: () => Effect.never }), (left) => left.add({ id: "left" }))
+      )
+      yield* TestClock.adjust("15 seconds")
+      yield* reaper.add({ id: "a" })
+      const drained = yield* Effect.forkChild(Effect.andThen(reaper.drain, reaper.stats))
+      yield* pass(300)
+      assert.strictEqual((yield* Fiber.join(drained)).deleted, 2)
+    }).pipe(Effect.provide(SessionStore.layerMemory()))
+  )
+
+  it.effect("ends a drain when it stops, however much is left", () =>
+    Effect.gen(function* () {
+      const scope = yield* Scope.make()
+      const reaper = yield* Scope.provide(Reaper.make({ namespace: "n", delete: () => Effect.never }), scope)
+      yield* addAll(reaper, ids(200))
+      const drained = yield* Effect.forkChild(reaper.drain)
+      yield* pass(10)
+      yield* Scope.close(scope, Exit.void)
+      yield* pass(10)
+      assert.isDefined(drained.pollUnsafe())
+    }).pipe(Effect.provide(SessionStore.layerMemory()))
+  )
+
+  it.effect("refuses an orphan that nobody would delete, once it has stopped", () =>
+    Effect.gen(function* () {
+      const reaper = yield* Effect.scoped(Reaper.make({ delete: () => Effect.void }))
+      assert.strictEqual((yield* Effect.flip(reaper.add({ id: "a" }))).reason, "unavailable")
+    })
+  )
+
   it.effect("does not delete again when only the removal of the record failed", () =>
     Effect.gen(function* () {
       const store = yield* SessionStore.makeMemory()

@@ -221,6 +221,7 @@ describe("shutdown", () => {
     expect((await call).error.data.reason).toBe("shutdown")
     expect([app.signals[0]!.aborted, app.deleted]).toEqual([true, []])
     expect(logs).toEqual([expect.stringMatching(/^Warn: .* 1 still in use/)])
+    await host.drain({ signal: AbortSignal.timeout(5000) })
   })
 })
 

@@ -54,6 +54,8 @@ export interface Reaping {
   readonly add: (record: Tracked) => void
   readonly stats: () => Stats
   readonly isFull: () => boolean
+  /** Once its scope has closed it takes on nothing, and nobody waits for it. */
+  readonly isStopped: () => boolean
   /** Waits until the backlog is empty. */
   readonly settled: Effect.Effect<void>
   /** `settled`, after a sweep. */
@@ -87,8 +89,10 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const probing = Semaphore.makeUnsafe(1)
   const reported = new Set<string>()
   const totals = { deleted: 0, failures: 0 }
+  let stopped = false
 
   const add = ({ id, value, version }: Tracked): void => {
+    if (stopped) return
     const known = waiting.get(id)
     if (known) {
       known.value = value
@@ -203,8 +207,8 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const sweeping = Semaphore.makeUnsafe(1)
   /** Claims what has expired, and says whether there may be more. One at a time, so that `drain` overtakes none. */
   const sweep: Effect.Effect<boolean> = Effect.suspend(() => {
-    if (!shared || waiting.size >= settings.maxBacklog) return Effect.succeed(false)
-    if (Queue.sizeUnsafe(ready) >= SWEEP_BATCH) return Effect.succeed(true)
+    if (!shared || stopped) return Effect.succeed(false)
+    if (waiting.size >= settings.maxBacklog || Queue.sizeUnsafe(ready) >= SWEEP_BATCH) return Effect.succeed(true)
     return Effect.match(claim(SWEEP_BATCH), {
       onSuccess: (records) => {
         records.forEach(add)
@@ -219,6 +223,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
 
   yield* Effect.addFinalizer(() =>
     Effect.sync(() => {
+      stopped = true
       metrics.backlog.modifyUnsafe(-waiting.size, context)
       empty.openUnsafe()
     })
@@ -234,6 +239,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     add,
     stats: () => ({ backlog: waiting.size, ...totals }),
     isFull: () => waiting.size >= settings.maxBacklog,
+    isStopped: () => stopped,
     settled: empty.await,
     drain: Effect.asVoid(
       Effect.repeat(
