@@ -70,6 +70,13 @@ describe("a host over HTTP", () => {
     expect((await alice.ask("b")).text).toBe("a,b")
   })
 
+  it("asks principal when the application that mounts it names nobody", async () => {
+    const { host } = await serve({ principal: byHeader })
+    const wire = new Wire((request) => host.fetch(request, { principal: null as never }))
+    expect((await wire.request("initialize", INITIALIZE)).status).toBe(401)
+    expect((await wire.with({ "x-user": "alice" }).request("initialize", INITIALIZE)).status).toBe(200)
+  })
+
   it("answers 401 if principal throws, or with the response that it threw", async () => {
     const challenge = { status: 403, headers: { "www-authenticate": 'Bearer scope="admin"' } }
     const { wire, logs } = await serve({

@@ -61,7 +61,7 @@ const checkPrincipal = (principal: unknown, optional: boolean): Effect.Effect<st
 export const identify = (exchange: Exchange, settings: Settings): Effect.Effect<string | undefined, Refusal> => {
   const { principal: given, authInfo } = exchange.mount
   const { principal: ask, anonymous } = settings
-  if (given !== undefined || !ask) return checkPrincipal(given, true)
+  if (Predicate.isNotNullish(given) || !ask) return checkPrincipal(given, true)
   return settle(() => ask({ request: exchange.request(), authInfo })).pipe(
     Effect.catchDefect(Effect.fail),
     Effect.matchEffect({
