@@ -15,7 +15,7 @@ import { Effect, Layer } from "effect"
 import * as HttpRouter from "effect/http/HttpRouter"
 import express from "express"
 import { Hono } from "hono"
-import { type Connection, createSessionPool, Endpoint } from "mcp-sessions/promise"
+import { agentServer, type Connection, createSessionPool, Endpoint } from "mcp-sessions/promise"
 import { SessionHost } from "mcp-sessions/server"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { eventually, makeApp, serve } from "./support/app.ts"
@@ -153,6 +153,20 @@ describe("connect", () => {
     await host.shutdown()
     await call
     expect([app.signals[0]!.aborted, client.transport]).toEqual([true, undefined])
+  })
+
+  it("answers a call whose result the transport cannot send", async () => {
+    const { host } = await serve({
+      server: agentServer({ name: "agent", run: () => ({ content: [], _meta: { big: 1n } }) })
+    })
+    const [ours, theirs] = InMemoryTransport.createLinkedPair()
+    const send = ours.send.bind(ours)
+    ours.send = async (message) => send(JSON.parse(JSON.stringify(message)))
+    await host.connect(ours)
+    const client = new Client(info)
+    await client.connect(theirs)
+    const call = client.callTool({ name: "agent", arguments: { request: "" } }, { timeout: 2000 })
+    await expect(call).rejects.toThrow(/not JSON/)
   })
 
   it("serves stdio, and deletes the conversation when its input ends", async () => {

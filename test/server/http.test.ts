@@ -1,6 +1,6 @@
 import { request as httpRequest } from "node:http"
 import { McpServer, requireScopes } from "@modelcontextprotocol/server"
-import { agentServer, createSessionHost } from "mcp-sessions/promise"
+import { agentServer, type Connection, createSessionHost } from "mcp-sessions/promise"
 import { describe, expect, it } from "vitest"
 import { byHeader, eventually, makeApp, serve } from "./support/app.ts"
 import { INITIALIZE, read, Wire } from "./support/wire.ts"
@@ -225,6 +225,54 @@ describe("a host over HTTP", () => {
     }
     expect([(await host.stats()).open, logs.length]).toEqual([0, 2])
     expect((await (await wire.open()).ask("a")).error.code).toBe(-32603)
+  })
+
+  it.each([{}, { progressToken: "p" }])("answers a modern call whose result is not JSON (%o)", async (_meta) => {
+    const { wire, host } = await serve({
+      server: agentServer({
+        name: "agent",
+        run: ({ progress }) => progress("thinking").then(() => ({ content: [], _meta: { big: 1n } }))
+      })
+    })
+    const call = { name: "agent", arguments: { request: "" }, _meta }
+    const { error } = await wire.in("modern").request("tools/call", call, { signal: AbortSignal.timeout(2000) })
+    expect(error?.code).toBe(-32603)
+    await eventually(async () => expect(await host.stats()).toMatchObject({ open: 0, deleted: 1 }))
+  })
+
+  it.each([
+    ["legacy", false],
+    ["modern", false],
+    ["modern", true]
+  ] as const)("answers a call whose server closes under it (%s, streaming: %s)", async (era, streaming) => {
+    const { wire } = await serve({
+      stateless: true,
+      server: () => {
+        const server = new McpServer({ name: "s", version: "1" })
+        server.registerTool("agent", {}, async ({ mcpReq }) => {
+          const params = { progressToken: "p", progress: 1 }
+          if (streaming) await mcpReq.notify({ method: "notifications/progress", params })
+          await server.close()
+          return { content: [] }
+        })
+        return server
+      }
+    })
+    expect((await wire.in(era).ask("")).error?.data).toEqual({ _tag: "OutcomeUnknown", reason: "closed" })
+  })
+
+  it.each(["legacy", "modern"] as const)("logs what a server's onclose throws, and goes on (%s)", async (era) => {
+    const app = makeApp()
+    const server = (connection: Connection) => {
+      const made = app.server(connection)
+      made.server.onclose = () => {
+        throw new Error("bug")
+      }
+      return made
+    }
+    const { wire, logs } = await serve({ server, stateless: true }, app)
+    expect((await wire.in(era).ask("a")).text).toBe("a")
+    await eventually(() => expect([app.deleted, logs.length]).toEqual([app.created, 1]))
   })
 })
 

@@ -123,6 +123,13 @@ export class Calls {
   }
 }
 
+/** In place of a response that could not be serialized. */
+export const unsendable = ({ id }: JSONRPCResponse): JSONRPCResponse => ({
+  jsonrpc: "2.0",
+  id,
+  error: { code: -32603, message: "The handler ran, but its result is not JSON." }
+})
+
 /** Its wording avoids what clients take for "the session is gone" or "the connection failed", and then repeat. */
 export const cutOff = (id: RequestId, reason: string): JSONRPCResponse => ({
   jsonrpc: "2.0",

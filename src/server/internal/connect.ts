@@ -1,8 +1,8 @@
-import type { JSONRPCMessage, McpServer, Transport } from "@modelcontextprotocol/server"
+import type { JSONRPCResponse, McpServer, Transport } from "@modelcontextprotocol/server"
 import { serveStdio } from "@modelcontextprotocol/server/stdio"
 import { Effect, Latch, Scope } from "effect"
 import type { HostError } from "../HostError.ts"
-import { cancelledBy, isRequest, isResponse, MAX_CALLS } from "./calls.ts"
+import { cancelledBy, isRequest, isResponse, MAX_CALLS, unsendable } from "./calls.ts"
 import { type Home, HostConnection } from "./connection.ts"
 import { isModern } from "./era.ts"
 import type { Resident } from "./resident.ts"
@@ -24,7 +24,9 @@ const observe = (wire: Transport, connection: HostConnection): Transport => {
       else if (!resident.reason) await wire.send(message, options)
     }
   }
-  const answer = (response: JSONRPCMessage | undefined): void => void (response && wire.send(response).catch(ignore))
+  const answer = (response: JSONRPCResponse | undefined): void => {
+    if (response) wire.send(response).catch(() => wire.send(unsendable(response)).catch(ignore))
+  }
   const { onclose, onerror } = wire
   wire.onmessage = (message, extra) => {
     if (resident.reason) return

@@ -6,11 +6,12 @@ import {
   type McpHttpHandler,
   type McpServer,
   type Server,
-  SUPPORTED_PROTOCOL_VERSIONS
+  SUPPORTED_PROTOCOL_VERSIONS,
+  type Transport
 } from "@modelcontextprotocol/server"
 import { Effect, Result, type Scope } from "effect"
 import type { HostError } from "../../HostError.ts"
-import type { Call } from "../calls.ts"
+import { type Call, isResponse, unsendable } from "../calls.ts"
 import { HostConnection } from "../connection.ts"
 import { isModern } from "../era.ts"
 import type { Resident } from "../resident.ts"
@@ -23,8 +24,6 @@ export interface Modern {
   readonly notify: McpHttpHandler["notify"]
 }
 
-const decoder = new TextDecoder()
-
 /** What a server that predates the revision says, and so what makes clients fall back. */
 const unsupported = (): Refusal =>
   new Refusal({
@@ -32,21 +31,28 @@ const unsupported = (): Refusal =>
     message: `Bad Request: Unsupported protocol version (supported versions: ${SUPPORTED_PROTOCOL_VERSIONS.join(", ")})`
   })
 
-/** Only for telemetry, which needs no more of a success than that it was one. */
-const responseIn = (text: string): JSONRPCResponse =>
-  (/"(error|isError)":/.test(text) &&
-    Result.getOrUndefined(Result.try(() => JSON.parse(text.slice(text.indexOf("{")))))) || { result: {} }
+/** For telemetry: the error with which the SDK refused a request before any server saw it. */
+const refusalIn = (text: string | undefined): JSONRPCResponse | undefined =>
+  Result.getOrUndefined(Result.try(() => JSON.parse(text ?? "")))
 
-/** Copies a stream to the client, and gives its last chunk. */
+/** Shows `listener` the transport that the SDK makes for a request, before the server is connected to it. */
+const onConnect = (server: McpServer | Server, listener: (transport: Transport) => void): void => {
+  const { connect } = server
+  server.connect = (transport) => {
+    server.connect = connect
+    listener(transport)
+    return server.connect(transport)
+  }
+}
+
+/** Copies a stream to the client. */
 const pipe = Effect.fnUntraced(function* (response: Response, exchange: Exchange) {
   const reader = (response.body as ReadableStream<Uint8Array>).getReader()
-  let last: Uint8Array | undefined
   exchange.open(response.status, Object.fromEntries(response.headers))
   while (true) {
     const { done, value } = yield* Effect.promise(() => reader.read().catch(() => ({ done: true, value: undefined })))
-    if (done || !value) return decoder.decode(last)
+    if (done || !value) return undefined
     exchange.write(value)
-    last = value
   }
 })
 
@@ -74,19 +80,29 @@ export const make = Effect.fnUntraced(function* (site: Site): Effect.fn.Return<M
     const request = new Request(url, { method: "POST", headers, signal: abort.signal })
     servers.set(request, server)
     let call: Call | undefined
+    let connected = false
+    /** The response that the SDK delivers. Any other is the host's to deliver. */
+    let sent: JSONRPCResponse | undefined
+    onConnect(server, (transport) => {
+      connected = true
+      const [send, close] = [transport.send.bind(transport), transport.close.bind(transport)]
+      transport.send = (outbound, options) => {
+        if (!isResponse(outbound)) return send(outbound, options)
+        sent = outbound
+        return send(outbound, options).catch(() => calls.end(outbound.id, unsendable(outbound)))
+      }
+      // It runs the user's `onclose`, which may throw, and the SDK leaves that rejection unhandled.
+      transport.close = () => close().catch((error) => void site.ledger.background.fork(Effect.logError(error)))
+    })
     if (message && !subscribing) {
       calls.begin(message, (response) => {
-        if (!resident.reason || !response) return
+        if (!response || response === sent) return
         const json = JSON.stringify(response)
         if (exchange.isAnswered) exchange.write(`event: message\ndata: ${json}\n\n`)
         exchange.reply(200, { "content-type": "application/json" }, json)
+        abort.abort()
       })
       call = calls.get(message.id)
-      resident.onClose = (reason) => {
-        if (calls.size === 0) return
-        calls.cutOff(reason)
-        abort.abort()
-      }
     }
     exchange.onGone(() => {
       calls.end(message?.id, undefined)
@@ -102,7 +118,10 @@ export const make = Effect.fnUntraced(function* (site: Site): Effect.fn.Return<M
       return void site.ledger.background.fork(Effect.ensuring(pipe(response, exchange), end))
     }
     const text = yield* isStream(response) ? pipe(response, exchange) : Effect.promise(() => response.text())
-    calls.end(message?.id, responseIn(text))
+    // A server that closed itself has sent nothing, and its handler may have run.
+    if (connected && !sent) calls.cutOff("closed")
+    sent ??= refusalIn(text)
+    calls.end(message?.id, sent)
     if (call?.refusal && !exchange.isAnswered) return yield* call.refusal
     exchange.reply(response.status, Object.fromEntries(response.headers), text)
   })

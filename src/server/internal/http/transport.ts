@@ -9,7 +9,7 @@ import {
 } from "@modelcontextprotocol/server"
 import { Effect, type Schema, type Scope } from "effect"
 import type { HostError } from "../../HostError.ts"
-import { type Call, cancelledBy, isRequest, isResponse, MAX_CALLS } from "../calls.ts"
+import { type Call, cancelledBy, isRequest, isResponse, MAX_CALLS, unsendable } from "../calls.ts"
 import type { HostConnection } from "../connection.ts"
 import { isModern } from "../era.ts"
 import { fail } from "../failures.ts"
@@ -25,8 +25,7 @@ const serialize = (response: JSONRPCResponse): string => {
   try {
     return JSON.stringify(response)
   } catch {
-    const error = { code: -32603, message: "The handler ran, but its result is not JSON." }
-    return JSON.stringify({ jsonrpc: "2.0", id: response.id, error })
+    return JSON.stringify(unsendable(response))
   }
 }
 
