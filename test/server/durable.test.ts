@@ -283,6 +283,39 @@ describe("a replica whose store is away", () => {
     })
   )
 
+  it.effect("tells nobody 404 for a session whose replica has yet to report its use", () =>
+    Effect.gen(function* () {
+      const principal = ({ request }: { request: Request }) => request.headers.get("x-user")
+      const { a, b } = yield* cluster({ idleTimeToLive: "20 seconds", principal })
+      const session = yield* promise(() => a.wire.with({ "x-user": "alice" }).open())
+      const statusOnB = (wire: Wire) => promise(async () => (await wire.via(b.wire).request("ping")).status)
+      yield* pass(12)
+      a.link.state = b.link.state = "down"
+      yield* promise(() => session.request("ping"))
+      yield* pass(9)
+      a.link.state = b.link.state = "up"
+      assert.deepStrictEqual(
+        [yield* statusOnB(session), yield* statusOnB(session.with({ "x-user": "bob" }))],
+        [503, 404]
+      )
+      yield* pass(5)
+      assert.strictEqual(yield* statusOnB(session), 200)
+    })
+  )
+
+  it.effect("tells nobody 404 for a session that it unloads while it waits for the store", () =>
+    Effect.gen(function* () {
+      const { a, b } = yield* cluster({ idleTimeToLive: "20 seconds" })
+      const session = yield* promise(() => a.wire.open())
+      yield* pass(19)
+      yield* promise(() => session.via(b.wire).request("ping"))
+      a.link.state = "hung"
+      const stream = session.raw({ method: "GET" })
+      yield* pass(4)
+      assert.strictEqual((yield* promise(() => stream)).status, 503)
+    })
+  )
+
   it.effect.each(["session", "request"])("aborts a handler before its hold lapses (%s)", (kind) =>
     Effect.gen(function* () {
       const { app, a } = yield* cluster()

@@ -14,7 +14,7 @@ import { delayAfter, Outage } from "./outage.ts"
 import { metricsOf } from "./reaperMetrics.ts"
 import type { reaperOptions } from "./reaperOptions.ts"
 import { untilLapsed } from "./renewal.ts"
-import { sweeper } from "./sweeper.ts"
+import { type Sweeper, sweeper } from "./sweeper.ts"
 
 const SWEEP_BATCH = 128
 /** An id that fails alone is reported at this many failures. */
@@ -49,7 +49,7 @@ export interface Stats {
   readonly failures: number
 }
 
-export interface Reaping {
+export interface Reaping extends Pick<Sweeper, "inDoubt"> {
   /** Takes on an orphan whose record is in the store. */
   readonly add: (record: Tracked) => void
   readonly stats: () => Stats
@@ -203,7 +203,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
 
   const work = Effect.forever(Effect.flatMap(Queue.take(ready), (orphan) => (outage.isOn ? probe : reap)(orphan)))
 
-  const claim = sweeper(store, space, timeToLive)
+  const { claim, inDoubt } = sweeper(store, space, timeToLive)
   const sweeping = Semaphore.makeUnsafe(1)
   /** Claims what has expired, and says whether there may be more. One at a time, so that `drain` overtakes none. */
   const sweep: Effect.Effect<boolean> = Effect.suspend(() => {
@@ -240,6 +240,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     stats: () => ({ backlog: waiting.size, ...totals }),
     isFull: () => waiting.size >= settings.maxBacklog,
     isStopped: () => stopped,
+    inDoubt,
     settled: empty.await,
     drain: Effect.asVoid(
       Effect.repeat(

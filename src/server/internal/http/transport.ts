@@ -173,9 +173,10 @@ export class HttpTransport implements Transport {
     messages: ReadonlyArray<JSONRPCMessage>
   ): Effect.Effect<never, Refusal | HostError> | undefined {
     const { calls, resident } = this.connection
-    if (resident.reason) {
-      return fail(resident.reason === "shutdown" ? "shutdown" : resident.reason === "capacity" ? "capacity" : "gone")
-    }
+    const { reason, tenant } = resident
+    if (reason === "shutdown") return fail("shutdown")
+    // Idle here, a shared session has only lost its place: it may be in use on another replica.
+    if (reason) return fail(reason === "capacity" || (reason === "idle" && tenant.shared) ? "capacity" : "gone")
     const version = exchange.headers["mcp-protocol-version"]
     const requests = messages.filter(isRequest)
     if (version !== undefined && !this.versions.includes(version) && requests[0]?.method !== "initialize") {

@@ -100,9 +100,12 @@ export const make = Effect.fnUntraced(function* (
     },
     load: (kind, id, principal) =>
       durable && isId(id)
-        ? Effect.flatMap(Row.load(table, keyOf(kind, id), timeToLive(kind)), (row) =>
-            row.record.principal === principal ? Effect.succeed(row) : fail("gone")
-          )
+        ? Effect.flatMap(Row.load(table, keyOf(kind, id), timeToLive(kind)), ({ row, expired }) => {
+            if (row.record.principal !== principal) return fail("gone")
+            return expired
+              ? Effect.flatMap(reaping.inDoubt, (doubt) => fail(doubt ? "store" : "gone"))
+              : Effect.succeed(row)
+          })
         : fail("gone"),
     orphan: (row) => {
       if (row.isSaved) reaping.add(row.tracked)

@@ -54,13 +54,17 @@ export class Row {
     this.timeToLive = timeToLive
   }
 
-  /** A live record. */
-  static load(table: Table, key: string, timeToLive: number): Effect.Effect<Row, HostError> {
+  /** A record that has neither ended nor been claimed. */
+  static load(
+    table: Table,
+    key: string,
+    timeToLive: number
+  ): Effect.Effect<{ readonly row: Row; readonly expired: boolean }, HostError> {
     return Effect.flatMap(read(table, key), ({ record, version, claimed, expired }) => {
-      if (record.ended || claimed || expired) return fail("gone")
+      if (record.ended || claimed) return fail("gone")
       const row = new Row(table, key, record, timeToLive)
       row.version = version
-      return Effect.succeed(row)
+      return Effect.succeed({ row, expired })
     })
   }
 
