@@ -333,6 +333,73 @@ describe("a replica whose store is away", () => {
     })
   )
 
+  it.effect.each(["session", "request"])("gives delete the data of a create that it could not record (%s)", (kind) =>
+    Effect.gen(function* () {
+      const [created, deleted] = [gate<string>(), [] as Array<unknown>]
+      const { a, records } = yield* cluster({
+        idleTimeToLive: "30 seconds",
+        conversations: {
+          create: () => promise(() => created.opened),
+          delete: ({ data }) => Effect.sync(() => deleted.push(data))
+        }
+      })
+      const call = (kind === "session" ? yield* promise(() => a.wire.open()) : a.wire.in("modern")).ask("a")
+      yield* settle
+      a.link.state = "down"
+      created.open("folder")
+      yield* pass(20)
+      assert.strictEqual((yield* promise(() => call)).status, 503)
+      a.link.state = "up"
+      yield* pass(40)
+      assert.include(deleted, "folder")
+      assert.deepStrictEqual(yield* records(), [])
+    })
+  )
+
+  it.effect("deletes again, with its data, a conversation that was given up on while it was being created", () =>
+    Effect.gen(function* () {
+      const [created, deleted] = [gate<string>(), [] as Array<unknown>]
+      let creates = 0
+      const { a, b, records } = yield* cluster({
+        conversations: {
+          create: () => (++creates === 1 ? promise(() => created.opened) : Effect.void),
+          delete: ({ data }) =>
+            Effect.andThen(
+              Effect.sync(() => deleted.push(data)),
+              Effect.sleep("4 seconds")
+            )
+        }
+      })
+      const session = yield* promise(() => a.wire.open())
+      void session.ask("a")
+      yield* settle
+      a.link.state = "down"
+      yield* pass(16)
+      yield* promise(() => session.via(b.wire).ask("b"))
+      yield* pass(1)
+      a.link.state = "up"
+      created.open("folder")
+      yield* pass(30)
+      assert.deepStrictEqual([deleted, (yield* records()).length], [[undefined, "folder"], 1])
+    })
+  )
+
+  it.effect("ends a session that its server closed meanwhile", () =>
+    Effect.gen(function* () {
+      const server = new McpServer({ name: "s", version: "1" })
+      const { a, b, replica } = yield* cluster()
+      const { link, wire } = yield* replica({ server: () => server })
+      const session = yield* promise(() => wire.open())
+      link.state = "down"
+      yield* promise(() => server.close())
+      yield* pass(2)
+      link.state = "up"
+      yield* pass(2)
+      for (const other of [a, b])
+        assert.strictEqual((yield* promise(() => session.via(other.wire).ask("a"))).status, 404)
+    })
+  )
+
   it.effect("does not fail a finished call for a failed release, and frees its turn soon after", () =>
     Effect.gen(function* () {
       const { app, a, b } = yield* cluster()

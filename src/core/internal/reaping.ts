@@ -67,8 +67,8 @@ interface Orphan {
   value: string
   version: string
   failures: number
-  /** Its delete has succeeded, and only its record is left to remove. */
-  deleted: boolean
+  /** The value whose delete has succeeded. While that is its value, only its record is left to remove. */
+  deleted: string | undefined
 }
 
 type Outcome = "deleted" | "in use" | "not ours"
@@ -99,7 +99,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
       known.version = version
       return
     }
-    const orphan = { id, value, version, failures: 0, deleted: false }
+    const orphan = { id, value, version, failures: 0, deleted: undefined }
     waiting.set(id, orphan)
     metrics.backlog.modifyUnsafe(1, context)
     empty.closeUnsafe()
@@ -137,7 +137,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     let { version } = orphan
     const deletion = settings.deletion(orphan)
     if (Result.isFailure(deletion)) return yield* Effect.as(unreadable(id, deletion.failure), "not ours" as const)
-    if (!orphan.deleted) {
+    if (orphan.deleted !== value) {
       // Asked first: if the last user changed the record on its way out, the claim below then fails.
       if (settings.inUse && (yield* settings.inUse(id))) return "in use"
       let run = runDelete(deletion.success)
@@ -151,7 +151,8 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
         run = Effect.raceFirst(run, Effect.andThen(lapsed, Effect.fail(failure)))
       }
       yield* run
-      orphan.deleted = true
+      orphan.deleted = value
+      if (orphan.value !== value) return "not ours"
     }
     yield* store.remove({ space, id, version: orphan.version })
     return "deleted"

@@ -84,7 +84,7 @@ export class HttpTransport implements Transport {
     if (resident.reason) return
     // The server has closed its own session, which must then end on every replica.
     const close = Effect.sync(() => resident.close("closed"))
-    home.ledger.background.fork(Effect.ensuring(resident.tenant.end, close))
+    home.ledger.persist(Effect.ensuring(resident.tenant.end, close))
   }
 
   setSupportedProtocolVersions(versions: Array<string>): void {

@@ -20,7 +20,8 @@ const abandon = (ledger: Ledger, row: Row, attempt: Attempt): Effect.Effect<void
   const orphan = ledger.draft("request", attempt.id, { principal: row.record.principal, conversation: attempt })
   return Effect.andThen(
     Effect.map(
-      orphan.save((record) => record),
+      // It may have been abandoned already, by someone who did not have its data.
+      orphan.save((record) => (attempt.created ? { ...record, conversation: attempt } : record), true),
       () => ledger.orphan(orphan)
     ),
     row.save(
@@ -29,6 +30,21 @@ const abandon = (ledger: Ledger, row: Row, attempt: Attempt): Effect.Effect<void
     )
   )
 }
+
+/** Abandons what was created, unless a write that seemed to fail has recorded it after all. */
+const disown = (ledger: Ledger, row: Row, created: Attempt): Effect.Effect<void, HostError> =>
+  // Writing the record as it is finds that out, and voids any such write that is still on its way.
+  row
+    .save((record) => record, true)
+    .pipe(
+      Effect.catchIf(
+        ({ reason }) => reason === "gone",
+        () => Effect.void
+      ),
+      Effect.andThen(() =>
+        conversationOf(row.record)?.id === created.id ? Effect.void : abandon(ledger, row, created)
+      )
+    )
 
 const runCreate = ({ settings }: Ledger, input: Omit<Conversation, "data">): Effect.Effect<Attempt["data"], unknown> =>
   Effect.flatMap(
@@ -81,7 +97,7 @@ export const create = Effect.fnUntraced(function* (
       times: 20
     }),
     Effect.andThen(() => (row.record.conversation?.id === id ? Effect.void : fail("lapsed"))),
-    Effect.tapError(() => Effect.ignore(abandon(ledger, row, created)))
+    Effect.tapError(() => Effect.sync(() => ledger.persist(disown(ledger, row, created))))
   )
   return { id, principal, data: created.data }
 })

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto"
-import { Effect, Latch, Option, Result, type Scope } from "effect"
+import { Effect, Latch, Option, Result, Schedule, type Scope } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
 import type { Background } from "../../../core/internal/background.ts"
 import { boundedStore } from "../../../core/internal/boundedStore.ts"
@@ -30,6 +30,8 @@ export interface Ledger {
   readonly load: (kind: Kind, id: string, principal: string | undefined) => Effect.Effect<Row, HostError>
   /** Hands a record to the reaper. */
   readonly orphan: (row: Row) => void
+  /** Goes on with a write in the background, until the store has answered it. */
+  readonly persist: (write: Effect.Effect<void, HostError>) => void
   readonly running: Running
 }
 
@@ -109,6 +111,10 @@ export const make = Effect.fnUntraced(function* (
         : fail("gone"),
     orphan: (row) => {
       if (row.isSaved) reaping.add(row.tracked)
+    },
+    persist: (write) => {
+      const schedule = Schedule.spaced(holdTimeToLive / 15)
+      background.fork(Effect.retry(write, { while: ({ reason }) => reason === "store", schedule }))
     }
   }
 })
