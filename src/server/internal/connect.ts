@@ -7,7 +7,7 @@ import { type Home, HostConnection } from "./connection.ts"
 import { isModern } from "./era.ts"
 import type { Resident } from "./resident.ts"
 import type { Residents } from "./residents.ts"
-import { settle } from "./settle.ts"
+import { closeWithin, settle } from "./settle.ts"
 
 const ignore = (): void => {}
 
@@ -71,15 +71,7 @@ export const connect = <A>(
   const open = Effect.fnUntraced(function* (resident: Resident) {
     const connection = new HostConnection(home, resident)
     const scope = yield* Effect.scope
-    const { drainTimeout } = home.ledger.settings
-    yield* Effect.addFinalizer(() =>
-      Effect.exit(
-        Effect.timeout(
-          settle(() => wire.close()),
-          drainTimeout
-        )
-      )
-    )
+    yield* Effect.addFinalizer(() => closeWithin(wire, home.ledger.settings.drainTimeout))
     // The SDK drops a server that only answered `server/discover`, and asks for another.
     let spare: unknown = yield* connection.server
     const factory = async ({ era }: { readonly era: string }): Promise<McpServer> => {

@@ -5,7 +5,7 @@ import { Calls } from "./calls.ts"
 import { fail, hostError } from "./failures.ts"
 import type { Resident } from "./resident.ts"
 import type { Residents } from "./residents.ts"
-import { settle } from "./settle.ts"
+import { closeWithin, settle } from "./settle.ts"
 import type { Ledger } from "./state/ledger.ts"
 
 /** What every connection of a host shares. */
@@ -48,20 +48,8 @@ export class HostConnection implements Connection {
   /** A server from the user's factory. It is closed with the scope. */
   get server(): Effect.Effect<HostedServer, HostError, Scope.Scope> {
     const { settings } = this.home.ledger
-    return Effect.tap(
-      this.guard(settle(() => settings.server(this))),
-      // A close that hangs must not keep the connection's place.
-      (server) =>
-        Effect.addFinalizer(() =>
-          Effect.asVoid(
-            Effect.exit(
-              Effect.timeout(
-                settle(() => server.close()),
-                settings.drainTimeout
-              )
-            )
-          )
-        )
+    return Effect.tap(this.guard(settle(() => settings.server(this))), (server) =>
+      Effect.addFinalizer(() => closeWithin(server, settings.drainTimeout))
     )
   }
 

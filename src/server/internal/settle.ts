@@ -18,3 +18,12 @@ export const settle = <A>(run: () => Outcome<A>, signal?: AbortSignal): Effect.E
     if (!Predicate.isPromiseLike(outcome)) return Effect.succeed(outcome as A)
     return Effect.tryPromise({ try: () => outcome as PromiseLike<A>, catch: identity })
   })
+
+/** Closes something of the user's. A close that fails or hangs must not keep the connection's place. */
+export const closeWithin = (closeable: { close(): Promise<void> }, timeout: number): Effect.Effect<unknown> =>
+  Effect.exit(
+    Effect.timeout(
+      settle(() => closeable.close()),
+      timeout
+    )
+  )

@@ -16,20 +16,13 @@ import { HostConnection } from "../connection.ts"
 import { isModern } from "../era.ts"
 import type { Resident } from "../resident.ts"
 import type { Exchange } from "./exchange.ts"
-import { Refusal } from "./refusal.ts"
+import { type Refusal, unsupported } from "./refusal.ts"
 import type { Site, Visit } from "./site.ts"
 
 export interface Modern {
   readonly post: (visit: Visit, body: unknown) => Effect.Effect<void, Refusal | HostError>
   readonly notify: McpHttpHandler["notify"]
 }
-
-/** What a server that predates the revision says, and so what makes clients fall back. */
-const unsupported = (): Refusal =>
-  new Refusal({
-    status: 400,
-    message: `Bad Request: Unsupported protocol version (supported versions: ${SUPPORTED_PROTOCOL_VERSIONS.join(", ")})`
-  })
 
 /** For telemetry: the error with which the SDK refused a request before any server saw it. */
 const refusalIn = (text: string | undefined): JSONRPCResponse | undefined =>
@@ -132,7 +125,9 @@ export const make = Effect.fnUntraced(function* (site: Site): Effect.fn.Return<M
       const open = (resident: Resident) => {
         const connection = new HostConnection(site, resident)
         return Effect.map(connection.server, (server) => {
-          run = isModern(server) ? serve(connection, server, exchange, body) : Effect.fail(unsupported())
+          run = isModern(server)
+            ? serve(connection, server, exchange, body)
+            : Effect.fail(unsupported(SUPPORTED_PROTOCOL_VERSIONS))
           return undefined
         })
       }

@@ -37,5 +37,12 @@ export const tooLarge = (what: string, limit: number): Refusal =>
 export const unreadable = (): Refusal =>
   new Refusal({ status: 400, code: -32700, message: "Parse error: the request body could not be read" })
 
+/** Also what a server that predates a revision says, and so what makes clients fall back. */
+export const unsupported = (versions: ReadonlyArray<string>): Refusal =>
+  new Refusal({
+    status: 400,
+    message: `Bad Request: Unsupported protocol version (supported versions: ${versions.join(", ")})`
+  })
+
 export const invalid = (message: string): Refusal =>
   new Refusal({ status: 400, code: -32600, message: `Invalid Request: ${message}` })

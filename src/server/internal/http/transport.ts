@@ -16,7 +16,7 @@ import { fail } from "../failures.ts"
 import { agents } from "../settings.ts"
 import { settle } from "../settle.ts"
 import type { Exchange, ResponseHeaders } from "./exchange.ts"
-import { invalid, Refusal } from "./refusal.ts"
+import { invalid, Refusal, unsupported } from "./refusal.ts"
 import { type Replies, Reply } from "./reply.ts"
 import { checkScopes } from "./scopes.ts"
 import { ServerIds } from "./serverIds.ts"
@@ -180,8 +180,7 @@ export class HttpTransport implements Transport {
     const version = exchange.headers["mcp-protocol-version"]
     const requests = messages.filter(isRequest)
     if (version !== undefined && !this.versions.includes(version) && requests[0]?.method !== "initialize") {
-      const message = `Bad Request: Unsupported protocol version (supported versions: ${this.versions.join(", ")})`
-      return Effect.fail(new Refusal({ status: 400, message }))
+      return Effect.fail(unsupported(this.versions))
     }
     if (calls.size + requests.length > MAX_CALLS) {
       const message = `Too Many Requests: a session may have ${MAX_CALLS} in flight`
