@@ -169,6 +169,23 @@ describe("connect", () => {
     await expect(call).rejects.toThrow(/not JSON/)
   })
 
+  it("deletes the conversation of a transport that throws once it is closed", async () => {
+    const { host, app } = await serve()
+    const [ours, theirs] = InMemoryTransport.createLinkedPair()
+    await host.connect(ours)
+    const client = new Client(info)
+    await client.connect(theirs)
+    const call = expect(ask(client, "wait")).rejects.toThrow()
+    await app.isWaiting
+    ours.send = () => {
+      throw new Error("not connected")
+    }
+    await client.close()
+    await call
+    app.release()
+    await eventually(() => expect(app.deleted).toEqual(app.created))
+  })
+
   it("serves stdio, and deletes the conversation when its input ends", async () => {
     const args = ["--import", "tsx", new URL("./support/stdioHost.ts", import.meta.url).pathname]
     const transport = new StdioClientTransport({ command: process.execPath, args, stderr: "pipe" })

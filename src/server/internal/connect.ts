@@ -24,8 +24,10 @@ const observe = (wire: Transport, connection: HostConnection): Transport => {
       else if (!resident.reason) await wire.send(message, options)
     }
   }
+  // One that throws at once must not break off the close that is answering its callers.
+  const send = async (response: JSONRPCResponse): Promise<void> => wire.send(response)
   const answer = (response: JSONRPCResponse | undefined): void => {
-    if (response) wire.send(response).catch(() => wire.send(unsendable(response)).catch(ignore))
+    if (response) send(response).catch(() => send(unsendable(response)).catch(ignore))
   }
   const { onclose, onerror } = wire
   wire.onmessage = (message, extra) => {
