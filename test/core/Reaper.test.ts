@@ -57,6 +57,17 @@ describe("Reaper", () => {
     }).pipe(Effect.provide(layer))
   })
 
+  it.effect("lets a run of failing ids hold up a later one for one back-off at most", () =>
+    Effect.gen(function* () {
+      const reaper = yield* Reaper.make({ delete: ({ id }) => (id === "good" ? Effect.void : Effect.fail("denied")) })
+      yield* addAll(reaper, ids(100))
+      yield* pass(30_000, 500)
+      yield* reaper.add({ id: "good" })
+      yield* pass(11_000, 500)
+      assert.strictEqual((yield* reaper.stats).deleted, 1)
+    }).pipe(Effect.provide(warnings().layer))
+  )
+
   it.effect("backs off as a whole while the service is down, warns once, and drains when it is back", () => {
     const { lines, layer } = warnings()
     return Effect.gen(function* () {

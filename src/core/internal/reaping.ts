@@ -66,6 +66,7 @@ interface Orphan {
   readonly id: string
   value: string
   version: string
+  tried: boolean
   failures: number
   /** The value whose delete has succeeded. While that is its value, only its record is left to remove. */
   deleted: string | undefined
@@ -99,7 +100,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
       known.version = version
       return
     }
-    const orphan = { id, value, version, failures: 0, deleted: undefined }
+    const orphan = { id, value, version, tried: false, failures: 0, deleted: undefined }
     waiting.set(id, orphan)
     metrics.backlog.modifyUnsafe(1, context)
     empty.closeUnsafe()
@@ -181,6 +182,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
 
   const reap = (orphan: Orphan): Effect.Effect<void> => {
     const { version } = orphan
+    orphan.tried = true
     return Effect.matchEffect(attempt(orphan), {
       onFailure: (error) => failed(orphan, error instanceof StoreError ? { reason: "store", cause: error } : error),
       onSuccess: (outcome) => {
@@ -193,10 +195,27 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     })
   }
 
+  /** Swaps an orphan for the newest untried one: what looks like an outage may be a long run of ids that fail alone. */
+  const newest = (orphan: Orphan): Effect.Effect<Orphan> =>
+    Effect.map(Queue.clear(ready), (queued) => {
+      const line = [orphan, ...queued]
+      const [chosen = orphan] = line.splice(
+        Math.max(
+          line.findLastIndex(({ tried }) => !tried),
+          0
+        ),
+        1
+      )
+      Queue.offerAllUnsafe(ready, line)
+      return chosen
+    })
+
   /** In an outage, one attempt is made at a time, each after a longer wait. */
   const probe = (orphan: Orphan): Effect.Effect<void> =>
     Effect.suspend(() =>
-      outage.isOn ? Effect.as(Effect.delay(reap(orphan), outage.nextDelay()), true) : Effect.succeed(false)
+      outage.isOn
+        ? Effect.as(Effect.delay(Effect.flatMap(newest(orphan), reap), outage.nextDelay()), true)
+        : Effect.succeed(false)
     ).pipe(
       probing.withPermits(1),
       Effect.flatMap((done) => (done ? Effect.void : reap(orphan)))
