@@ -213,6 +213,21 @@ describe("shutdown", () => {
     expect((await idle.ask("a")).status).toBe(503)
   })
 
+  it("still takes the cancellation of a running call, from its owner only", async () => {
+    const { wire, app, host } = await serve({ drainTimeout: "1 minute", principal: byHeader })
+    const session = await wire.with({ "x-user": "alice" }).open()
+    const call = session.ask("wait", {}, { id: "running" })
+    await app.isWaiting
+    const stopped = host.shutdown()
+    await eventually(async () => expect((await session.request("ping")).status).toBe(503))
+    expect((await session.with({ "x-user": "bob" }).cancel("running")).status).toBe(503)
+    expect((await session.cancel("running")).status).toBe(202)
+    await eventually(() => expect(app.signals[0]!.aborted).toBe(true))
+    app.release()
+    await Promise.all([call, stopped])
+    expect(app.histories.size).toBe(0)
+  })
+
   it.each(eras)("answers a call that will not finish, and logs what is left (%s)", async (era) => {
     const { wire, app, host, logs } = await serve({ drainTimeout: 20 })
     const call = (era === "legacy" ? await wire.open() : wire.in(era)).ask("wait")

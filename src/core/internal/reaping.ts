@@ -7,6 +7,7 @@
  */
 import { type Cause, Clock, Effect, Latch, Option, Queue, Result, type Scope, Semaphore } from "effect"
 import { StoreError } from "../Errors.ts"
+import type { Stats } from "../Reaper.ts"
 import type { SessionStore } from "../SessionStore.ts"
 import * as Background from "./background.ts"
 import type * as Opt from "./options.ts"
@@ -38,15 +39,6 @@ export interface Tracked {
   readonly id: string
   readonly value: string
   readonly version: string
-}
-
-export interface Stats {
-  /** Orphans that wait in this process, or are being deleted by it. */
-  readonly backlog: number
-  /** Deletes that have succeeded. */
-  readonly deleted: number
-  /** Attempts that have failed or timed out. */
-  readonly failures: number
 }
 
 export interface Reaping extends Pick<Sweeper, "inDoubt"> {

@@ -22,11 +22,16 @@ type Run<A, B, E> = (resident: Resident<A>) => Effect.Effect<B, E>
 const toHostError = (error: HostError | Refusal): HostError =>
   error instanceof HostError ? error : hostError(error._tag === "PoolClosed" ? "shutdown" : "capacity")
 
+const ifOwned = <A>(resident: Resident<A> | undefined, { kind, principal }: Arrival<A>): Resident<A> | undefined =>
+  resident?.tenant.kind === kind && resident.tenant.principal === principal ? resident : undefined
+
 /** The tenants loaded in this process: at most `capacity`, each until it has been idle for `idleTimeToLive`. */
 export class Residents<A> {
   private readonly ledger: Ledger
   private readonly leases: Leases<string, Resident<A>, HostError>
   private readonly quota: Quota
+  /** Those whose calls shutdown is waiting for, by id. */
+  private readonly draining = new Map<string, Resident<A>>()
 
   private constructor(ledger: Ledger, leases: Leases<string, Resident<A>, HostError>) {
     this.ledger = ledger
@@ -46,6 +51,7 @@ export class Residents<A> {
       maxWaiters: Infinity,
       maxLifetime: undefined,
       evictable: ({ tenant }) => tenant.isSpare,
+      onRetire: (resident, reason) => reason === "shutdown" && self?.draining.set(resident.tenant.id, resident),
       onChange: () => self && onChange?.(self.stats)
     })
     return Effect.map(leases, (leases) => {
@@ -104,9 +110,13 @@ export class Residents<A> {
     })
   }
 
-  private peek(id: string, { kind, principal }: Arrival<A>): Resident<A> | undefined {
-    const resident = this.leases.peek(id)
-    return resident?.tenant.kind === kind && resident.tenant.principal === principal ? resident : undefined
+  /** A resident that takes no new calls, while shutdown waits for those that it has. */
+  findDraining(id: string, arrival: Arrival<A>): Resident<A> | undefined {
+    return ifOwned(this.draining.get(id), arrival)
+  }
+
+  private peek(id: string, arrival: Arrival<A>): Resident<A> | undefined {
+    return ifOwned(this.leases.peek(id), arrival)
   }
 
   private enter<B, E>(tenant: Tenant, open: Open<A>, run: Run<A, B, E>): Effect.Effect<B, E | HostError> {
@@ -153,6 +163,7 @@ export class Residents<A> {
       vacate: (reason) => {
         this.quota.leave(resident)
         this.leases.invalidate(tenant.id, generation.generation, reason)
+        this.draining.delete(tenant.id)
         if (announced) telemetry.closed(tenant, reason)
       }
     })

@@ -1,18 +1,10 @@
-import type { AuthInfo } from "@modelcontextprotocol/server"
 import type { Effect } from "effect"
+import type { SessionHost } from "../../SessionHost.ts"
 import type { Refusal } from "./refusal.ts"
 
 export type ResponseHeaders = Readonly<Record<string, string>>
 
-/** What an application that mounts the host may know about a request already. */
-export interface Mount {
-  /** The caller, in place of the host's `principal` option. */
-  readonly principal?: string | undefined
-  /** Passed on to the `principal` option and to handlers. */
-  readonly authInfo?: AuthInfo | undefined
-  /** The body, if a middleware has read it. */
-  readonly parsedBody?: unknown
-}
+export type Mount = SessionHost.RequestOptions
 
 /** A reader that falls this far behind a stream is disconnected. */
 export const MAX_UNREAD_BYTES = 16 * 1024 * 1024

@@ -91,16 +91,17 @@ export const post = (site: Site, visit: Visit, body: unknown): Served => {
   if (handshake && messages.length > 1) return Effect.fail(invalid("initialize must be sent alone"))
   if (site.ledger.settings.stateless) return stateless(site, visit, messages)
   if (handshake && !visit.exchange.headers["mcp-session-id"]) return initialize(site, visit, handshake)
-  return withSessionId(visit, (id) =>
-    site.residents.visit(id, returning(site, visit), (resident) =>
-      Effect.andThen(
-        resident.tenant.check,
-        handshake
-          ? Effect.fail(invalid("the session is initialized already"))
-          : transportOf(resident).post(visit.exchange, messages)
-      )
-    )
-  )
+  const deliver = (resident: Resident<HttpTransport | undefined>): Served =>
+    handshake
+      ? Effect.fail(invalid("the session is initialized already"))
+      : transportOf(resident).post(visit.exchange, messages)
+  return withSessionId(visit, (id) => {
+    const arrival = returning(site, visit)
+    // A call that shutdown waits for may itself be waiting for an answer, or be cancelled.
+    const draining = site.residents.findDraining(id, arrival)
+    if (draining && !messages.some(isRequest)) return deliver(draining)
+    return site.residents.visit(id, arrival, (resident) => Effect.andThen(resident.tenant.check, deliver(resident)))
+  })
 }
 
 export const get = (site: Site, visit: Visit): Served =>
