@@ -1,5 +1,5 @@
 /** The hosted application. It records every run of its tool, and all that is done to its conversations. */
-import { fromJsonSchema, McpServer } from "@modelcontextprotocol/server"
+import { fromJsonSchema, McpServer, type ServerContext } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import { AgentServer, type Connection, type Conversation, type Conversations } from "mcp-sessions/server"
 import { type Activity, isGone, type Process, type Conversation as Recorded } from "./history.ts"
@@ -7,6 +7,7 @@ import type { World } from "./world.ts"
 
 export const TOOL = "work"
 const PROGRESS_INTERVAL = 1000
+const ANSWER_TIMEOUT = 2000
 
 const inputSchema = fromJsonSchema<{ request: string }>({
   type: "object",
@@ -59,7 +60,7 @@ export class App {
     delete: (conversation) => {
       if (isGone(this.host)) return Effect.void
       const { name, deletes } = this.recordOf(conversation)
-      const attempt = { succeeded: false }
+      const attempt = { duringShutdown: this.host.state === "stopping", succeeded: false }
       const deleted = Effect.map(this.unreliably("delete"), () => {
         attempt.succeeded = !isGone(this.host)
       })
@@ -81,11 +82,27 @@ export class App {
       const progress = Effect.ignore(
         Effect.tryPromise(() => mcpReq.notify({ method: "notifications/progress", params }))
       )
-      return history.calls.get(token)!.behaviour.usesConversation
-        ? connection.withConversation((conversation) => this.use(token, conversation, progress))
-        : timeline.promise(this.work(token, progress), mcpReq.signal)
+      const { usesConversation, elicits } = history.calls.get(token)!.behaviour
+      const work = () =>
+        usesConversation
+          ? connection.withConversation((conversation) => this.use(token, conversation, progress))
+          : timeline.promise(this.work(token, progress), mcpReq.signal)
+      return elicits ? timeline.promise(this.elicit(token, mcpReq), mcpReq.signal).then(work) : work()
     })
     return server
+  }
+
+  /** The tool goes on without an answer: there is none without a session, or from another replica. */
+  private elicit(token: string, { send }: ServerContext["mcpReq"]): Effect.Effect<void> {
+    const params = { message: token, requestedSchema: { type: "object", properties: { token: { type: "string" } } } }
+    return Effect.tryPromise((signal) => send({ method: "elicitation/create", params }, { signal })).pipe(
+      Effect.map(({ content }) => {
+        this.world.history.calls.get(token)!.heard.push(String(content?.token))
+        this.world.note(`${this.host.name} has an answer for ${token}`, "elicitation answered")
+      }),
+      Effect.timeout(ANSWER_TIMEOUT),
+      Effect.ignore
+    )
   }
 
   private started(token: string, principal: string | undefined): void {

@@ -1,5 +1,5 @@
 /** The users of the pools: they call, lease, close, lose patience, and try ids that are not theirs. */
-import { Cause, Effect, Exit, Option } from "effect"
+import { Cause, Effect, Exit, Option, Schedule } from "effect"
 import { Retry, type Session, type SessionError, type SessionPool } from "mcp-sessions"
 import { CALL_HEADER, PERSONAS, type Persona, stranger } from "./accounts.ts"
 import { TOOL } from "./app.ts"
@@ -13,10 +13,30 @@ import type { World } from "./world.ts"
 const SIBLING_WAIT = 1000
 /** A drain, a slow provider, several store timeouts and the end of the session. */
 const CLOSE_LIMIT = 40_000
+/** A full host has room again only when its conversations have been idle for long enough. */
+const RECOVERY = Schedule.spaced(3000).pipe(Schedule.upTo({ duration: 90_000 }))
 
 interface Turn {
   readonly pool: Member<SessionPool.Service>
   readonly persona: Persona
+}
+
+/** What is settled about a call. The dice decide the rest. */
+interface Plan {
+  readonly job?: string
+  readonly idempotent?: boolean
+  readonly behaviour?: Behaviour
+  readonly conversationId?: string | undefined
+  readonly onStart?: (call: Call) => void
+}
+
+const QUICK: Behaviour = {
+  millis: 0,
+  reportsProgress: false,
+  ignoresAbort: false,
+  fails: false,
+  usesConversation: true,
+  elicits: false
 }
 
 const behaviourOf = (dice: Dice): Behaviour => ({
@@ -24,7 +44,8 @@ const behaviourOf = (dice: Dice): Behaviour => ({
   reportsProgress: dice.chance(0.5),
   ignoresAbort: dice.chance(0.25),
   fails: dice.chance(0.05),
-  usesConversation: dice.chance(0.7)
+  usesConversation: dice.chance(0.7),
+  elicits: dice.chance(0.25)
 })
 
 const labelOf = (outcome: NonNullable<Call["outcome"]>): string =>
@@ -52,6 +73,22 @@ export class Callers {
     }
   })
 
+  /** After the storm: nothing is still borrowed or waiting, and a call gets through again. */
+  probe(pool: Member<SessionPool.Service>): Effect.Effect<void> {
+    return Effect.gen({ self: this }, function* () {
+      const { dice, scenario, history } = this.world
+      const { busy, waiting } = yield* pool.service.stats
+      if (busy + waiting > 0) history.unrecovered.push(`${pool.process.name} has ${busy} busy and ${waiting} waiting`)
+      // Replicas that share nothing, behind a gateway without affinity, do not work on the best of days.
+      if (!scenario.durable && !scenario.affinity && scenario.replicas > 1) return
+      const persona = dice.pick(PERSONAS.slice(0, scenario.identities))
+      yield* this.call({ pool, persona }, pool.service.session(persona.identity), { behaviour: QUICK }).pipe(
+        Effect.retry(RECOVERY),
+        Effect.catch(({ message }) => Effect.sync(() => history.unrecovered.push(`${pool.process.name}: ${message}`)))
+      )
+    })
+  }
+
   private act(turn: Turn): Effect.Effect<unknown, SessionError> {
     const { dice } = this.world
     const { service } = turn.pool
@@ -62,10 +99,20 @@ export class Callers {
     if (roll < 0.67) return this.together([1, 2, 3].map(() => this.impatiently(this.call(turn, session))))
     if (roll < 0.8) return this.workflow(turn)
     if (roll < 0.85) return this.other(turn, "listTools", session.listTools())
-    if (roll < 0.89) return this.other(turn, "close", service.close(identity))
-    if (roll < 0.93) return this.other(turn, "invalidate", service.invalidate(identity))
-    if (roll < 0.95) return this.other(turn, "closeAll", service.closeAll({ principal: turn.persona.user }))
-    return this.trespass(turn)
+    if (roll < 0.89) return this.closing(turn, "close", [turn.persona], service.close(identity))
+    if (roll < 0.93) return this.closing(turn, "invalidate", [turn.persona], service.invalidate(identity))
+    if (roll > 0.95) return this.trespass(turn)
+    const principal = turn.persona.user
+    const theirs = PERSONAS.filter(({ identity }) => identity.principal === principal)
+    return this.closing(turn, "closeAll", theirs, service.closeAll({ principal }))
+  }
+
+  private closing(turn: Turn, name: string, whose: ReadonlyArray<Persona>, close: Effect.Effect<void, SessionError>) {
+    const { world } = this
+    const closing = { pool: turn.pool.process, who: whose.map(({ label }) => label), from: world.moment() }
+    return Effect.map(this.other(turn, name, close), () =>
+      world.history.closings.push({ ...closing, to: world.moment() })
+    )
   }
 
   private impatiently(effect: Effect.Effect<unknown, SessionError>): Effect.Effect<unknown, SessionError> {
@@ -137,16 +184,7 @@ export class Callers {
     return this.call({ pool, persona }, pool.service.session(persona.identity), { conversationId })
   }
 
-  private call(
-    { pool, persona }: Turn,
-    session: Session,
-    plan: {
-      job?: string
-      idempotent?: boolean
-      conversationId?: string | undefined
-      onStart?: (call: Call) => void
-    } = {}
-  ): Effect.Effect<unknown, SessionError> {
+  private call({ pool, persona }: Turn, session: Session, plan: Plan = {}): Effect.Effect<unknown, SessionError> {
     const { world } = this
     const { dice, history, scenario } = world
     const begin = Effect.sync(() => {
@@ -157,8 +195,9 @@ export class Callers {
         pool: pool.process,
         who: persona.label,
         user: persona.user,
+        leased: plan.job !== undefined,
         idempotent: plan.idempotent ?? dice.chance(0.25),
-        behaviour: behaviourOf(dice),
+        behaviour: plan.behaviour ?? behaviourOf(dice),
         heard: [],
         from: world.moment()
       }
@@ -179,6 +218,12 @@ export class Callers {
           timeout,
           idempotent,
           headers: { [CALL_HEADER]: token },
+          handlers: {
+            elicitation: ({ params }) => {
+              heard.push(params.message)
+              return Effect.delay(Effect.succeed({ action: "accept", content: { token } }), dice.pick([0, 50, 1000]))
+            }
+          },
           onProgress: dice.chance(0.5) ? ({ message }) => heard.push(String(message)) : undefined
         }
       )

@@ -31,6 +31,8 @@ export interface Behaviour {
   readonly ignoresAbort: boolean
   readonly fails: boolean
   readonly usesConversation: boolean
+  /** It asks the caller a question first, where the server is a plain one. */
+  readonly elicits: boolean
 }
 
 export interface Call extends Span {
@@ -42,9 +44,10 @@ export interface Call extends Span {
   /** The label of its identity. */
   readonly who: string
   readonly user: string
+  readonly leased: boolean
   readonly idempotent: boolean
   readonly behaviour: Behaviour
-  /** The tokens in the progress and the result that it got. */
+  /** The tokens in its progress, in its result, and in the question and the answer of its elicitation. */
   readonly heard: Array<string>
   outcome?: "ok" | "interrupted" | SessionError
 }
@@ -64,7 +67,7 @@ export interface Conversation {
   readonly principal: string | undefined
   readonly creates: Array<Activity>
   readonly uses: Array<Activity & { readonly token: string }>
-  readonly deletes: Array<Activity & { succeeded?: boolean }>
+  readonly deletes: Array<Activity & { readonly duringShutdown: boolean; succeeded: boolean }>
 }
 
 /** One HTTP request. Its span ends when the pool has its socket back. */
@@ -107,6 +110,10 @@ export class History {
   readonly resources: Array<Resource> = []
   /** A lease's calls, and how many of them its `SessionTerminated` said may have run. */
   readonly leaseLosses: Array<{ readonly calls: ReadonlyArray<Call>; readonly completedCalls: number }> = []
+  /** Each `close`, `invalidate` and `closeAll` that succeeded, and the identities that it covers. */
+  readonly closings: Array<Required<Span> & { readonly pool: Process; readonly who: ReadonlyArray<string> }> = []
+  /** What was wrong with the pools once the faults were over. */
+  readonly unrecovered: Array<string> = []
   /** The highest level of each thing that has a limit. */
   readonly peaks = new Map<string, { readonly level: number; readonly limit: number }>()
   readonly defects: Array<string> = []

@@ -1,6 +1,6 @@
 /** What must be true after every run. Each invariant yields what breaks it. */
 import { SECRET, STRANGER } from "./accounts.ts"
-import type { Activity, Call, History, Span } from "./history.ts"
+import type { Activity, Call, History, Request, Span } from "./history.ts"
 import type { Scenario } from "./scenario.ts"
 
 type Invariant = (history: History, scenario: Scenario) => Iterable<string>
@@ -9,6 +9,8 @@ type Invariant = (history: History, scenario: Scenario) => Iterable<string>
 const MAY_HAVE_RUN = ["ToolError", "InvalidResult", "OutcomeUnknown"]
 /** Clocks round. */
 const TOLERANCE = 1
+/** More than a few operations of a healthy store take. */
+const STORE_LATENCY = 100
 
 const runsOf = ({ runs }: History, { token }: Call): number => runs.filter((run) => run.token === token).length
 
@@ -28,11 +30,13 @@ const groupBy = <A>(items: Iterable<A>, keyOf: (item: A) => string | undefined):
  * A replica that cannot reach the store goes on serving what it has open, and cannot stop a handler that ignores its
  * abort. Other replicas cannot know of that work, so nothing is promised about it.
  */
-const isCutOff = ({ host, from, to }: Activity, { host: { storeTimeout } }: Scenario): boolean =>
-  host.storeTrouble.some(
-    (trouble) =>
-      trouble.from.time <= (to?.time ?? Infinity) && (trouble.to?.time ?? Infinity) >= from.time - storeTimeout
+const isCutOff = ({ host, from, to, token }: Activity & { readonly token?: string }, { calls }: History): boolean => {
+  // A handler asks for its hold some time between the start of its call and its own.
+  const since = (calls.get(token ?? "")?.from ?? from).time
+  return host.storeTrouble.some(
+    (trouble) => trouble.from.time <= (to?.time ?? Infinity) && (trouble.to?.time ?? Infinity) >= since
   )
+}
 
 const invariants = {
   *"no tool that is not idempotent ran twice"(history) {
@@ -133,25 +137,57 @@ const invariants = {
     }
   },
 
-  *"a conversation is created once, used, and only then deleted"({ conversations }, scenario) {
-    for (const { name, creates, uses, deletes } of conversations.values()) {
+  *"a conversation is created once, used, and only then deleted"(history, scenario) {
+    for (const { name, creates, uses, deletes } of history.conversations.values()) {
       if (creates.length > 1) yield `${name} was created ${creates.length} times`
       for (const use of uses) {
         if (use.from.step < (creates[0]?.to?.step ?? Infinity)) yield `${use.token} used ${name} before it was created`
       }
       for (const work of [...creates, ...uses]) {
         const early = deletes.find(({ from }) => from.step < (work.to?.step ?? Infinity))
-        if (!early || isCutOff(work, scenario)) continue
+        if (!early || isCutOff(work, history)) continue
         yield `${early.host.name} deleted ${name} at ${early.from.time} ms, and ${work.host.name} used it until ${work.to?.time}`
       }
       if (scenario.app === "tools") continue
       for (const [index, a] of uses.entries()) {
         const b = uses.slice(index + 1).find((b) => overlap(a, b))
-        if (!b || (a.host !== b.host && (isCutOff(a, scenario) || isCutOff(b, scenario)))) continue
+        if (!b || (a.host !== b.host && (isCutOff(a, history) || isCutOff(b, history)))) continue
         yield `the turns ${a.token} and ${b.token} ran in ${name} at once`
       }
     }
   },
+
+  *"a conversation is kept until it is orphaned"({ conversations, requests, processes }, { app, durable, host }) {
+    if (processes.some(({ storeTrouble }) => storeTrouble.length > 0)) return
+    for (const { name, uses, deletes } of conversations.values()) {
+      const [deleted] = deletes
+      const last = uses.at(-1)
+      if (!deleted || !last || (deleted.duringShutdown && !durable)) continue
+      if (app !== "multiTurn") {
+        const sessions = requests.filter(({ token }) => token === last.token).map(({ sessionId }) => sessionId)
+        const ends = ({ method, sessionId, from, who }: Request): boolean =>
+          method === "DELETE" && who !== STRANGER && sessions.includes(sessionId) && from.step < deleted.from.step
+        if (sessions.includes(undefined) || requests.some(ends)) continue
+      }
+      // The store hears of a running call three times in each time to live.
+      const due = last.to!.time + (durable ? (2 / 3) * host.idleTimeToLive - STORE_LATENCY : host.idleTimeToLive)
+      if (deleted.from.time + TOLERANCE < due) yield `${name} was deleted at ${deleted.from.time} ms, before ${due} ms`
+    }
+  },
+
+  *"a closed session is not used again"({ closings, requests, calls }) {
+    for (const { pool, who, from, to } of closings) {
+      const sent = requests.filter((request) => request.pool === pool && request.token && who.includes(request.who!))
+      const closed = new Set(sent.filter((request) => request.from.step < from.step).map(({ sessionId }) => sessionId))
+      for (const { token, sessionId } of sent) {
+        const call = calls.get(token!)!
+        if (!sessionId || !closed.has(sessionId) || call.leased || call.from.step < to.step) continue
+        yield `${token} was sent on ${sessionId}, which ${pool.name} had closed at ${to.time} ms`
+      }
+    }
+  },
+
+  "the pools recover": ({ unrecovered }) => unrecovered,
 
   *"nothing died, and no secret was shown"({ defects, processes, calls, requests }) {
     yield* defects

@@ -60,6 +60,7 @@ export const makePools = (world: World, store: Store, network: Network, accounts
       ...scenario.pool,
       ...hooksOf(world, accounts, process),
       endpoint: makeEndpoint("http", connectHttp("http", URL, scenario.endpoint, network.wireOf(life))),
+      capabilities: { elicitation: { form: {} } },
       ignoreHeaders: [WHO_HEADER]
     }).pipe(
       Effect.tap((pool) => Effect.sync(() => watchEvents(world, process, pool))),

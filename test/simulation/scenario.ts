@@ -45,11 +45,13 @@ export const makeScenario = (dice: Dice) => {
     replicas: dice.pick(durable ? [1, 2, 2, 3] : [1, 1, 2]),
     affinity: dice.chance(durable ? 0.3 : 0.85),
     pools: dice.pick([1, 1, 2]),
-    callers: dice.between(3, 6),
+    callers: dice.between(2, 6),
     identities: dice.between(2, 7),
     app: dice.pick(["agent", "agent", "multiTurn", "tools", "tools"]),
     /** A fiber is preempted after this many steps. The first is Effect's default. */
     stepsBeforeYield: dice.pick([2048, 2048, 2048, 200, 40]),
+    /** Whether the pools are tried once more after the storm, or shut down at once. */
+    probes: dice.chance(0.5),
     /** Whether hosts without a durable store shut down at the end with their sessions still open. */
     abruptEnd: !durable && dice.chance(0.4),
     endpoint: { protocol: dice.pick(["auto", "auto", "auto", "legacy", "legacy", "modern"]), listen: dice.chance(0.6) },

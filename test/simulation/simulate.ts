@@ -5,6 +5,7 @@ import { Accounts } from "./accounts.ts"
 import { Callers } from "./callers.ts"
 import { makeHosts, NAMESPACE } from "./hosts.ts"
 import { check, type Violation } from "./invariants.ts"
+import { measure } from "./levels.ts"
 import { Network } from "./network.ts"
 import { makePools } from "./pools.ts"
 import type { Scenario } from "./scenario.ts"
@@ -50,6 +51,7 @@ const story = Effect.fnUntraced(function* (world: World, parts: Parts) {
   yield* Effect.all([upsets(world, parts), ...Effect.replicate(callers.run, scenario.callers)], {
     concurrency: "unbounded"
   })
+  if (scenario.probes) yield* Effect.forEach(pools.members, (pool) => callers.probe(pool), { concurrency: "unbounded" })
   yield* pools.shutdown
   while (world.isStormy || network.inFlight + store.inFlight > 0) yield* Effect.sleep(1003)
 
@@ -70,24 +72,6 @@ const story = Effect.fnUntraced(function* (world: World, parts: Parts) {
   yield* Effect.sleep(LAST_ECHO)
 })
 
-/** Levels that only mean something when all is at rest. */
-const measure = ({ history, scenario: { pool: limits } }: World, { network }: Parts): void => {
-  const levels = new Map<string, number>()
-  const count = (name: string, limit: number): void => {
-    levels.set(name, (levels.get(name) ?? 0) + 1)
-    history.measure(name, levels.get(name)!, limit)
-  }
-  for (const { record } of network.open) {
-    const { pool, method, answered, status = 200, who, sessionId } = record
-    if (method === "GET") count(`GET streams of ${pool.name}`, limits.capacity)
-    if (method !== "tools/call" || answered || status !== 200) continue
-    count(`calls in flight in ${pool.name}`, limits.maxConcurrency)
-    if (sessionId && !limits.retain && limits.retain !== undefined) {
-      count(`calls of ${who} in flight on ${sessionId} in ${pool.name}`, limits.maxConcurrencyPerSession)
-    }
-  }
-}
-
 export const simulate = async (seed: number): Promise<Outcome> => {
   const world = new World(seed)
   const { scenario, history, timeline, trace, seen } = world
@@ -100,7 +84,7 @@ export const simulate = async (seed: number): Promise<Outcome> => {
   history.stuck = await timeline.run(story(world, parts), {
     seed,
     stepsBeforeYield: scenario.stepsBeforeYield,
-    observe: () => measure(world, parts)
+    observe: () => measure(world, network)
   })
   history.timersLeft = timeline.timers
   const violations = check(history, scenario).map((found) => ({ ...found, detail: world.alias(found.detail) }))

@@ -2,18 +2,20 @@
  * Drives a program on `TestClock`. Time moves only when no fiber and no promise can go on, and then straight to the
  * next timer, so the order of events depends on nothing but the program.
  */
-import { Clock, Context, Effect, Exit, type Fiber, Layer, Random, Scheduler, Scope } from "effect"
+import { Clock, Context, Duration, Effect, Exit, type Fiber, Layer, Random, Scheduler, Scope } from "effect"
 import { TestClock } from "effect/testing"
 
 /** Far from zero, which the library may use for "never". */
 const EPOCH = 1_000_000_000
 const MAX_MILLIS = 15 * 60_000
-const MAX_TURNS_PER_INSTANT = 50_000
+/** Turns of the event loop: several times what a long run takes. */
+const MAX_TURNS = 100_000
 
 export class Timeline {
   private context!: Context.Context<never>
   private clock!: TestClock.TestClock
   private scheduled = 0
+  private turns = 0
   private halted = false
 
   private readonly scheduler = new Scheduler.MixedScheduler("async", (task) => {
@@ -59,7 +61,11 @@ export class Timeline {
       )
     )
     this.clock = Context.get(services, Clock.Clock) as TestClock.TestClock
+    // Real timers and `Date.now` know whole milliseconds only. Fractions would leave remainders too small to sleep off.
+    const sleep = (duration: Duration.Duration) =>
+      this.clock.sleep(Duration.millis(Math.ceil(Duration.toMillis(duration))))
     this.context = services.pipe(
+      Context.add(Clock.Clock, { ...this.clock, sleep }),
       Context.add(Scheduler.Scheduler, this.scheduler),
       Context.add(Scheduler.MaxOpsBeforeYield, options.stepsBeforeYield)
     )
@@ -82,11 +88,11 @@ export class Timeline {
       if (next[0] - EPOCH > MAX_MILLIS) return `it had not ended after ${MAX_MILLIS} ms`
       this.fork(this.clock.setTime(next[0]))
     }
-    return `something spins at ${this.now} ms without letting time pass`
+    return `it was still busy at ${this.now} ms, after ${MAX_TURNS} turns of the event loop`
   }
 
   private async rest(): Promise<boolean> {
-    for (let turn = 0; turn < MAX_TURNS_PER_INSTANT; turn++) {
+    while (this.turns++ < MAX_TURNS) {
       await new Promise(setImmediate)
       if (this.scheduled === 0) return true
     }

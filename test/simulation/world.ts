@@ -48,7 +48,7 @@ export class World {
   }
 
   note(text: string, kind?: string): void {
-    this.trace.push(`${this.timeline.now.toFixed(0).padStart(6)} ${this.alias(text)}`)
+    this.trace.push(`${String(this.timeline.now).padStart(6)} ${this.alias(text)}`)
     if (kind) this.seen.add(kind)
   }
 

@@ -1,0 +1,57 @@
+/** What a batch must have met at least once, or its passing would prove little. */
+import { NETWORK_FAULTS, STORE_FAULTS, UPSETS } from "./scenario.ts"
+
+export const QUICK_BATCH = 40
+
+/** A quick batch meets these. */
+export const COMMON: ReadonlyArray<string> = [
+  ...NETWORK_FAULTS.map((fault) => `network ${fault}`),
+  ...UPSETS,
+  "network 401",
+  "host crashed",
+  "pool crashed",
+  "create fails",
+  "delete fails",
+  "foreign session id",
+  "elicitation answered",
+  "call ok",
+  "call interrupted",
+  "call ToolError tool",
+  "call OutcomeUnknown cut",
+  "call OutcomeUnknown timeout",
+  "call OutcomeUnknown server-error",
+  "call Unavailable timeout",
+  "call Unavailable overloaded",
+  "call PoolExhausted capacity",
+  "call PoolExhausted concurrency",
+  "call PoolClosed shutdown",
+  "close Success",
+  "closeAll Success",
+  "invalidate Success",
+  "session resumed: stored",
+  "session lost: forgotten",
+  ...["idle", "capacity", "lifetime", "closed", "shutdown"].map((reason) => `session closed: ${reason}`)
+]
+
+/** From this many seeds on, the rare ones are required too. */
+export const LARGE_BATCH = 500
+
+export const RARE: ReadonlyArray<string> = [
+  ...STORE_FAULTS.map((fault) => `store ${fault}`),
+  "create is slow",
+  "delete is slow",
+  "foreign conversation id",
+  "workflow repeated",
+  "call OutcomeUnknown closed",
+  "call OutcomeUnknown unfinished",
+  "call SessionTerminated forgotten",
+  "call SessionTerminated attached",
+  "call Unavailable rate-limited",
+  "call Unavailable store",
+  "call HookError headers",
+  "call HookError onOpen",
+  "call HookError onUnauthorized",
+  "call PoolClosed closed",
+  "session closed: invalidated",
+  "session closed: released"
+]

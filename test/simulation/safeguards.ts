@@ -1,0 +1,98 @@
+/** Safeguards in `src`, the edit that removes each, and the invariant that must then break. */
+import type { InvariantName } from "./invariants.ts"
+
+export interface Safeguard {
+  readonly name: string
+  readonly file: string
+  /** Must occur exactly once in the file. */
+  readonly text: string
+  readonly without: string
+  readonly breaks: InvariantName
+}
+
+export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
+  {
+    name: "pool: only a safe call is repeated after an unknown outcome",
+    file: "client/internal/call.ts",
+    text: "!this.isRepeatable ||",
+    without: "",
+    breaks: "no tool that is not idempotent ran twice"
+  },
+  {
+    name: "pool: a call that times out in flight may have run",
+    file: "client/internal/call.ts",
+    text: "if (this.outgoing?.sent) {",
+    without: "if (false) {",
+    breaks: "whatever said it did not run did not"
+  },
+  {
+    name: "pool: the conversation is part of a session's key",
+    file: "client/internal/identity.ts",
+    text: "[principal, conversation, sessionId, keyed]",
+    without: "[principal, null, sessionId, keyed]",
+    breaks: "nobody got another's session or result"
+  },
+  {
+    name: "pool: a session that is closing still counts against capacity",
+    file: "core/internal/leases.ts",
+    text: "this.admitted.size < this.settings.capacity",
+    without: "this.admitted.size - this.leaving.size < this.settings.capacity",
+    breaks: "capacity held"
+  },
+  {
+    name: "pool: ending a session has a time limit",
+    file: "client/internal/lifecycle.ts",
+    text: "Effect.timeoutOption(END_TIMEOUT),",
+    without: "",
+    breaks: "every call ended"
+  },
+  {
+    name: "pool: a cancelled request frees its socket",
+    file: "client/internal/pending.ts",
+    text: "this.abandon?.()",
+    without: "",
+    breaks: "everything opened was closed once"
+  },
+  {
+    name: "host: a session answers to its owner only",
+    file: "server/internal/residents.ts",
+    text: " && resident.tenant.principal === principal",
+    without: "",
+    breaks: "nobody got another's session or result"
+  },
+  {
+    name: "host: turns take a lock across replicas",
+    file: "server/internal/state/tenant.ts",
+    text: 'turn ? "turn" : undefined',
+    without: "undefined",
+    breaks: "a conversation is created once, used, and only then deleted"
+  },
+  {
+    name: "host: no conversation is deleted to make room",
+    file: "server/internal/residents.ts",
+    text: "evictable: ({ tenant }) => tenant.isSpare",
+    without: "evictable: () => true",
+    breaks: "a conversation is kept until it is orphaned"
+  },
+  {
+    name: "reaper: an orphan that is still in use waits",
+    file: "core/internal/reaping.ts",
+    text: "settings.inUse && (yield* settings.inUse(id))",
+    without: "false",
+    breaks: "a conversation is created once, used, and only then deleted"
+  },
+  {
+    name: "reaper: a failed delete is tried again",
+    file: "core/internal/reaping.ts",
+    text: "later(orphan, delayAfter(++orphan.failures))",
+    without: "drop(orphan)",
+    breaks: "no orphan is left"
+  },
+  {
+    name: "reaper: it sweeps up what other processes left",
+    file: "core/internal/reaping.ts",
+    text: "records.forEach(add)",
+    without: "",
+    breaks: "no orphan is left"
+  }
+]
