@@ -27,6 +27,8 @@ interface Plan {
   readonly idempotent?: boolean
   readonly behaviour?: Behaviour
   readonly conversationId?: string | undefined
+  /** With `multiTurn`: it does not go on in its persona's conversation. */
+  readonly startsAnew?: boolean
   readonly onStart?: (call: Call) => void
 }
 
@@ -82,7 +84,10 @@ export class Callers {
       // Replicas that share nothing, behind a gateway without affinity, do not work on the best of days.
       if (!scenario.durable && !scenario.affinity && scenario.replicas > 1) return
       const persona = dice.pick(PERSONAS.slice(0, scenario.identities))
-      yield* this.call({ pool, persona }, pool.service.session(persona.identity), { behaviour: QUICK }).pipe(
+      yield* this.call({ pool, persona }, pool.service.session(persona.identity), {
+        behaviour: QUICK,
+        startsAnew: true
+      }).pipe(
         Effect.retry(RECOVERY),
         Effect.catch(({ message }) => Effect.sync(() => history.unrecovered.push(`${pool.process.name}: ${message}`)))
       )
@@ -210,7 +215,8 @@ export class Callers {
     const send = ({ token, idempotent, heard }: Call) => {
       const timeout = dice.pick([undefined, undefined, undefined, 50, 1000, 3000])
       const conversationId =
-        plan.conversationId ?? (dice.chance(0.8) ? this.conversationIds.get(persona.label) : undefined)
+        plan.conversationId ??
+        (!plan.startsAnew && dice.chance(0.8) ? this.conversationIds.get(persona.label) : undefined)
       const sent = session.callTool(
         TOOL,
         { request: token, conversationId },
