@@ -1,8 +1,8 @@
 import { isFinalResponse, type Runner, stringifyContent } from "@google/adk"
-import { agentServer, type Conversation, type SessionHostOptions } from "mcp-sessions/promise"
+import { agentServer, type Conversation, type SessionHost } from "mcp-sessions/promise"
 
 /** The options with which a host serves a `Runner`. Each conversation is one ADK session. */
-export const serveRunner = (runner: Runner): SessionHostOptions => {
+export const serveRunner = (runner: Runner): SessionHost.Options => {
   const { agent, appName, sessionService } = runner
   // With one constant user id, callers without a principal would see each other's `user:` state.
   const keyOf = ({ id, principal }: Omit<Conversation, "data">) => ({ appName, userId: principal ?? id, sessionId: id })

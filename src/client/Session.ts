@@ -29,10 +29,10 @@ export interface Session {
   readonly callTool: {
     <A>(
       name: string,
-      args: Session.Params | undefined,
+      args: object | undefined,
       options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
     ): Effect.Effect<Session.StructuredResult<A>, SessionError>
-    (name: string, args?: Session.Params, options?: Session.CallOptions): Effect.Effect<CallToolResult, SessionError>
+    (name: string, args?: object, options?: Session.CallOptions): Effect.Effect<CallToolResult, SessionError>
   }
   readonly listTools: (options?: Session.CallOptions) => Effect.Effect<Array<Tool>, SessionError>
   readonly listResources: (options?: Session.CallOptions) => Effect.Effect<Array<Resource>, SessionError>
@@ -55,14 +55,10 @@ export interface Session {
   readonly request: {
     <A>(
       method: string,
-      params: Session.Params | undefined,
+      params: object | undefined,
       options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
     ): Effect.Effect<A, SessionError>
-    (
-      method: string,
-      params?: Session.Params,
-      options?: Session.CallOptions
-    ): Effect.Effect<Session.Params, SessionError>
+    (method: string, params?: object, options?: Session.CallOptions): Effect.Effect<Session.Params, SessionError>
   }
   /** Holds the session while it is read. A reader that falls 1024 behind loses the oldest. */
   readonly notifications: Stream.Stream<Session.Notification, SessionError>

@@ -32,7 +32,7 @@ export interface Options<R = never> {
    * logged instead. The conversation is held until the effect ends, so wrap a promise that ignores `signal` in
    * `Effect.uninterruptible`.
    */
-  readonly run: (turn: Turn) => Effect.Effect<string | CallToolResult, unknown, R>
+  readonly run: (turn: Turn) => string | CallToolResult | Effect.Effect<string | CallToolResult, unknown, R>
   /**
    * The conversation belongs to a `conversationId` argument and not to the connection, so it goes on across stateless
    * calls. The host then needs `principal` or `anonymous`. Default: false.

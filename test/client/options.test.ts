@@ -33,6 +33,20 @@ describe("options", () => {
     })
   )
 
+  it.effect("that are async, against their types, are still awaited", () =>
+    Effect.gen(function* () {
+      let ready = false
+      const later = () => new Promise(setImmediate)
+      const fake = yield* FakeServer.make({ tools: { ready: (() => later().then(() => `${ready}`)) as any } })
+      const onOpen: any = async () => {
+        for (let round = 0; round < 20; round++) await later()
+        ready = true
+      }
+      const pool = yield* SessionPool.make({ endpoint: fake.endpoint, onOpen })
+      assert.strictEqual(textOf(yield* pool.session().callTool("ready")), "true")
+    })
+  )
+
   it.effect("may come from Config, and callbacks get the layer's services", () =>
     Effect.gen(function* () {
       class Vault extends Context.Service<Vault, string>()("test/Vault") {}

@@ -3,7 +3,7 @@ import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
 import { McpServer } from "@modelcontextprotocol/server"
 import { agentServer, type Connection } from "mcp-sessions/promise"
-import { describe, expect, it } from "vitest"
+import { describe, expect, it, vi } from "vitest"
 import { byHeader, eventually, gate, makeApp, serve } from "./support/app.ts"
 import { Wire } from "./support/wire.ts"
 
@@ -63,6 +63,30 @@ describe("a conversation", () => {
     await session.close()
     await host.drain()
     expect(seen).toEqual(["create", { principal: "alice", data: { folder: "/alice/1" } }])
+  })
+
+  it.each([
+    [1, new Map([["a", 1]])],
+    [1, { folder: "x", close: () => {} }],
+    [0, { folder: "x", made: new Date(), pages: [{ url: undefined }] }]
+  ])("gives %i warning for data that JSON would hollow out, and none otherwise (case %#)", async (warnings, data) => {
+    const server = agentServer({ name: "agent", run: () => "ok" })
+    const { wire, logs } = await serve({ server, conversations: { create: () => data } })
+    expect([(await wire.in("modern").ask("a")).text, (await wire.in("modern").ask("a")).text]).toEqual(["ok", "ok"])
+    expect(logs).toEqual(Array(warnings).fill(expect.stringContaining("live object")))
+  })
+
+  it("names an orphan that cannot be deleted to a Promise logger", async () => {
+    const entries: Array<any> = []
+    const conversations = { delete: vi.fn().mockRejectedValue(new Error("locked")) }
+    const server = agentServer({ name: "agent", run: () => "ok" })
+    const { wire, host } = await serve({ server, conversations, logger: (entry) => entries.push(entry) })
+    await wire.in("modern").ask("a")
+    await eventually(() =>
+      expect(entries[0]).toMatchObject({ annotations: { record: expect.any(String) }, cause: { message: "locked" } })
+    )
+    conversations.delete.mockResolvedValue(undefined)
+    await host.drain()
   })
 
   it("is the same for every use within one request", async () => {
@@ -248,6 +272,7 @@ describe("AgentServer", () => {
     const { result } = await alice.ask("a")
     const { conversationId } = result.structuredContent
     expect(result.content[1].text).toContain(conversationId)
+    expect(result.structuredContent).toEqual({ result: "a", conversationId })
     const foreign = await bob.ask("x", { conversationId })
     expect(foreign.result.isError).toBe(true)
     expect(foreign.result).toEqual((await bob.ask("x", { conversationId: crypto.randomUUID() })).result)
@@ -301,6 +326,11 @@ describe("AgentServer", () => {
     expect(result.structuredContent).toEqual({ answer: 42 })
     expect((await wire.ask("fail")).result).toMatchObject({ isError: true, content: [{ text: "no model" }] })
     expect((await wire.ask(7 as never)).result.isError).toBe(true)
+  })
+
+  it("does not pass off any object as an empty result", async () => {
+    const { wire, logs } = await serve({ server: agentServer({ name: "agent", run: () => ({ text: "hi" }) as any }) })
+    expect([(await wire.in("modern").ask("a")).result.isError, logs.length]).toEqual([true, 1])
   })
 
   it("refuses anonymous multiTurn even when its factory is wrapped", async () => {

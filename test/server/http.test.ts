@@ -90,6 +90,15 @@ describe("a host over HTTP", () => {
     expect(logs).toEqual([])
   })
 
+  it.each([
+    ["threw a TypeError", ({ request }: any) => request.headers.authorization.slice(7)],
+    ["gave a value of type number", () => 7 as any]
+  ])("answers 401 and warns once if principal %s", async (problem, principal) => {
+    const { wire, logs } = await serve({ principal })
+    expect([(await wire.ask("a")).status, (await wire.ask("a")).status]).toEqual([401, 401])
+    expect(logs).toEqual([expect.stringContaining(problem)])
+  })
+
   it("refuses a foreign Host or Origin on loopback", async () => {
     const { url } = await (await serve()).host.listen({ port: 0 })
     expect(await statusOf(url, { host: "evil.example" })).toBe(403)

@@ -3,7 +3,8 @@ import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { assert, describe, it } from "@effect/vitest"
-import { Deferred, Effect, Fiber, Redacted } from "effect"
+import { Deferred, Effect, Fiber, Redacted, Schedule } from "effect"
+import { TestClock } from "effect/testing"
 import { Endpoint, SessionPool } from "mcp-sessions"
 import { never, textOf, until } from "../support/pool.ts"
 
@@ -28,6 +29,22 @@ describe("a stdio server", () => {
     Effect.gen(function* () {
       assert.strictEqual(textOf(yield* (yield* poolOf(["banner"])).session().callTool("noisy")), "done")
     })
+  )
+
+  it.live("that crashes at its start is reported by its error, not its stack, also when the call times out", () =>
+    Effect.gen(function* () {
+      const endpoint = Endpoint.stdio(process.execPath, ["no-such-script.js"])
+      const failed = yield* Deferred.make<void>()
+      // The call's time starts to matter only after the first crash, however slow that is.
+      const retry = Schedule.tap(Schedule.spaced("1 hour"), () => Deferred.succeed(failed, undefined))
+      const pool = yield* SessionPool.make({ endpoint, retry })
+      const call = yield* Effect.forkChild(Effect.flip(pool.session().ping({ timeout: "1 minute" })))
+      yield* Deferred.await(failed)
+      yield* TestClock.adjust("1 minute")
+      const error: any = yield* Fiber.join(call)
+      assert.deepStrictEqual([error.reason, error.exit.code], ["timeout", 1])
+      assert.include(error.message, "no-such-script.js")
+    }).pipe(Effect.scoped, Effect.provide(TestClock.layer()))
   )
 
   it.live.each([["stubborn"], ["polite"]])("is ended with its whole process group when it is %s", ([manner]) =>

@@ -1,11 +1,12 @@
 import type { AuthInfo, CallToolResult, McpServer } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
+import { attempt } from "../../core/internal/invoke.ts"
 import * as AgentServer from "../../server/AgentServer.ts"
 import type { Connection } from "../../server/Connection.ts"
 import type { Conversation } from "../../server/Conversations.ts"
 import type { HostEvent, HostStats } from "../../server/Events.ts"
 import { SessionHost as Host } from "../../server/SessionHost.ts"
-import { attempt, type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
+import { type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
 
 export type { Connection, HeldConversation } from "../../server/Connection.ts"
 export type { Conversation } from "../../server/Conversations.ts"
@@ -13,25 +14,6 @@ export type { HostEvent, HostStats } from "../../server/Events.ts"
 export { HostError } from "../../server/HostError.ts"
 
 type Awaitable<A> = A | PromiseLike<A>
-
-/** The options of `SessionHost`, with callbacks that may be async. */
-export interface SessionHostOptions extends Omit<Host.Options, "conversations" | "principal">, RuntimeOptions {
-  readonly conversations?:
-    | {
-        /** Runs once per id, on first use. It may return JSON of up to 64 KiB, kept as `conversation.data`. */
-        readonly create?: ((conversation: Omit<Conversation, "data">) => unknown) | undefined
-        /** May be repeated, and may follow a failed `create`. `signal` is aborted when it has timed out. */
-        readonly delete?: ((conversation: Conversation & { readonly signal: AbortSignal }) => unknown) | undefined
-      }
-    | undefined
-  /** Says who is calling. If it throws, the answer is 401, or the `Response` that it threw. */
-  readonly principal?:
-    | ((input: {
-        readonly request: Request
-        readonly authInfo: AuthInfo | undefined
-      }) => Awaitable<string | null | undefined>)
-    | undefined
-}
 
 /** A `SessionHost` for programs that do not use Effect. */
 export interface SessionHost extends Pick<Host.Service, "fetch" | "nodeHandler" | "notify">, Lifetime {
@@ -45,6 +27,27 @@ export interface SessionHost extends Pick<Host.Service, "fetch" | "nodeHandler" 
   readonly events: AsyncIterable<HostEvent>
 }
 
+export declare namespace SessionHost {
+  /** The options of `SessionHost`, with callbacks that may be async. */
+  interface Options extends Omit<Host.Options, "conversations" | "principal">, RuntimeOptions {
+    readonly conversations?:
+      | {
+          /** Runs once per id, on first use. It may return JSON of up to 64 KiB, kept as `conversation.data`. */
+          readonly create?: ((conversation: Omit<Conversation, "data">) => unknown) | undefined
+          /** May be repeated, and may follow a failed `create`. `signal` is aborted when it has timed out. */
+          readonly delete?: ((conversation: Conversation & { readonly signal: AbortSignal }) => unknown) | undefined
+        }
+      | undefined
+    /** Says who is calling. If it throws, the answer is 401, or the `Response` that it threw. */
+    readonly principal?:
+      | ((input: {
+          readonly request: Request
+          readonly authInfo: AuthInfo | undefined
+        }) => Awaitable<string | null | undefined>)
+      | undefined
+  }
+}
+
 /** The options of `AgentServer.make`, with a `run` that may be async. */
 export interface AgentServerOptions extends Omit<AgentServer.Options, "run"> {
   /** Runs one turn at a time per conversation. The message of what it throws goes to the client as a tool error. */
@@ -56,7 +59,7 @@ export interface AgentServerOptions extends Omit<AgentServer.Options, "run"> {
 }
 
 /** Makes a host. Call `shutdown` when done, or declare it with `await using`. */
-export const createSessionHost = async (options: SessionHostOptions): Promise<SessionHost> => {
+export const createSessionHost = async (options: SessionHost.Options): Promise<SessionHost> => {
   const { store: _store, logger: _logger, ...rest } = options ?? {}
   const remove = rest.conversations?.delete
   // The host waits for a callback's promise as it is. Only `delete` can be given up on, so only it needs a signal.

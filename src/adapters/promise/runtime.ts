@@ -1,11 +1,13 @@
 /** What the Promise pool and host share: a scope, a way to run effects in it, and `store` and `logger`. */
-import { Cause, Context, Effect, Exit, Layer, Logger, type LogLevel, Scope, Stream } from "effect"
+import { Cause, Context, Effect, Exit, Layer, Logger, type LogLevel, References, Scope, Stream } from "effect"
 import * as Opt from "../../core/internal/options.ts"
 import { layerFromUrl } from "./storeUrl.ts"
 
 export interface LogEntry {
   readonly level: LogLevel.LogLevel
   readonly message: string
+  /** What the line is about, such as the `record` of an orphan. */
+  readonly annotations?: Readonly<Record<string, unknown>>
   readonly cause?: unknown
 }
 
@@ -29,21 +31,17 @@ export interface Runtime {
   readonly lifetime: Lifetime
 }
 
-/**
- * Turns a callback that may be async into an effect. What it throws is the failure; interruption aborts `signal`.
- * @internal
- */
-export const attempt = <A>(run: (signal: AbortSignal) => A | PromiseLike<A>): Effect.Effect<A, unknown> =>
-  Effect.mapError(
-    Effect.tryPromise(async (signal) => run(signal)),
-    ({ cause }) => cause
-  )
-
 const toLogger = (log: (entry: LogEntry) => void): Logger.Logger<unknown, void> =>
-  Logger.make(({ logLevel, message, cause }) => {
-    const entry = { level: logLevel, message: [message].flat().join(" ") }
+  Logger.make(({ logLevel, message, cause, fiber }) => {
+    const annotations = fiber.getRef(References.CurrentLogAnnotations)
+    const entry = {
+      level: logLevel,
+      message: [message].flat().join(" "),
+      ...(Object.keys(annotations).length > 0 && { annotations }),
+      ...(cause.reasons.length > 0 && { cause: Cause.squash(cause) })
+    }
     try {
-      log(cause.reasons.length > 0 ? { ...entry, cause: Cause.squash(cause) } : entry)
+      log(entry)
     } catch {
       // A logger that throws must not end the fiber that logged, and there is nowhere left to report it.
     }

@@ -3,19 +3,20 @@ import type { CallToolResult } from "@modelcontextprotocol/client"
 import { type Effect, Predicate, type Schema } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import type { Session as EffectSession } from "../../client/Session.ts"
+import { attempt } from "../../core/internal/invoke.ts"
 import { makeFetch } from "../internal/fetch.ts"
 import { type Transport as BridgeTransport, makeTransport } from "../internal/transport.ts"
-import { attempt, type Runtime } from "./runtime.ts"
+import type { Runtime } from "./runtime.ts"
 
 /** The calls of one MCP session. They reject with a `SessionError`, or with the reason of their `signal`. */
 export interface Session {
   readonly callTool: {
     <A>(
       name: string,
-      args: Session.Params | undefined,
+      args: object | undefined,
       options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
     ): Promise<EffectSession.StructuredResult<A>>
-    (name: string, args?: Session.Params, options?: Session.CallOptions): Promise<CallToolResult>
+    (name: string, args?: object, options?: Session.CallOptions): Promise<CallToolResult>
   }
   readonly listTools: (options?: Session.CallOptions) => Result<"listTools">
   readonly listResources: (options?: Session.CallOptions) => Result<"listResources">
@@ -35,10 +36,10 @@ export interface Session {
   readonly request: {
     <A>(
       method: string,
-      params: Session.Params | undefined,
+      params: object | undefined,
       options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
     ): Promise<A>
-    (method: string, params?: Session.Params, options?: Session.CallOptions): Promise<Session.Params>
+    (method: string, params?: object, options?: Session.CallOptions): Promise<Session.Params>
   }
   /** Holds the session while it is read. */
   readonly notifications: AsyncIterable<Session.Notification>
@@ -129,7 +130,7 @@ export const toPromiseSession = (session: EffectSession, runner: Runner): Sessio
     return runner.run(method(options as EffectSession.CallOptions), signal)
   }
   return {
-    callTool: ((name: string, args?: Session.Params, options?: Session.CallOptions) =>
+    callTool: ((name: string, args?: object, options?: Session.CallOptions) =>
       call(options, (own) => session.callTool(name, args, own))) as Session["callTool"],
     listTools: (options) => call(options, session.listTools),
     listResources: (options) => call(options, session.listResources),
@@ -139,7 +140,7 @@ export const toPromiseSession = (session: EffectSession, runner: Runner): Sessio
     getPrompt: (name, args, options) => call(options, (own) => session.getPrompt(name, args, own)),
     complete: (params, options) => call(options, (own) => session.complete(params, own)),
     ping: (options) => call(options, session.ping),
-    request: ((method: string, params?: Session.Params, options?: Session.CallOptions) =>
+    request: ((method: string, params?: object, options?: Session.CallOptions) =>
       call(options, (own) => session.request(method, params, own))) as Session["request"],
     notifications: { [Symbol.asyncIterator]: () => runner.iterate(session.notifications)[Symbol.asyncIterator]() },
     info: () => runner.run(session.info),

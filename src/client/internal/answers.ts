@@ -1,10 +1,11 @@
 /** Answers the server's own requests: pings, elicitation, sampling and roots. */
 import { type ClientCapabilities, isSpecType } from "@modelcontextprotocol/client"
 import { Cause, Effect, type Fiber, Predicate } from "effect"
+import { invoke } from "../../core/internal/invoke.ts"
 import { Code, type Id, type Inbound, type Params, type RpcError } from "../../transport/internal/messages.ts"
 import type { Session } from "../Session.ts"
 import type { Connection } from "./connection.ts"
-import { invoke, withServices } from "./hooks.ts"
+import { withServices } from "./hooks.ts"
 import type { Asker, Pending } from "./pending.ts"
 import type { Settings } from "./settings.ts"
 

@@ -1,6 +1,7 @@
 /** One call, from its headers to its outcome: what is repeated, and what the final failure may claim. */
 import type { Progress } from "@modelcontextprotocol/client"
 import { Cause, Context, Duration, Effect, Exit, Fiber, Predicate, Pull, Queue, Schedule } from "effect"
+import { invoke } from "../../core/internal/invoke.ts"
 import {
   OutcomeUnknown,
   type SessionError,
@@ -17,7 +18,7 @@ import { NO_AFFINITY_ADVICE } from "./backoff.ts"
 import type { CallOptions } from "./callOptions.ts"
 import type { Connection } from "./connection.ts"
 import type { Account, Caller } from "./credentials.ts"
-import { asHook, hookError, invoke, withServices } from "./hooks.ts"
+import { asHook, hookError, withServices } from "./hooks.ts"
 import type { Asker, Pending } from "./pending.ts"
 import type { Pool } from "./shared.ts"
 import { READER_BUFFER } from "./telemetry.ts"
@@ -127,7 +128,7 @@ export class Call<A = unknown> implements Asker {
       background.context
     )
     return Effect.flatMap(Effect.andThen(identified, asHook(provided, name, "meta")), (meta = {}) => {
-      if (!Predicate.isObject(meta) || Predicate.isPromiseLike(meta)) {
+      if (!Predicate.isObject(meta)) {
         return Effect.fail(hookError(name, "meta", undefined, "gave no object"))
       }
       this.meta = { ...meta, ...this.meta }
@@ -234,8 +235,9 @@ export class Call<A = unknown> implements Asker {
         message: `${cause}. It may have run: check before you repeat it.`
       })
     }
+    const exit = this.last && "exit" in this.last ? this.last.exit : undefined
     const last = this.last ? ` The last failure was: ${this.last.message}` : " It was not sent; raise its timeout."
-    return new Unavailable({ reason: "timeout", message: `${cause}.${last}` })
+    return new Unavailable({ reason: "timeout", message: `${cause}.${last}`, ...(exit && { exit }) })
   }
 
   /** The last attempt's failure, corrected for what went before it. */

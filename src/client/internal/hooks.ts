@@ -1,13 +1,5 @@
 import { Cause, Context, Effect } from "effect"
 import { HookError } from "../../transport/Failures.ts"
-import type { Session } from "../Session.ts"
-
-/** Runs a user's callback, which may give a value or an effect, or throw. */
-export const invoke = <A, R>(run: () => Session.Answer<A, R>): Effect.Effect<A, unknown, R> =>
-  Effect.suspend(() => {
-    const answer = run()
-    return Effect.isEffect(answer) ? (answer as Effect.Effect<A, unknown, R>) : Effect.succeed(answer as A)
-  })
 
 /** Adds the pool's services beneath those of the running fiber, and a scope. */
 export const withServices = <A, E>(

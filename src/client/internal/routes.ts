@@ -193,7 +193,7 @@ export const lease = Effect.fnUntraced(function* (
     borrow: (call, use) =>
       released.isOpen()
         ? Effect.fail(
-            new PoolClosed({ reason: "closed", message: `${name}: this lease's scope has closed. Take another.` })
+            new PoolClosed({ reason: "closed", message: `${name}: this lease has been released. Take another.` })
           )
         : admitted(connection, call, timers.now(), use)
   }

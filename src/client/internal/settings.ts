@@ -14,6 +14,11 @@ type Given = SessionPool.Options
 const hook = <Name extends keyof Given>(): Opt.Field<Given[Name] | undefined> =>
   Opt.optional(Opt.callback<Given[Name]>())
 
+const provider = <Name extends keyof Given>(): Opt.Field<Given[Name] | undefined> => ({
+  ...hook<Name>(),
+  expected: "a function of the identity. Fixed values go in the endpoint's options"
+})
+
 export const handlerFields = {
   elicitation: Opt.optional(Opt.callback<Session.Handlers["elicitation"]>()),
   sampling: Opt.optional(Opt.callback<Session.Handlers["sampling"]>()),
@@ -38,10 +43,16 @@ const fields = {
   totalTimeout: Opt.withDefault(Opt.positiveMillis, 30 * 60_000),
   pooling: Opt.withDefault(Opt.boolean, true),
   onLost: Opt.withDefault(Opt.oneOf("replace", "fail"), "replace"),
-  retry: Opt.withDefault(Opt.field<NonNullable<Given["retry"]>>("a Schedule", Schedule.isSchedule), Retry.default),
-  headers: hook<"headers">(),
+  retry: Opt.withDefault(
+    Opt.field<NonNullable<Given["retry"]>>(
+      "an Effect Schedule, such as Schedule.recurs(0) for no retries",
+      Schedule.isSchedule
+    ),
+    Retry.default
+  ),
+  headers: provider<"headers">(),
   meta: hook<"meta">(),
-  env: hook<"env">(),
+  env: provider<"env">(),
   ignoreHeaders: Opt.withDefault(Opt.texts, []),
   onOpen: hook<"onOpen">(),
   onUnauthorized: hook<"onUnauthorized">(),

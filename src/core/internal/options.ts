@@ -69,11 +69,14 @@ export const parse = <Fields extends Record<string, Field<unknown>>>(
   prefix = ""
 ): Result.Result<Values<Fields>, InvalidConfig> => {
   const given = input ?? {}
-  if (!Predicate.isObject(given)) return Result.fail(invalid(subject, prefix.slice(0, -1) || "options", "an object"))
+  if (!Predicate.isObject(given))
+    return Result.fail(
+      invalid(subject, prefix.slice(0, -1) || "options", `an object, such as { ${Object.keys(fields)[0]}: … }`)
+    )
   const stranger = Object.keys(given).find((name) => !Object.hasOwn(fields, name))
   if (stranger !== undefined) {
     const option = prefix + stranger
-    const message = `${subject}: unknown option ${JSON.stringify(option)}. The options are ${Object.keys(fields).join(", ")}.`
+    const message = `${subject}: unknown option ${JSON.stringify(option)}. Known options include ${Object.keys(fields).join(", ")}.`
     return Result.fail(new InvalidConfig({ reason: "unknown", option, message }))
   }
   const values: Record<string, unknown> = {}

@@ -44,18 +44,21 @@ const errorResult = (error: unknown): CallToolResult => {
 
 const toResult = (value: unknown): Effect.Effect<CallToolResult> => {
   if (Predicate.isString(value)) return Effect.succeed(textResult(value))
-  if (Predicate.isObject(value)) return Effect.succeed({ content: [], ...value })
+  if (Predicate.isObject(value) && (Array.isArray(value.content) || "structuredContent" in value)) {
+    return Effect.succeed({ content: [], ...value })
+  }
   return Effect.die(new TypeError("run must give a string or a tool result."))
 }
 
-/** In the text as well, because many clients show a model nothing else. */
+/** Some clients show a model only the text, and some only the structured content. So each has the answer and the id. */
 const withId = (result: CallToolResult, id: string): CallToolResult => {
   const { content, structuredContent } = result
-  const rest = Predicate.isObject(structuredContent) ? structuredContent : { result: structuredContent }
+  const text = content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n")
+  const rest = Predicate.isObject(structuredContent) ? structuredContent : { result: structuredContent ?? text }
   return {
     ...result,
     content: [...content, { type: "text", text: `conversationId: ${id}` }],
-    structuredContent: { ...(structuredContent !== undefined && rest), conversationId: id }
+    structuredContent: { ...rest, conversationId: id }
   }
 }
 

@@ -19,13 +19,13 @@ const group = Opt.optional(Opt.field<unknown>("an object", Predicate.isObject))
 const names = (example: string, pattern: RegExp): Opt.Field<ReadonlyArray<string> | undefined> =>
   Opt.optional(
     Opt.field(
-      `an array such as ["${example}"]`,
+      `an array whose entries look like "${example}", with no wildcard or path`,
       (input) => Array.isArray(input) && input.every((name) => Predicate.isString(name) && pattern.test(name))
     )
   )
 
 const fields = {
-  server: Opt.callback<ServerFactory>(),
+  server: Opt.field<ServerFactory>("a function that makes a new McpServer each time", Predicate.isFunction),
   conversations: group,
   name: Opt.optional(Opt.text),
   capacity: Opt.withDefault(Opt.count(), 10_000),

@@ -16,6 +16,8 @@ export interface Telemetry {
   readonly conversation: (type: "created" | "deleted", conversation: Omit<Conversation, "data">) => void
   readonly refused: (status: number) => void
   readonly called: (method: string, outcome: string, seconds: number) => void
+  /** Logs at most once a minute on each topic. */
+  readonly warn: (topic: string, message: string) => Effect.Effect<void>
   readonly storeFailed: (error: StoreError) => Effect.Effect<void>
 }
 
@@ -81,6 +83,13 @@ export const make = Effect.fnUntraced(function* (
   // Gauges move by differences, so that hosts which share a name add up.
   let shown = { busy: 0, idle: 0 }
   const warnedAt = new Map<string, number>()
+  const warn: Telemetry["warn"] = (topic, message) =>
+    Effect.suspend(() => {
+      const now = clock.currentTimeMillisUnsafe()
+      if (now - (warnedAt.get(topic) ?? -Infinity) < WARNING_INTERVAL) return Effect.void
+      warnedAt.set(topic, now)
+      return Effect.logWarning(`${name}: ${message}`)
+    })
   const about = (tenant: Tenant) => ({ principal: tenant.principal, conversation: tenant.row.record.conversation?.id })
 
   return {
@@ -112,13 +121,11 @@ export const make = Effect.fnUntraced(function* (
     refused: (status) => refusals(String(status)),
     called: (method, outcome, seconds) =>
       durations(METHODS.has(method) ? method : "other")(outcome).updateUnsafe(seconds, context),
+    warn,
     storeFailed: ({ reason, message }) =>
       Effect.suspend(() => {
         storeFailures(reason)
-        const now = clock.currentTimeMillisUnsafe()
-        if (now - (warnedAt.get(reason) ?? -Infinity) < WARNING_INTERVAL) return Effect.void
-        warnedAt.set(reason, now)
-        return Effect.logWarning(`${name}: ${message}`)
+        return warn(reason, message)
       })
   }
 })

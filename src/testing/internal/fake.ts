@@ -1,6 +1,7 @@
 import { type CallToolResult, LATEST_PROTOCOL_VERSION } from "@modelcontextprotocol/client"
 import { Cause, Deferred, Effect, Exit, type Fiber } from "effect"
 import type { Background } from "../../core/internal/background.ts"
+import { invoke } from "../../core/internal/invoke.ts"
 import type { HeaderMap } from "../../transport/internal/headers.ts"
 import { Code, type Id, isReply, type Message, type Params, parseMessages } from "../../transport/internal/messages.ts"
 import type { Wire } from "../../transport/internal/wire.ts"
@@ -171,14 +172,7 @@ export class Fake {
     } else {
       record.ran = true
       const fiber = this.background.fork(
-        Effect.exit(
-          Effect.suspend(() => {
-            const answer = tool(this.toolInput(session, incoming))
-            return Effect.isEffect(answer)
-              ? (answer as Effect.Effect<string | CallToolResult, unknown>)
-              : Effect.succeed(answer as string | CallToolResult)
-          })
-        )
+        Effect.exit(invoke<string | CallToolResult, never>(() => tool(this.toolInput(session, incoming))))
       )
       session.running.set(id, fiber)
       fiber.addObserver((exit) => {

@@ -28,7 +28,7 @@ export const endpointField: Opt.Field<Connect> = {
 
 /** Variables for a child, or `undefined` if they are not all strings that a process can be given. */
 export const readEnv = (input: unknown): Record<string, string> | undefined => {
-  if (!Predicate.isObject(input) || Predicate.isPromiseLike(input)) return undefined
+  if (!Predicate.isObject(input)) return undefined
   const entries = Object.entries(input).flatMap(([name, value]) => (value === undefined ? [] : [[name, reveal(value)]]))
   const valid = entries.every(
     ([name, value]) => typeof value === "string" && /^[^=\0]+$/.test(String(name)) && !value.includes("\0")

@@ -70,7 +70,14 @@ const kept = (error: SessionError): Verdict => ({ error, session: "kept" })
 
 const describeExit = ({ code, signal, stderr }: ChildExit): string => {
   const how = signal ? `was killed by ${signal}` : code === null ? "stopped answering" : `exited with code ${code}`
-  return `the server process ${how}${stderr ? ` (stderr: ${excerpt(stderr.slice(-300))})` : ""}`
+  // A stack trace would push out the line that says what went wrong.
+  const said = excerpt(
+    stderr
+      .replace(/^[ \t]+at .*$/gm, "")
+      .replace(/\s+/g, " ")
+      .slice(-300)
+  )
+  return `the server process ${how}${said && ` (stderr: ${said})`}`
 }
 
 export const terminated = (
@@ -89,7 +96,10 @@ const unavailable = (
   cause: string,
   details?: Partial<Pick<Unavailable, "status" | "retryAfter" | "exit">>
 ): Verdict => {
-  const advice = reason === "spawn" ? "Check the command, PATH and cwd" : "The call did not run; try again later"
+  const advice =
+    reason === "spawn"
+      ? "Check the command, PATH and cwd. Arguments go in an array of their own"
+      : "The call did not run; try again later"
   return kept(new Unavailable({ reason, message: `${name}: ${cause}. ${advice}.`, ...details }))
 }
 
@@ -122,9 +132,11 @@ const rejected = (error: RpcError, circumstances: Circumstances, status?: number
 const unauthorized = ({ status, challenge = "" }: Refused, said: string, { name }: Circumstances): Unauthorized => {
   const response = { headers: { get: () => challenge } } as unknown as Response
   const { error, scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response)
+  const advice =
+    status === 401 ? "Send valid credentials, or refresh them in onUnauthorized" : "Check what this caller may do"
   return new Unauthorized({
     reason: status === 401 ? "unauthenticated" : error === "insufficient_scope" ? "insufficient-scope" : "forbidden",
-    message: `${name}: the server refused the credentials (${said}). Check them, or refresh them in onUnauthorized.`,
+    message: `${name}: the server refused access (${said}). ${advice}.`,
     status,
     ...(scope !== undefined && { scope }),
     ...(resourceMetadataUrl && { resourceMetadataUrl: resourceMetadataUrl.href })

@@ -1,5 +1,5 @@
 import { Effect, Logger } from "effect"
-import { agentServer, createSessionHost, type SessionHostOptions } from "mcp-sessions/promise"
+import { agentServer, createSessionHost, type SessionHost } from "mcp-sessions/promise"
 import { onTestFinished, vi } from "vitest"
 import { Wire } from "./wire.ts"
 
@@ -51,7 +51,7 @@ export const makeApp = () => {
 export type App = ReturnType<typeof makeApp>
 
 /** A host for the length of the test, and a client that reaches it without a socket. */
-export const serve = async (options: Partial<SessionHostOptions> = {}, app: App = makeApp()) => {
+export const serve = async (options: Partial<SessionHost.Options> = {}, app: App = makeApp()) => {
   const logs: Array<string> = []
   const host = await createSessionHost({
     server: app.server,

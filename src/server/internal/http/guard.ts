@@ -1,8 +1,8 @@
 /** Who may talk to the host, and who they are. */
 import { localhostAllowedHostnames } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
-import type { Settings } from "../settings.ts"
 import { settle } from "../settle.ts"
+import type { Ledger } from "../state/ledger.ts"
 import type { Exchange, ResponseHeaders } from "./exchange.ts"
 import { Refusal } from "./refusal.ts"
 
@@ -58,16 +58,26 @@ const checkPrincipal = (principal: unknown, optional: boolean): Effect.Effect<st
 }
 
 /** The caller's principal. What the callback fails with is not logged, because it may well quote a token. */
-export const identify = (exchange: Exchange, settings: Settings): Effect.Effect<string | undefined, Refusal> => {
+export const identify = (exchange: Exchange, ledger: Ledger): Effect.Effect<string | undefined, Refusal> => {
   const { principal: given, authInfo } = exchange.mount
-  const { principal: ask, anonymous } = settings
+  const { principal: ask, anonymous } = ledger.settings
   if (Predicate.isNotNullish(given) || !ask) return checkPrincipal(given, true)
+  const buggy = (problem: string): Effect.Effect<never, Refusal> => {
+    const message = `principal ${problem}, so the caller got 401. It is given a web Request, and must give a string.`
+    return Effect.andThen(ledger.telemetry.warn("principal", message), Effect.fail(unauthorized()))
+  }
   return settle(() => ask({ request: exchange.request(), authInfo })).pipe(
     Effect.catchDefect(Effect.fail),
     Effect.matchEffect({
-      onSuccess: (principal) => checkPrincipal(principal, anonymous),
-      onFailure: (error) =>
-        error instanceof Response ? Effect.flip(Effect.promise(() => Refusal.from(error))) : Effect.fail(unauthorized())
+      onSuccess: (principal) =>
+        Predicate.isNullish(principal) || Predicate.isString(principal)
+          ? checkPrincipal(principal, anonymous)
+          : buggy(`gave a value of type ${typeof principal}`),
+      onFailure: (error) => {
+        if (error instanceof Response) return Effect.flip(Effect.promise(() => Refusal.from(error)))
+        const isBug = error instanceof TypeError || error instanceof ReferenceError
+        return isBug ? buggy(`threw a ${error.name}`) : Effect.fail(unauthorized())
+      }
     })
   )
 }

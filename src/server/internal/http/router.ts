@@ -72,7 +72,7 @@ export const make = (site: Site, modern: Modern): Router => {
     if (!methods.includes(method) || (method !== "POST" && headers["mcp-session-id"] === undefined)) {
       return Effect.fail(new Refusal({ status: 405, message: "Method not allowed", headers: { allow } }))
     }
-    return Effect.flatMap(identify(exchange, settings), (principal) => dispatch({ exchange, principal }))
+    return Effect.flatMap(identify(exchange, site.ledger), (principal) => dispatch({ exchange, principal }))
   }
 
   const refusalFor = (cause: Cause.Cause<unknown>): Refusal => {

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto"
-import { Effect, Exit, Schedule } from "effect"
+import { Effect, Exit, Predicate, Schedule } from "effect"
 import { MAX_DATA_BYTES, toData } from "../../../core/internal/recordFormat.ts"
 import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
@@ -46,14 +46,30 @@ const disown = (ledger: Ledger, row: Row, created: Attempt): Effect.Effect<void,
       )
     )
 
-const runCreate = ({ settings }: Ledger, input: Omit<Conversation, "data">): Effect.Effect<Attempt["data"], unknown> =>
+const NOT_JSON =
+  "conversations.create returned a live object, and data keeps only its JSON. Keep such things in a map of your own, by id."
+
+/** Whether JSON drops more of a value than its undefined properties. It has no cycle. */
+const isLive = (value: unknown): boolean => {
+  if (!Predicate.isObjectOrArray(value)) return Predicate.isFunction(value)
+  if (Predicate.hasProperty(value, "toJSON")) return false
+  const isPlain = Array.isArray(value) || [Object.prototype, null].includes(Object.getPrototypeOf(value))
+  return !isPlain || Object.values(value).some(isLive)
+}
+
+const runCreate = (
+  { settings, telemetry }: Ledger,
+  input: Omit<Conversation, "data">
+): Effect.Effect<Attempt["data"], unknown> =>
   Effect.flatMap(
     settle(() => settings.conversations.create?.(input)),
     (value) => {
       const data = toData(value)
-      return data === undefined && value !== undefined
-        ? Effect.fail(`It must return nothing, or JSON of at most ${MAX_DATA_BYTES} bytes.`)
-        : Effect.succeed(data)
+      if (data === undefined && value !== undefined) {
+        return Effect.fail(`It must return nothing, or JSON of at most ${MAX_DATA_BYTES} bytes.`)
+      }
+      // No failure, because an arrow function often returns a Map or a Set by accident.
+      return Effect.as(isLive(value) ? telemetry.warn("data", NOT_JSON) : Effect.void, data)
     }
   )
 
