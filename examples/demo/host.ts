@@ -117,7 +117,8 @@ const printRow = (title: string, bare: number | string, host: number | string): 
   console.log(`  ${title.padEnd(52)}${String(bare).padStart(10)}${String(host).padStart(8)}`)
 
 export const hostDemo = async (): Promise<void> => {
-  console.log("An agent keeps a history for each connection. The bare SDK server deletes it when a session closes.")
+  console.log("THE HOST, beside the SDK's bare server\n")
+  console.log("  An agent keeps a history for each connection. The bare server deletes it when a session closes.\n")
   printRow("Conversations left after", "bare SDK", "host")
   for (const { title, play, leaks } of scenes) {
     const [bare, host] = await Promise.all([withBareSdk(), withHost()])

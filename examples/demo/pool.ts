@@ -97,7 +97,10 @@ export const poolDemo = async (): Promise<void> => {
     }
 
     await step(`1. ${USERS.length} users make ${CALLERS} calls each, all at once`)
-    await step("2. The server is killed and restarted under load", () => restart(server))
+    await step(
+      "2. The server is killed and restarted under load. The pool's callers wait and retry, so they make fewer calls",
+      () => restart(server)
+    )
     await step("3. The same calls as in step 1")
 
     const { open, totals } = await pool.stats()
