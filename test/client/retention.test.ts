@@ -262,3 +262,30 @@ describe("stored records", () => {
     })
   )
 })
+
+describe("a session that is being evicted, and has not been saved yet,", () => {
+  it.effect.each(["close", "closeAll"] as const)("is ended by %s, and not saved afterwards", (close) =>
+    Effect.gen(function* () {
+      const memory = yield* SessionStore.makeMemory()
+      let recovering = false
+      const store: SessionStore.Service = {
+        ...memory,
+        durable: true,
+        read: (key) => Effect.delay(memory.read(key), recovering ? 500 : 0),
+        create: (input) =>
+          recovering ? memory.create(input) : Effect.fail(new StoreError({ reason: "unavailable", message: "down" }))
+      }
+      const { pool, states } = yield* Effect.provideService(withFake({ idleTimeToLive: 100 }), SessionStore, store)
+      yield* pool.session({ principal: "alice" }).ping()
+      recovering = true
+      yield* advance(200)
+      const closing = yield* Effect.forkChild(pool[close]({ principal: "alice" }))
+      yield* advance(2000)
+      yield* Fiber.join(closing)
+      assert.deepStrictEqual(yield* states, ["deleted"])
+      recovering = false
+      yield* pool.session({ principal: "alice" }).ping()
+      assert.include((yield* pool.stats).totals, { opened: 2, resumed: 0 })
+    })
+  )
+})

@@ -5,7 +5,7 @@ import type { SessionError, Unavailable } from "../../transport/Failures.ts"
 import type { Identity } from "../Identity.ts"
 import { ANY_KEY, type Caller, identityError } from "./credentials.ts"
 import { type Checked, principalPrefix } from "./identity.ts"
-import { endElsewhere } from "./lifecycle.ts"
+import { endElsewhere, revokeEvictions } from "./lifecycle.ts"
 import { idOf, idPrefix, type SavedSession } from "./savedSession.ts"
 import type { Pool } from "./shared.ts"
 
@@ -78,10 +78,11 @@ export const close = Effect.fnUntraced(function* (
   const { key } = caller
   const { principal, sessionId } = caller.who.identity
   const here = leases.peek(key)
+  const endingHere = new Set([here?.channel.sessionId, ...revokeEvictions(pool, (each) => each === key)])
   const drained = settings.pooling
     ? leases.close(key, reason)
     : leases.closeWhere((each) => each.startsWith(key), reason)
-  const { forgotten, ended } = purge(pool, idOf(principal, key), caller, new Set([here?.channel.sessionId]))
+  const { forgotten, ended } = purge(pool, idOf(principal, key), caller, endingHere)
   const detached =
     sessionId !== undefined && !here && !leases.isShutdown
       ? Fiber.await(pool.purges.add(background.fork(endElsewhere(pool, caller, { sessionId, cookies: [] }, {}))))
@@ -105,7 +106,7 @@ export const closeAll = Effect.fnUntraced(function* (
   // Stored sessions are ended with what the provider gives now, or else with what worked last for this principal.
   const known = principal === undefined ? undefined : [...pool.live].findLast(({ key }) => matches(key))?.accepted
   const caller = { ...(known ?? pool.credentials.unprovided(who)), key: ANY_KEY }
-  const openHere = openSessions(pool, matches)
+  const openHere = new Set([...openSessions(pool, matches), ...revokeEvictions(pool, matches)])
   const drained = pool.leases.closeWhere(matches, "closed")
   const { forgotten, ended } = purge(pool, principal === undefined ? "" : idPrefix(principal), caller, openHere)
   yield* Effect.ensuring(

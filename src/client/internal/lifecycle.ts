@@ -77,15 +77,32 @@ const end = (connection: Connection, reason: CloseReason): Effect.Effect<void> =
   const asked = reason === "closed" || reason === "invalidated"
   const ended = lost || (origin === "attached" && !asked) ? Effect.void : terminate(connection)
   if (!held || !retention) return ended
-  if (lost || asked || reason === "lifetime") {
-    return Effect.asVoid(Effect.all([retention.discard(held), ended], { concurrency: 2 }))
-  }
+  const discarded = Effect.suspend(() =>
+    Effect.asVoid(Effect.all([retention.discard(held), ended], { concurrency: 2 }))
+  )
+  if (lost || asked || reason === "lifetime") return discarded
   const released = Effect.timeoutOrElse(retention.release(held), {
     duration: STORE_GRACE,
     orElse: () => Effect.succeed(held.saved !== undefined)
   })
-  return Effect.flatMap(released, (resumable) => (resumable ? Effect.void : ended))
+  return Effect.flatMap(released, (resumable) => {
+    // From here on the record is no longer this session's to answer for.
+    connection.held = undefined
+    if (retention.isCondemned(held)) return discarded
+    return resumable ? Effect.void : ended
+  })
 }
+
+/**
+ * Makes the sessions that match and are being evicted end instead, and gives their ids. An eviction may yet write a
+ * record, after a purge has looked for it.
+ */
+export const revokeEvictions = (pool: Pool, matches: (key: string) => boolean): Array<string> =>
+  [...pool.live].flatMap(({ key, held, retired, lost }) => {
+    if (!held || lost || !retired || !EVICTIONS.has(retired) || !matches(key)) return []
+    pool.retention?.condemn(held)
+    return held.snapshot().sessionId
+  })
 
 const close = (connection: Connection, given: CloseReason): Effect.Effect<void> => {
   const reason = connection.lost ? "lost" : given

@@ -90,6 +90,10 @@ export class Retention {
     this.dead.add(held.snapshot().sessionId)
   }
 
+  isCondemned(held: Held): boolean {
+    return this.dead.has(held.snapshot().sessionId)
+  }
+
   /** Lets the session go. True if it stays resumable; if not, it is the caller's to end. */
   release(held: Held): Effect.Effect<boolean> {
     this.held.delete(held)
