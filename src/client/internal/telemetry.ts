@@ -43,7 +43,7 @@ export class Telemetry {
   private readonly gauges: Record<keyof Levels, Metric.Gauge<number>>
   private readonly levels = { busy: 0, idle: 0, waiting: 0 }
   private readonly waits: Metric.Histogram<number>
-  private readonly calls = new Map<string, Metric.Histogram<number>>()
+  private readonly calls = new Map<string, Map<string, Metric.Histogram<number>>>()
   private readonly counters = new Map<string, Metric.Counter<number>>()
   private readonly readers = new Set<Queue.Queue<SessionPool.Event, Cause.Done>>()
   private readonly episodes = new Map<string, number>()
@@ -109,11 +109,11 @@ export class Telemetry {
 
   called(given: string, outcome: string, millis: number): void {
     const method = METHODS.has(given) ? given : "other"
-    const key = `${method} ${outcome}`
-    let metric = this.calls.get(key)
+    const byOutcome = this.calls.get(method) ?? new Map<string, Metric.Histogram<number>>()
+    let metric = byOutcome.get(outcome)
     if (!metric) {
       metric = this.histogram("call_seconds", "Calls, with their waits and repeats", { method, outcome })
-      this.calls.set(key, metric)
+      this.calls.set(method, byOutcome.set(outcome, metric))
     }
     metric.updateUnsafe(millis / 1000, this.background.context)
   }

@@ -30,7 +30,7 @@ const report = (title: string, costs: ReadonlyArray<ReadonlyArray<Cost>>): Calls
 export const calls = async (quick: boolean): Promise<Array<CallsResult>> => {
   const { warmUp, rounds, millis } = quick
     ? { warmUp: 50, rounds: 1, millis: 50 }
-    : { warmUp: 2500, rounds: 7, millis: 350 }
+    : { warmUp: 7500, rounds: 9, millis: 600 }
   await using server = await startServer()
   const urls = [server.url("json"), server.url("sse")]
   const clients: Array<Program> = await Promise.all(NAMES.map((name) => startClient(name, urls)))
