@@ -24,6 +24,7 @@ import {
 } from "effect"
 import { PoolClosed, PoolExhausted } from "../Errors.ts"
 import * as Background from "./background.ts"
+import { Chain, type Link } from "./chain.ts"
 import * as Opt from "./options.ts"
 
 /** Why a resource was closed. */
@@ -73,7 +74,7 @@ const EVICTION_WAIT = 30_000
 /** After this long, a close is no longer expected to make room, and an idle resource is evicted in its stead. */
 const STUCK_CLOSE = 10_000
 
-class Slot<K, A, E> implements Generation<K> {
+class Slot<K, A, E> implements Generation<K>, Link<Slot<K, A, E>> {
   readonly key: K
   readonly generation: number
   readonly ready = Deferred.makeUnsafe<A, E | Refusal>()
@@ -83,6 +84,8 @@ class Slot<K, A, E> implements Generation<K> {
   borrowers = 0
   pin: Scope.Closeable | undefined
   value: A | undefined
+  older: Slot<K, A, E> | undefined
+  newer: Slot<K, A, E> | undefined
   /** Dropped once it has started, with all that it refers to. */
   open: Open<K, A, E> | undefined
 
@@ -115,7 +118,7 @@ export class Leases<K, A, E> {
   /** Waiting for capacity, oldest first. */
   private readonly queue = new Set<Slot<K, A, E>>()
   /** Idle and evictable, least recently used first. */
-  private readonly spare = new Set<Slot<K, A, E>>()
+  private readonly spare = new Chain<Slot<K, A, E>>()
   /** Closing, and expected to free its place soon. */
   private readonly leaving = new Set<Slot<K, A, E>>()
   /** The end of each key's running open, which may be that of a retired slot. */
@@ -314,7 +317,7 @@ export class Leases<K, A, E> {
         this.pin(next)
         continue
       }
-      const [oldest] = this.spare
+      const { oldest } = this.spare
       if (!oldest || this.queue.size <= this.leaving.size) break
       this.evict(oldest, "capacity")
     }

@@ -9,7 +9,7 @@ const CALLERS = 8
 export const scale = async (quick: boolean): Promise<Record<string, { cpu: Summary; ratio: Summary }>> => {
   const { many, warmUp, rounds, calls } = quick
     ? { many: 100, warmUp: 100, rounds: 1, calls: 200 }
-    : { many: 10_000, warmUp: 15_000, rounds: 7, calls: 5000 }
+    : { many: 10_000, warmUp: 50_000, rounds: 15, calls: 10_000 }
   await using server = await startServer()
   const url = server.url("json")
   await using small = await startClient("effect", [url], { capacity: many })
