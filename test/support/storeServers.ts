@@ -38,14 +38,16 @@ const debianPostgres = (existsSync("/usr/lib/postgresql") ? readdirSync("/usr/li
   .map((version) => `/usr/lib/postgresql/${version}/bin`)
 const initdb = locate("initdb", debianPostgres)
 const redisServer = locate("redis-server")
+export const nginx = locate("nginx", ["/usr/sbin"])
 
 /** The path of one of PostgreSQL's programs. */
 export const postgresTool = (name: string): string => join(dirname(initdb!), name)
 
-/** Why this kind of store cannot be started here, if it cannot. */
-export const whyMissing = (kind: StoreKind): string | undefined => {
+/** Why this kind of server cannot be started here, if it cannot. */
+export const whyMissing = (kind: StoreKind | "nginx"): string | undefined => {
   if (kind === "postgres" && !initdb) return "initdb is not installed (on Debian: apt-get install postgresql)"
   if (kind === "redis" && !redisServer) return "redis-server is not installed (on Debian: apt-get install redis-server)"
+  if (kind === "nginx" && !nginx) return "nginx is not installed (on Debian: apt-get install nginx)"
   return undefined
 }
 

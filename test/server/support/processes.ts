@@ -1,19 +1,15 @@
 import { type ChildProcess, spawn } from "node:child_process"
 import { once } from "node:events"
-import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
-import { delimiter, join } from "node:path"
+import { join } from "node:path"
 import { fileURLToPath } from "node:url"
 import { onTestFinished } from "vitest"
-import { freePort } from "../../support/storeServers.ts"
+import { freePort, nginx, whyMissing } from "../../support/storeServers.ts"
 import { eventually } from "./app.ts"
 import { Wire } from "./wire.ts"
 
-const nginx = [...(process.env.PATH ?? "").split(delimiter), "/usr/sbin"]
-  .map((bin) => join(bin, "nginx"))
-  .find(existsSync)
-
-export const NO_NGINX = nginx ? undefined : "nginx is not installed (on Debian: apt-get install nginx)"
+export const NO_NGINX = whyMissing("nginx")
 
 const folder = (): string => {
   const path = mkdtempSync(join(tmpdir(), "mcp-sessions-host-"))
