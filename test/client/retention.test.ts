@@ -289,3 +289,28 @@ describe("a session that is being evicted, and has not been saved yet,", () => {
     })
   )
 })
+
+describe("a session whose caller left while it was being saved", () => {
+  it.effect.each(["close", "closeAll"] as const)("is not saved after %s", (close) =>
+    Effect.gen(function* () {
+      const memory = yield* SessionStore.makeMemory()
+      let slow = true
+      const store: SessionStore.Service = {
+        ...memory,
+        durable: true,
+        read: (key) => (slow ? Effect.delay(memory.read(key), 500) : memory.read(key))
+      }
+      const { pool, states } = yield* Effect.provideService(withFake(), SessionStore, store)
+      yield* Effect.forkChild(pool.session(alice).ping({ timeout: 700 }))
+      yield* advance(500)
+      yield* advance(200)
+      const closing = yield* Effect.forkChild(pool[close](alice))
+      yield* advance(2000)
+      yield* Fiber.join(closing)
+      assert.deepStrictEqual(yield* states, ["deleted"])
+      slow = false
+      yield* pool.session(alice).ping()
+      assert.include((yield* pool.stats).totals, { opened: 1, resumed: 0 })
+    })
+  )
+})

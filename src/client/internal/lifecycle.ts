@@ -81,7 +81,7 @@ const end = (connection: Connection, reason: CloseReason): Effect.Effect<void> =
     Effect.asVoid(Effect.all([retention.discard(held), ended], { concurrency: 2 }))
   )
   if (lost || asked || reason === "lifetime") return discarded
-  const released = Effect.timeoutOrElse(retention.release(held), {
+  const released = Effect.timeoutOrElse(reason === "released" ? retention.abandon(held) : retention.release(held), {
     duration: STORE_GRACE,
     orElse: () => Effect.succeed(held.saved !== undefined)
   })

@@ -100,6 +100,14 @@ export class Retention {
     return Effect.map(this.sync(held), () => held.saved !== undefined && !held.disowned)
   }
 
+  /** `release`, for an open that was given up. It creates no record, since a logout meanwhile cannot know of it. */
+  abandon(held: Held): Effect.Effect<boolean> {
+    if (held.saved || held.disowned) return this.release(held)
+    this.held.delete(held)
+    const found = this.quietly(this.find(held.id), undefined)
+    return Effect.map(found, (found) => this.usable(found)?.sessionId === held.snapshot().sessionId)
+  }
+
   /** Removes the record, unless it holds another session by now. */
   discard(held: Held): Effect.Effect<void> {
     this.condemn(held)
