@@ -244,6 +244,25 @@ describe("a 401", () => {
     })
   )
 
+  it.effect("does not lose an answer when the token has expired twice since its call began", () =>
+    Effect.gen(function* () {
+      let expiries = 0
+      const valid = () => `token-${expiries}`
+      const roots = () => {
+        expiries++
+        return { roots: [] }
+      }
+      const ask = ({ ask }) => Effect.as(Effect.andThen(ask("roots/list"), ask("roots/list")), "answered")
+      const { pool } = yield* withFake(
+        { onUnauthorized: () => bearer(valid()), handlers: { roots } },
+        { ...accepting(valid), tools: { ask } }
+      )
+      const running = yield* Effect.forkChild(call(pool.session({ principal: "a" }), "ask"))
+      yield* advance("2 minutes")
+      assert.strictEqual(yield* Fiber.join(running), "answered")
+    })
+  )
+
   it.effect("in a handler's own call is followed by the provider's new headers", () =>
     Effect.gen(function* () {
       let valid = "old"

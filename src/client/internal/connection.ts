@@ -229,15 +229,23 @@ export class Connection implements Receiver {
 
   /** With the call's headers, or else with current ones: its token may expire while it runs or a person thinks. */
   private onBehalf(asker: Asker, send: (headers: HeaderMap) => Effect.Effect<void, Fault>): Effect.Effect<void, Fault> {
-    return Effect.catchIf(send(asker.headers), isRefusedCredential, (fault) => {
-      const { credentials } = this.pool
+    const { credentials } = this.pool
+    const sendWith = (own: HeaderMap): Effect.Effect<void, Fault> => send({ ...asker.headers, ...own })
+    const refreshed = (refused: Caller, fault: Fault): Effect.Effect<void, Fault> => {
       const { error } = judge(fault, this.circumstances(asker))
       const refreshes = !this.closed && error._tag === "Unauthorized" && credentials.canRefresh(error)
       return Effect.andThen(
-        refreshes ? Effect.ignore(credentials.refresh(asker.caller, error)) : Effect.void,
-        this.inBackground((own) => send({ ...asker.headers, ...own }))
+        refreshes ? Effect.ignore(credentials.refresh(refused, error)) : Effect.void,
+        this.inBackground(sendWith)
       )
-    })
+    }
+    return Effect.catchIf(send(asker.headers), isRefusedCredential, (fault) =>
+      Effect.flatMap(credentials.sinceRefreshed(asker.caller), (caller) =>
+        caller
+          ? Effect.catchIf(sendWith(caller.headers), isRefusedCredential, (fault) => refreshed(caller, fault))
+          : refreshed(asker.caller, fault)
+      )
+    )
   }
 
   private envelope(asker: Asker): Params {

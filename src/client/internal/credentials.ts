@@ -112,6 +112,21 @@ export class Credentials {
     )
   }
 
+  /** The caller as it is now, if a refresh has finished since it read its headers. That token may have expired too. */
+  sinceRefreshed(known: Caller): Effect.Effect<Caller | undefined> {
+    return Effect.suspend(() => {
+      const { epoch } = this
+      if (epoch === known.epoch) return Effect.undefined
+      const account = this.accountOf(known)
+      if (!account.last || account.last.epoch <= known.epoch) return Effect.undefined
+      return this.identifyAgain(known).pipe(
+        Effect.flatMap((caller) => this.authenticate({ ...caller, epoch })),
+        Effect.timeout(BACKGROUND_PROVIDER_TIMEOUT),
+        Effect.orElseSucceed(() => undefined)
+      )
+    })
+  }
+
   /** Puts in the current credentials. Those of a `refreshed` account are taken whatever the caller presented. */
   authenticate(caller: Caller, refreshed?: Account): Effect.Effect<Caller, HookError | RequestError> {
     const { name, onUnauthorized, authProvider } = this.settings
