@@ -147,6 +147,23 @@ describe("authProvider", () => {
     })
   )
 
+  it.live("keeps the refresh token of a provider that saves no discovery, and forgets everything when asked", () =>
+    Effect.gen(function* () {
+      const { server, grants, expire, endpoint } = yield* protectedServer()
+      const authProvider = new Interactive()
+      const session = (yield* SessionPool.make({ endpoint, authProvider })).session()
+      yield* logIn(authProvider, server.url, yield* Effect.flip(session.ping()))
+      Object.assign(authProvider, {
+        discoveryState: undefined,
+        saveDiscoveryState: undefined,
+        invalidateCredentials: () => authProvider.saveTokens(undefined)
+      })
+      expire()
+      yield* session.ping()
+      assert.deepStrictEqual(grants, ["authorization_code", "refresh_token"])
+    })
+  )
+
   it.live("gets a token for more users at once than the pool remembers", () =>
     Effect.gen(function* () {
       const { grants, endpoint, issuer } = yield* protectedServer()

@@ -100,7 +100,8 @@ export class OAuthAccount {
         redirect = href
       })
       // The server may have moved to another authorization server since the provider saved what it discovered.
-      if (error.status === 401) await this.provider.invalidateCredentials?.("discovery")
+      // One that saves nothing may not know this scope, and drop its tokens or throw.
+      if (error.status === 401 && this.provider.discoveryState) await this.provider.invalidateCredentials?.("discovery")
       await auth(provider, {
         serverUrl: url as URL,
         fetchFn,
