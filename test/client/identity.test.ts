@@ -278,6 +278,27 @@ describe("a 401", () => {
     })
   )
 
+  it.effect("in a handler's own calls is refreshed each time that the token expires", () =>
+    Effect.gen(function* () {
+      let expiries = 0
+      const valid = () => `token-${expiries}`
+      const roots = ({ session }) => {
+        const expireAndCall = Effect.suspend(() => {
+          expiries++
+          return call(session, "token")
+        })
+        return Effect.map(Effect.andThen(expireAndCall, expireAndCall), (name) => ({
+          roots: [{ uri: "file:///", name }]
+        }))
+      }
+      const { pool } = yield* withFake(
+        { onUnauthorized: () => bearer(valid()), handlers: { roots } },
+        { ...accepting(valid), tools: { ask: ({ ask }) => Effect.map(ask("roots/list"), JSON.stringify) } }
+      )
+      assert.include(yield* call(pool.session({ principal: "a" }), "ask"), "Bearer token-2")
+    })
+  )
+
   it.effect("is sent only once more, and a 403 not at all", () =>
     Effect.gen(function* () {
       let refreshes = 0

@@ -116,7 +116,9 @@ export const inner = (connection: Connection, { caller, meta = {} }: Asker): Ses
   const { pool } = connection
   const route: Route = {
     identify: (_, refreshed) =>
-      refreshed ? Effect.orElseSucceed(pool.credentials.identifyAgain(caller), () => caller) : Effect.succeed(caller),
+      refreshed
+        ? Effect.orElseSucceed(pool.credentials.identifyAgain(caller), () => caller)
+        : Effect.map(pool.credentials.sinceRefreshed(caller), (current) => current ?? caller),
     replaces: false,
     meta,
     borrow: (_, use) => use(connection)
