@@ -5,9 +5,8 @@
  *
  *     npm run build && node --import tsx test/bench/host.ts [--quick]
  */
-import { fork } from "node:child_process"
-import { once } from "node:events"
-import type { Program } from "./client/processes.ts"
+import { fileURLToPath } from "node:url"
+import { type Program, startProgram } from "./client/processes.ts"
 import { interleave, printTable, ratioOf, show, summarize } from "./client/rounds.ts"
 
 const HOSTS = { host: "host, McpServer holding its conversation", agent: "host, agentServer" }
@@ -23,27 +22,10 @@ const { warmUp, rounds, millis } = quick
 
 const programs: Array<Program> = []
 
-/** A program in `./host`. It is asked one thing at a time. */
+/** A program in `./host`. */
 const start = async (name: string): Promise<Program> => {
-  const child = fork(new URL(`host/${name}.js`, import.meta.url), { execArgv: [] })
-  const exited = once(child, "exit")
-  const answer = async () => {
-    const early = exited.then(() => Promise.reject(new Error(`${name}.js exited before it answered`)))
-    const [{ output }] = await Promise.race([once(child, "message"), early])
-    return output
-  }
-  const program: Program = {
-    ask: (method, input) => {
-      child.send({ method, input })
-      return answer()
-    },
-    [Symbol.asyncDispose]: async () => {
-      child.kill("SIGKILL")
-      await exited
-    }
-  }
+  const program = await startProgram(fileURLToPath(new URL(`host/${name}.js`, import.meta.url)))
   programs.push(program)
-  await answer()
   return program
 }
 

@@ -33,9 +33,9 @@ export type Contender = keyof typeof CONTENDERS
 
 export const pathOf = (program: string): string => fileURLToPath(new URL(`../programs/${program}.js`, import.meta.url))
 
-const start = async (program: string, ...args: Array<string>): Promise<Program> => {
+export const startProgram = async (path: string, ...args: Array<string>): Promise<Program> => {
   // Printing warnings is no part of what a call costs.
-  const child = fork(pathOf(program), args, { execArgv: ["--expose-gc", "--no-warnings"] })
+  const child = fork(path, args, { execArgv: ["--expose-gc", "--no-warnings"] })
   const exited = new Promise<void>((resolve) => child.once("exit", () => resolve()))
   const waiting = new Map<number, (output: any) => void>()
   let requests = 0
@@ -46,7 +46,7 @@ const start = async (program: string, ...args: Array<string>): Promise<Program> 
   const answer = <A>(id: number): Promise<A> =>
     new Promise((resolve, reject) => {
       waiting.set(id, resolve)
-      exited.then(() => reject(new Error(`${[program, ...args].join(" ")} exited before it answered`)))
+      exited.then(() => reject(new Error(`${[path, ...args].join(" ")} exited before it answered`)))
     })
   await answer(0)
   return {
@@ -62,7 +62,7 @@ const start = async (program: string, ...args: Array<string>): Promise<Program> 
 }
 
 export const startServer = async (wanted?: number): Promise<Server> => {
-  const program = await start("httpServer")
+  const program = await startProgram(pathOf("httpServer"))
   const port = await program.ask<number>("listen", wanted)
   const holds = async (streams: number): Promise<void> => {
     for (let tries = 0; (await program.ask<number>("streams")) !== streams; tries++) {
@@ -75,7 +75,7 @@ export const startServer = async (wanted?: number): Promise<Server> => {
 
 /** A contender with one client for each URL, and no session yet. */
 export const startClient = async (name: Contender, urls: ReadonlyArray<string>, options?: object): Promise<Program> => {
-  const program = await start("client", name)
+  const program = await startProgram(pathOf("client"), name)
   for (const url of urls) await program.ask("connect", { url, options })
   return program
 }
