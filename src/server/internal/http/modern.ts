@@ -17,6 +17,7 @@ import { isModern } from "../era.ts"
 import type { Resident } from "../resident.ts"
 import type { Exchange } from "./exchange.ts"
 import { type Refusal, unsupported } from "./refusal.ts"
+import { eventOf } from "./reply.ts"
 import type { Site, Visit } from "./site.ts"
 
 export interface Modern {
@@ -91,7 +92,7 @@ export const make = Effect.fnUntraced(function* (site: Site): Effect.fn.Return<M
       calls.begin(message, (response) => {
         if (!response || response === sent) return
         const json = JSON.stringify(response)
-        if (exchange.isAnswered) exchange.write(`event: message\ndata: ${json}\n\n`)
+        if (exchange.isAnswered) exchange.write(eventOf(json))
         exchange.reply(200, { "content-type": "application/json" }, json)
         abort.abort()
       })

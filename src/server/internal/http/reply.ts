@@ -8,6 +8,8 @@ const STREAM_HEADERS = {
   "x-accel-buffering": "no"
 }
 
+export const eventOf = (json: string): string => `event: message\ndata: ${json}\n\n`
+
 /** Often enough for the idle timeouts of proxies, which start at 30 seconds. */
 const KEEP_ALIVE_INTERVAL = 10_000
 
@@ -54,7 +56,7 @@ export class Reply {
   }
 
   send(message: JSONRPCMessage | string): void {
-    this.write(`event: message\ndata: ${typeof message === "string" ? message : JSON.stringify(message)}\n\n`)
+    this.write(eventOf(typeof message === "string" ? message : JSON.stringify(message)))
   }
 
   /** Ends it, with a last message in JSON or without. */
