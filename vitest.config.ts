@@ -1,5 +1,5 @@
 import { fileURLToPath } from "node:url"
-import { defineConfig } from "vitest/config"
+import { configDefaults, defineConfig } from "vitest/config"
 import tsconfig from "./tsconfig.json" with { type: "json" }
 
 // Vitest reports failures with Map.groupBy, which Node 20 lacks.
@@ -18,6 +18,8 @@ export default defineConfig({
   resolve: { alias },
   test: {
     include: ["test/**/*.test.ts", "examples/*.test.ts"],
+    // Those need the git history, and run with `npm run releases`.
+    exclude: [...configDefaults.exclude, "test/releases/**"],
     testTimeout: 90_000,
     hookTimeout: 90_000,
     globalSetup: ["test/support/reportSkipped.ts"]

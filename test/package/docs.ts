@@ -4,13 +4,14 @@
  * link must lead to a file, and to a heading if it names one.
  */
 import { spawnSync } from "node:child_process"
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
-import { basename, dirname, join } from "node:path"
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { dirname, join } from "node:path"
+import { pagesOf, samplesOf } from "./samples.ts"
 
 const scratch = ".cache/samples"
-const pages = ["README.md", ...readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []))]
+const pages = pagesOf(".")
+const samples = samplesOf(".")
 const problems: Array<string> = []
-let samples = 0
 
 const squeeze = (code: string): string => code.replace(/\s+/g, " ").trim()
 
@@ -25,18 +26,15 @@ const anchorsOf = (page: string): Array<string> =>
 rmSync(scratch, { recursive: true, force: true })
 mkdirSync(scratch, { recursive: true })
 
+for (const { page, line, name, code, from } of samples) {
+  if (!from) writeFileSync(join(scratch, `${name}.ts`), `${code}\nexport {}\n`)
+  else if (!squeeze(readFileSync(from, "utf8")).includes(squeeze(code))) {
+    problems.push(`${page}:${line}: the excerpt is not in ${from}`)
+  }
+}
+
 for (const page of pages) {
   const text = readFileSync(page, "utf8")
-  for (const { 1: from, 2: code, index } of text.matchAll(
-    /^(?:<!-- from: (\S+) -->\n+)?```(?:ts|typescript)\n(.*?)^```/gms
-  )) {
-    const line = text.slice(0, index).split("\n").length
-    samples++
-    if (!from) writeFileSync(join(scratch, `${basename(page, ".md")}-line-${line}.ts`), `${code}\nexport {}\n`)
-    else if (!squeeze(readFileSync(from, "utf8")).includes(squeeze(code!))) {
-      problems.push(`${page}:${line}: the excerpt is not in ${from}`)
-    }
-  }
   for (const [link, path, anchor] of text.matchAll(/\]\((?!\w+:)([^)#]*)(?:#([^)]+))?\)/g)) {
     const target = path ? join(dirname(page), path) : page
     if (!existsSync(target) || (anchor && !anchorsOf(target).includes(anchor)))
@@ -48,5 +46,5 @@ writeFileSync(join(scratch, "tsconfig.json"), JSON.stringify({ extends: "../../t
 const { status } = spawnSync("npx", ["effect-tsgo", "tsc", "-p", scratch], { stdio: "inherit" })
 if (status !== 0) problems.push(`A sample does not type-check. They are in ${scratch}.`)
 
-console.log([...problems, `${samples} samples on ${pages.length} pages`].join("\n"))
-if (problems.length > 0 || samples === 0) process.exitCode = 1
+console.log([...problems, `${samples.length} samples on ${pages.length} pages`].join("\n"))
+if (problems.length > 0 || samples.length === 0) process.exitCode = 1
