@@ -1,10 +1,11 @@
 import type { ClientCapabilities, Implementation, OAuthClientProvider } from "@modelcontextprotocol/client"
-import { Config, Context, type Duration, Effect, Layer, type Schedule, type Scope, type Stream } from "effect"
+import { Config, Context, type Duration, Effect, Layer, type Schedule, type Scope } from "effect"
 import type { InvalidConfig } from "../core/Errors.ts"
 import type { Endpoint } from "../transport/Endpoint.ts"
-import type { SessionError, Unauthorized } from "../transport/Failures.ts"
+import type { Unauthorized } from "../transport/Failures.ts"
 import type { Identity } from "./Identity.ts"
 import { makePool } from "./internal/pool.ts"
+import type { PoolEvent, PoolService, PoolStats } from "./PoolService.ts"
 import type { Repeatable } from "./Retry.ts"
 import type { Session } from "./Session.ts"
 
@@ -49,47 +50,9 @@ type Needs<T> =
       : never
 
 export declare namespace SessionPool {
-  interface Service {
-    /** A cheap handle. Each call borrows the identity's session, and a lost session is replaced. */
-    readonly session: (identity?: Identity) => Session
-    /** Holds the identity's session until the scope closes. If it is lost, its calls fail with `SessionTerminated`. */
-    readonly lease: (identity?: Identity) => Effect.Effect<Session, SessionError, Scope.Scope>
-    /** Drains the identity's session for up to `drainTimeout`, ends it on the server, and waits for that. */
-    readonly close: (identity?: Identity) => Effect.Effect<void, SessionError>
-    /** `close` without the wait: the next call gets a fresh session. */
-    readonly invalidate: (identity?: Identity) => Effect.Effect<void, SessionError>
-    /** Logout: closes every session of the principal, stored ones too. With no principal, everybody's. */
-    readonly closeAll: (filter?: { readonly principal?: string }) => Effect.Effect<void, SessionError>
-    readonly stats: Effect.Effect<Stats>
-    /** Ends at shutdown. A reader that falls 1024 behind loses the oldest, and holds nothing up. */
-    readonly events: Stream.Stream<Event>
-  }
-
-  interface Stats {
-    /** `busy` plus `idle`. */
-    readonly open: number
-    readonly busy: number
-    readonly idle: number
-    /** Callers that wait for room, for an open or for a permit. */
-    readonly waiting: number
-    /** How many events of each type there have been. */
-    readonly totals: Readonly<Record<Event["type"], number>>
-  }
-
-  /** Each session has one `opened` or `resumed`, at most one `lost`, and then one `closed`. */
-  type Event = {
-    readonly principal: string | undefined
-    readonly conversation: string | undefined
-    readonly generation: number
-  } & (
-    | { readonly type: "opened"; readonly reason: "fresh" }
-    | { readonly type: "resumed"; readonly reason: "stored" | "attached" }
-    | { readonly type: "lost"; readonly reason: "forgotten" | "exit" | "disconnected" | "revision" }
-    | {
-        readonly type: "closed"
-        readonly reason: "idle" | "capacity" | "lifetime" | "invalidated" | "closed" | "lost" | "released" | "shutdown"
-      }
-  )
+  interface Service extends PoolService {}
+  interface Stats extends PoolStats {}
+  type Event = PoolEvent
 
   /** What the callbacks and the retry policy in `O` require. */
   type Requirements<O> = Exclude<

@@ -1,8 +1,9 @@
 import { Context, type Duration, Effect, Scope } from "effect"
 import type { InvalidConfig, PoolClosed, PoolExhausted } from "./Errors.ts"
-import * as Background from "./internal/background.ts"
-import { Leases, type Open } from "./internal/leases.ts"
+import { Leases, type Open } from "./internal/lease/leases.ts"
+import { Places } from "./internal/limits/places.ts"
 import * as Opt from "./internal/options.ts"
+import { Supervisor } from "./internal/supervisor.ts"
 
 /**
  * A keyed cache of shared, scoped resources, with a capacity and a time to live.
@@ -63,14 +64,26 @@ export interface Options<K, A, E, R> {
   readonly drainTimeout?: Duration.Input | undefined
 }
 
-/** Makes a `LeaseMap` that shuts down when the scope closes. */
+/**
+ * Makes a `LeaseMap` that shuts down when the scope closes.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import { LeaseMap } from "mcp-sessions"
+ *
+ * export const program = Effect.gen(function* () {
+ *   const carts = yield* LeaseMap.make({ capacity: 100, open: (_: { key: string }) => Effect.succeed(new Set()) })
+ *   yield* carts.use("alice", ({ value: cart }) => Effect.sync(() => cart.add("tea")))
+ * })
+ * ```
+ */
 export const make = Effect.fnUntraced(function* <K, A, E, R>(
   options: Options<K, A, E, R>
 ): Effect.fn.Return<LeaseMap<K, A, E>, InvalidConfig, R | Scope.Scope> {
   const fields = { open: Opt.callback<typeof options.open>(), name: Opt.withDefault(Opt.text, "LeaseMap") }
   const settings = yield* Opt.read("LeaseMap", { ...fields, ...Leases.options }, options)
-  const { context } = yield* Background.make<R>()
-  const leases = yield* Leases.make<K, A, E>(settings)
+  const { context } = yield* Supervisor.make<R>(settings.name)
+  const leases = yield* Leases.make<K, A, E>({ ...settings, tagsOf: (key) => [key] }, new Places(settings.capacity))
   const open: Open<K, A, E> = ({ key, generation }) =>
     Effect.flatMap(Effect.scope, (scope) =>
       Effect.setContext(settings.open({ key, generation }), Context.add(context, Scope.Scope, scope))
@@ -79,7 +92,7 @@ export const make = Effect.fnUntraced(function* <K, A, E, R>(
     get: (key) => Effect.map(leases.get(key, open), ({ value, generation: { generation } }) => ({ value, generation })),
     use: (key, run) => leases.use(key, open, (value, { generation }) => run({ value, generation })),
     invalidate: (key, generation) => Effect.sync(() => leases.invalidate(key, generation, "invalidated")),
-    close: (key) => Effect.suspend(() => leases.close(key, "closed")),
+    close: (key) => Effect.suspend(() => leases.close("closed", { tag: key })),
     stats: Effect.sync(() => leases.stats)
   }
 })

@@ -1,18 +1,18 @@
 import { type Duration, Effect, Option, Result, Schema, type Scope } from "effect"
 import { type InvalidConfig, StoreError } from "./Errors.ts"
-import * as Background from "./internal/background.ts"
-import { boundedStore } from "./internal/boundedStore.ts"
 import * as Opt from "./internal/options.ts"
-import { reaperOptions, storeOptions } from "./internal/reaperOptions.ts"
-import * as Reaping from "./internal/reaping.ts"
-import * as RecordFormat from "./internal/recordFormat.ts"
+import { reaperOptions, storeOptions } from "./internal/reaper/options.ts"
+import * as Reaping from "./internal/reaper/reaping.ts"
+import { boundedStore } from "./internal/store/boundedStore.ts"
+import * as RecordFormat from "./internal/store/recordFormat.ts"
+import { Supervisor } from "./internal/supervisor.ts"
 import { SessionStore } from "./SessionStore.ts"
 
 /**
  * Deletes things in the background, with a fixed number of workers. An id is always either deleted or still tracked,
  * whatever fails, hangs or is interrupted.
  *
- * Its ledger is the `SessionStore` in context, or else its own memory. With a durable store it also deletes what
+ * It keeps its records in the `SessionStore` in context, or else in memory. With a durable store it also deletes what
  * another process added and did not finish, each orphan claimed by one process at a time.
  */
 export interface Reaper {
@@ -73,20 +73,33 @@ const format = RecordFormat.make(1, Schema.Struct({ data: Schema.optional(Schema
 const refuse = (message: string): Effect.Effect<never, StoreError> =>
   Effect.fail(new StoreError({ reason: "limit", message }))
 
-/** Makes a `Reaper` that stops when the scope closes. */
+/**
+ * Makes a `Reaper` that stops when the scope closes.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import { Reaper } from "mcp-sessions"
+ *
+ * export const program = Effect.gen(function* () {
+ *   const reaper = yield* Reaper.make({ delete: ({ id }) => Effect.log(`deleting ${id}`) })
+ *   yield* reaper.add({ id: "job-17" })
+ *   yield* reaper.drain
+ * })
+ * ```
+ */
 export const make = Effect.fnUntraced(function* <R = never>(
   options: Options<R>
 ): Effect.fn.Return<Reaper, InvalidConfig, R | Scope.Scope> {
   const given = yield* Effect.serviceOption(SessionStore)
-  const shared = Option.isSome(given)
+  const isSharedStore = Option.isSome(given)
   const fields = { delete: Opt.callback<typeof options.delete>(), name: Opt.optional(Opt.text) }
-  const settings = yield* Opt.read("Reaper", { ...fields, ...reaperOptions, ...storeOptions(shared) }, options)
+  const settings = yield* Opt.read("Reaper", { ...fields, ...reaperOptions, ...storeOptions(isSharedStore) }, options)
   const name = settings.name ?? settings.namespace ?? "reaper"
   const space = `v1/reaper/${settings.namespace ?? ""}`
-  const store = shared
+  const store = isSharedStore
     ? boundedStore(given.value, settings.storeTimeout)
     : yield* SessionStore.makeMemory({ capacity: Infinity })
-  const { context } = yield* Background.make<R>()
+  const { context } = yield* Supervisor.make<R>(name)
   const run = (orphan: Orphan): Effect.Effect<unknown, unknown> =>
     Effect.provideContext(
       Effect.suspend(() => settings.delete(orphan)),
@@ -97,12 +110,12 @@ export const make = Effect.fnUntraced(function* <R = never>(
     name,
     store,
     space,
-    shared,
+    isSharedStore,
     deletion: ({ id, value }) => Result.map(format.decode(value), (record) => run({ id, ...record }))
   })
 
   const add = Effect.fnUntraced(function* ({ id, data }: Orphan) {
-    if (reaping.isStopped() && !shared) {
+    if (reaping.isStopped() && !isSharedStore) {
       return yield* new StoreError({ reason: "unavailable", message: `${name}: it has stopped. Make a new one.` })
     }
     if (reaping.isFull()) return yield* refuse(`${name}: ${settings.maxBacklog} orphans are waiting. Raise maxBacklog.`)

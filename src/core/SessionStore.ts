@@ -1,12 +1,21 @@
-import { Context, type Duration, type Effect, Layer, type Option } from "effect"
-import type { InvalidConfig, StoreError } from "./Errors.ts"
-import * as MemoryStore from "./internal/memoryStore.ts"
+import { Context, type Effect, Layer } from "effect"
+import type { InvalidConfig } from "./Errors.ts"
+import type * as Contract from "./internal/store/contract.ts"
+import * as MemoryStore from "./internal/store/memoryStore.ts"
 
 /**
  * Small versioned records with a deadline. A pool or host uses the store that its layer is given, and otherwise one
  * of its own in memory. Every operation is atomic, and deadlines are judged by the store's clock.
  *
  * A record never vanishes by itself: past its deadline it is `expired`, and stays until someone claims and removes it.
+ *
+ * ```ts
+ * import { Layer } from "effect"
+ * import { Endpoint, SessionPool, SessionStore } from "mcp-sessions"
+ *
+ * const Pool = SessionPool.layer({ endpoint: Endpoint.http("http://localhost:3001/mcp"), retain: "1 hour" })
+ * export const PoolWithStore = Layer.provide(Pool, SessionStore.layerMemory())
+ * ```
  */
 export class SessionStore extends Context.Service<SessionStore, SessionStore.Service>()("mcp-sessions/SessionStore") {
   /** A store in this process's memory. It refuses new records beyond `capacity`. Default: 1,000,000. */
@@ -21,55 +30,7 @@ export class SessionStore extends Context.Service<SessionStore, SessionStore.Ser
 }
 
 export declare namespace SessionStore {
-  /** Records of different spaces never meet. A space holds the format version, the role, and whose records they are. */
-  interface Key {
-    readonly space: string
-    readonly id: string
-  }
-
-  interface Record {
-    readonly id: string
-    readonly value: string
-    /** Opaque, and never repeated for a key: not even after it was removed and created again. */
-    readonly version: string
-    readonly expired: boolean
-    /** Whether it has ever been claimed. */
-    readonly claimed: boolean
-  }
-
-  interface Service {
-    /** Whether records outlive this process. */
-    readonly durable: boolean
-    readonly read: (key: Key) => Effect.Effect<Option.Option<Record>, StoreError>
-    /** Creates the record if it is absent, and gives its version. An expired record is not absent. */
-    readonly create: (
-      input: Key & { readonly value: string; readonly timeToLive: Duration.Input }
-    ) => Effect.Effect<Option.Option<string>, StoreError>
-    /** Replaces the value and the deadline if the version matches, and gives the new version. */
-    readonly write: (
-      input: Key & { readonly version: string; readonly value: string; readonly timeToLive: Duration.Input }
-    ) => Effect.Effect<Option.Option<string>, StoreError>
-    /** Removes the record if the version matches. */
-    readonly remove: (input: Key & { readonly version: string }) => Effect.Effect<boolean, StoreError>
-    /** Moves the deadline later, never earlier, if the version matches. The version stays. */
-    readonly extend: (
-      input: Key & { readonly version: string; readonly timeToLive: Duration.Input }
-    ) => Effect.Effect<boolean, StoreError>
-    /**
-     * Takes up to `limit` expired records, the longest expired first. Each is marked `claimed` and gets a new version
-     * and a deadline `timeToLive` away, so nobody else can claim it until that has passed.
-     */
-    readonly claim: (input: {
-      readonly space: string
-      readonly limit: number
-      readonly timeToLive: Duration.Input
-    }) => Effect.Effect<ReadonlyArray<Record>, StoreError>
-    /** Up to `limit` records whose id starts with `prefix` and sorts after `after`, in order of id. */
-    readonly list: (input: {
-      readonly space: string
-      readonly prefix: string
-      readonly after?: string | undefined
-      readonly limit: number
-    }) => Effect.Effect<ReadonlyArray<Record>, StoreError>
-  }
+  interface Key extends Contract.Key {}
+  interface Record extends Contract.Record {}
+  interface Service extends Contract.Service {}
 }

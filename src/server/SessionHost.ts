@@ -4,8 +4,8 @@ import { Context, type Duration, Effect, Layer, Option, Predicate, Scope, type S
 import * as HttpEffect from "effect/http/HttpEffect"
 import * as HttpRouter from "effect/http/HttpRouter"
 import type { InvalidConfig } from "../core/Errors.ts"
-import * as Background from "../core/internal/background.ts"
 import * as Opt from "../core/internal/options.ts"
+import { Supervisor } from "../core/internal/supervisor.ts"
 import type * as Reaper from "../core/Reaper.ts"
 import { SessionStore } from "../core/SessionStore.ts"
 import type { ServerFactory } from "./Connection.ts"
@@ -156,9 +156,9 @@ const make = Effect.fnUntraced(function* (
   )
   // Shutdown runs from the last of these to the first.
   const listeners = yield* Scope.fork(yield* Effect.scope, "parallel")
-  const background = yield* Background.make()
-  const telemetry = yield* Telemetry.make(settings.name, background)
-  const ledger = yield* Ledger.make(settings, store, background, telemetry)
+  const supervisor = yield* Supervisor.make(settings.name)
+  const telemetry = yield* Telemetry.make(settings.name, supervisor)
+  const ledger = yield* Ledger.make(settings, store, supervisor, telemetry)
   yield* Effect.addFinalizer(() => finishReaping(ledger))
   const modernScope = yield* Scope.fork(yield* Effect.scope)
   const named = yield* Residents.make<void>(ledger)
@@ -167,7 +167,7 @@ const make = Effect.fnUntraced(function* (
   const site = { ledger, named, residents, replies: new Replies() }
   const modern = yield* Scope.provide(Modern.make(site), modernScope)
   const router = Router.make(site, modern)
-  background.fork(site.replies.keepAlive)
+  supervisor.fork("session", site.replies.keepAlive)
 
   const fetch: SessionHost.Service["fetch"] = (request, mount) =>
     new Promise((respond) => router(new WebExchange(request, respond, mount ?? {})))

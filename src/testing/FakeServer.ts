@@ -1,8 +1,8 @@
 import type { CallToolResult, Progress } from "@modelcontextprotocol/client"
 import { type Duration, Effect, Predicate, type Scope } from "effect"
 import type { InvalidConfig } from "../core/Errors.ts"
-import * as Background from "../core/internal/background.ts"
 import * as Opt from "../core/internal/options.ts"
+import { Supervisor } from "../core/internal/supervisor.ts"
 import type { Endpoint } from "../transport/Endpoint.ts"
 import { connectHttp, makeEndpoint } from "../transport/internal/connectors.ts"
 import { Fake } from "./internal/fake.ts"
@@ -104,7 +104,7 @@ let fakes = 0
 export const make = Effect.fnUntraced(function* (
   options?: Options
 ): Effect.fn.Return<FakeServer, InvalidConfig, Scope.Scope> {
-  const fake = new Fake(yield* Opt.read("FakeServer", fields, options), yield* Background.make())
+  const fake = new Fake(yield* Opt.read("FakeServer", fields, options), yield* Supervisor.make("FakeServer"))
   return {
     endpoint: makeEndpoint("http", connectHttp("http", `http://fake-${++fakes}.invalid/mcp`, undefined, fake.wire)),
     forgetSessions: Effect.sync(() => fake.forget()),

@@ -34,9 +34,9 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   },
   {
     name: "pool: a session that is closing still counts against capacity",
-    file: "core/internal/leases.ts",
-    text: "this.admitted.size < this.settings.capacity",
-    without: "this.admitted.size - this.leaving.size < this.settings.capacity",
+    file: "core/internal/limits/places.ts",
+    text: "this.taken < this.capacity",
+    without: "this.taken - this.closing.size < this.capacity",
     breaks: "capacity held"
   },
   {
@@ -76,21 +76,21 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   },
   {
     name: "reaper: an orphan that is still in use waits",
-    file: "core/internal/reaping.ts",
+    file: "core/internal/reaper/reaping.ts",
     text: "settings.inUse && (yield* settings.inUse(id))",
     without: "false",
     breaks: "a conversation is created once, used, and only then deleted"
   },
   {
     name: "reaper: a failed delete is tried again",
-    file: "core/internal/reaping.ts",
+    file: "core/internal/reaper/reaping.ts",
     text: "later(orphan, delayAfter(++orphan.failures))",
     without: "drop(orphan)",
     breaks: "no orphan is left"
   },
   {
     name: "reaper: it sweeps up what other processes left",
-    file: "core/internal/reaping.ts",
+    file: "core/internal/reaper/reaping.ts",
     text: "records.forEach(add)",
     without: "",
     breaks: "no orphan is left"

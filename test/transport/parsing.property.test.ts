@@ -2,18 +2,18 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Result } from "effect"
 import fc from "fast-check"
-import { mirroredHeaders, mirrorsOf } from "../../src/client/internal/modern.ts"
 import { decodeSaved, encodeSaved, type SavedSession } from "../../src/client/internal/savedSession.ts"
-import * as Background from "../../src/core/internal/background.ts"
+import { Supervisor } from "../../src/core/internal/supervisor.ts"
 import { Timers } from "../../src/core/internal/timers.ts"
+import { FIELD_VALUE, TOKEN } from "../../src/protocol/headers.ts"
+import { type Inbound, parseMessages } from "../../src/protocol/messages.ts"
+import { mirroredHeaders, mirrorsOf } from "../../src/protocol/modern.ts"
+import { MODERN_REVISION } from "../../src/protocol/revisions.ts"
 import type { Fault, Outcome } from "../../src/transport/internal/channel.ts"
 import { absorb, type Cookie, cookieHeader } from "../../src/transport/internal/cookies.ts"
 import { Exchange, type Site } from "../../src/transport/internal/exchange.ts"
-import { FIELD_VALUE, TOKEN } from "../../src/transport/internal/headers.ts"
 import { type Circumstances, judge, parseRetryAfter } from "../../src/transport/internal/judge.ts"
 import { splitLines } from "../../src/transport/internal/lines.ts"
-import { type Inbound, parseMessages } from "../../src/transport/internal/messages.ts"
-import { MODERN_REVISION } from "../../src/transport/internal/revisions.ts"
 import { secretsOf } from "../../src/transport/internal/secrets.ts"
 import { StreamableHttp } from "../../src/transport/internal/streamableHttp.ts"
 
@@ -123,10 +123,10 @@ describe("HTTP replies", () => {
 
   /** Runs a property that makes sites whose wire answers at once with the given chunks. */
   const scripted = (property: (script: Script) => fc.IProperty<any>) => () =>
-    Effect.map(Background.make(), (background) => {
-      const timers = new Timers(background)
+    Effect.map(Supervisor.make("test"), (supervisor) => {
+      const timers = new Timers(supervisor)
       const script: Script = (status, type, chunks) => ({
-        background,
+        supervisor,
         timers,
         maxMessageSize: LIMIT,
         url: new URL("http://localhost/mcp"),

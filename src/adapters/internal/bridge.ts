@@ -3,15 +3,8 @@ import { randomUUID } from "node:crypto"
 import { PROTOCOL_VERSION_META_KEY, type Progress } from "@modelcontextprotocol/client"
 import { Deferred, Effect, Predicate } from "effect"
 import type { Session } from "../../client/Session.ts"
+import { Code, type Id, type Inbound, type Message, type Params, type RpcError } from "../../protocol/messages.ts"
 import type { SessionError } from "../../transport/Failures.ts"
-import {
-  Code,
-  type Id,
-  type Inbound,
-  type Message,
-  type Params,
-  type RpcError
-} from "../../transport/internal/messages.ts"
 import { initializeResult, refuseModern, toLegacyResult } from "./legacyFace.ts"
 import { type Peer, QUESTIONS } from "./peer.ts"
 import { toRpcError } from "./rpcError.ts"

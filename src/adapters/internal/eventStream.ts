@@ -1,4 +1,4 @@
-import type { Params } from "../../transport/internal/messages.ts"
+import type { Params } from "../../protocol/messages.ts"
 
 /** Notifications that may wait unread. Later ones are dropped until the reader catches up. */
 const MAX_UNREAD = 1024

@@ -1,6 +1,6 @@
 /** The bridge as a `fetch` that speaks Streamable HTTP. It opens no socket, and does not read the URL. */
 import type { Session } from "../../client/Session.ts"
-import { Code, type Params, parseMessages } from "../../transport/internal/messages.ts"
+import { Code, type Params, parseMessages } from "../../protocol/messages.ts"
 import { shared } from "./abort.ts"
 import { accept, type Exchange, type Run, reply, respond } from "./bridge.ts"
 import { EventStream } from "./eventStream.ts"

@@ -10,8 +10,8 @@ import {
 } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
 import type { Session } from "../../client/Session.ts"
-import { Code, type Params, type RpcError } from "../../transport/internal/messages.ts"
-import { isModern } from "../../transport/internal/revisions.ts"
+import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
+import { isModern } from "../../protocol/revisions.ts"
 
 const REVISIONS = SUPPORTED_PROTOCOL_VERSIONS.filter((revision) => !isModern(revision))
 

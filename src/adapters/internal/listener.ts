@@ -11,7 +11,7 @@ import { Overhearer } from "../../client/internal/call.ts"
 import type { Connection, Watcher } from "../../client/internal/connection.ts"
 import { watch } from "../../client/internal/notifications.ts"
 import type { Timer } from "../../core/internal/timers.ts"
-import type { Params } from "../../transport/internal/messages.ts"
+import type { Params } from "../../protocol/messages.ts"
 import { envelope } from "./bridge.ts"
 
 /** A server may announce a change after the reply to the call that made it, as the two travel on different streams. */

@@ -1,7 +1,7 @@
 /** The bridge as an SDK `Transport`. */
 import { Predicate } from "effect"
 import type { Session } from "../../client/Session.ts"
-import { type Message, type Params, parseMessages } from "../../transport/internal/messages.ts"
+import { type Message, type Params, parseMessages } from "../../protocol/messages.ts"
 import { shared } from "./abort.ts"
 import { accept, type RpcRequest, type Run, respond } from "./bridge.ts"
 import { Listener } from "./listener.ts"

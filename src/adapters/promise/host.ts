@@ -1,6 +1,6 @@
 import type { AuthInfo, CallToolResult, McpServer } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
-import { attempt } from "../../core/internal/invoke.ts"
+import { runAbortable } from "../../core/internal/callback.ts"
 import * as AgentServer from "../../server/AgentServer.ts"
 import type { Connection } from "../../server/Connection.ts"
 import type { Conversation } from "../../server/Conversations.ts"
@@ -64,7 +64,10 @@ export const createSessionHost = async (options: SessionHost.Options): Promise<S
   const remove = rest.conversations?.delete
   // The host waits for a callback's promise as it is. Only `delete` can be given up on, so only it needs a signal.
   const conversations = Predicate.isFunction(remove)
-    ? { ...rest.conversations, delete: (orphan: Conversation) => attempt((signal) => remove({ ...orphan, signal })) }
+    ? {
+        ...rest.conversations,
+        delete: (orphan: Conversation) => runAbortable((signal) => remove({ ...orphan, signal }))
+      }
     : rest.conversations
   const [host, { run, iterate, lifetime }] = await start(
     "SessionHost",

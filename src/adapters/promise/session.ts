@@ -3,7 +3,7 @@ import type { CallToolResult } from "@modelcontextprotocol/client"
 import { type Effect, Predicate, type Schema } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import type { Session as EffectSession } from "../../client/Session.ts"
-import { attempt } from "../../core/internal/invoke.ts"
+import { runAbortable } from "../../core/internal/callback.ts"
 import { makeFetch } from "../internal/fetch.ts"
 import { type Transport as BridgeTransport, makeTransport } from "../internal/transport.ts"
 import type { Runtime } from "./runtime.ts"
@@ -102,7 +102,7 @@ export const lift = (
   callback: unknown,
   adapt: (input: never, signal: AbortSignal) => unknown = (input) => input
 ): unknown =>
-  Predicate.isFunction(callback) ? (input: never) => attempt((signal) => callback(adapt(input, signal))) : callback
+  Predicate.isFunction(callback) ? (input: never) => runAbortable((signal) => callback(adapt(input, signal))) : callback
 
 /** For callbacks that are given a session. @internal */
 export const liftWithSession = (callback: unknown, runner: Runner): unknown =>

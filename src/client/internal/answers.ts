@@ -1,8 +1,8 @@
 /** Answers the server's own requests: pings, elicitation, sampling and roots. */
 import { type ClientCapabilities, isSpecType } from "@modelcontextprotocol/client"
 import { Cause, Effect, type Fiber, Predicate } from "effect"
-import { invoke } from "../../core/internal/invoke.ts"
-import { Code, type Id, type Inbound, type Params, type RpcError } from "../../transport/internal/messages.ts"
+import { runCallback } from "../../core/internal/callback.ts"
+import { Code, type Id, type Inbound, type Params, type RpcError } from "../../protocol/messages.ts"
 import type { Session } from "../Session.ts"
 import type { Connection } from "./connection.ts"
 import { withServices } from "./hooks.ts"
@@ -72,7 +72,7 @@ export const answer = (
   method: string,
   params: Params = {}
 ): Effect.Effect<Params, Unanswered> => {
-  const { settings, background } = connection.pool
+  const { settings, supervisor } = connection.pool
   const refuse = (code: number, message: string, cause?: unknown): Effect.Effect<never, Unanswered> =>
     Effect.fail({ error: { code, message }, cause })
   const kind = KINDS.get(method)
@@ -85,8 +85,8 @@ export const answer = (
     session: connection.pool.innerSession(connection, asker)
   }
   return withServices(
-    invoke<unknown, never>(() => handler(input as never)),
-    background.context
+    runCallback<unknown, never>(() => handler(input as never)),
+    supervisor.context
   ).pipe(
     Effect.catchCause((cause) => refuse(Code.internalError, `The ${kind.handler} handler failed`, Cause.squash(cause))),
     Effect.flatMap((result) =>

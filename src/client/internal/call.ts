@@ -1,7 +1,9 @@
 /** One call, from its headers to its outcome: what is repeated, and what the final failure may claim. */
 import type { Progress } from "@modelcontextprotocol/client"
 import { Cause, Context, Duration, Effect, Exit, Fiber, Predicate, Pull, Queue, Schedule } from "effect"
-import { invoke } from "../../core/internal/invoke.ts"
+import { runCallback } from "../../core/internal/callback.ts"
+import type { HeaderMap } from "../../protocol/headers.ts"
+import type { Params } from "../../protocol/messages.ts"
 import {
   OutcomeUnknown,
   type SessionError,
@@ -9,9 +11,7 @@ import {
   type Unauthorized,
   Unavailable
 } from "../../transport/Failures.ts"
-import type { HeaderMap } from "../../transport/internal/headers.ts"
 import { judge } from "../../transport/internal/judge.ts"
-import type { Params } from "../../transport/internal/messages.ts"
 import type { Repeatable } from "../Retry.ts"
 import type { Session } from "../Session.ts"
 import { NO_AFFINITY_ADVICE } from "./backoff.ts"
@@ -118,14 +118,14 @@ export class Call<A = unknown> implements Asker {
   }
 
   private prepare(): Effect.Effect<unknown, SessionError> {
-    const { settings, background } = this.pool
+    const { settings, supervisor } = this.pool
     const { name, meta: provider } = settings
     const identified = this.identify()
     if (this.route.meta) this.meta = { ...this.route.meta, ...this.meta }
     if (!provider || this.route.meta) return identified
     const provided = withServices(
-      invoke(() => provider(this.caller.who.identity)),
-      background.context
+      runCallback(() => provider(this.caller.who.identity)),
+      supervisor.context
     )
     return Effect.flatMap(Effect.andThen(identified, asHook(provided, name, "meta")), (meta = {}) => {
       if (!Predicate.isObject(meta)) {
@@ -196,15 +196,15 @@ export class Call<A = unknown> implements Asker {
   }
 
   private backOff(error: Repeatable): Effect.Effect<void, SessionError> {
-    const { settings, background, timers } = this.pool
+    const { settings, supervisor, timers } = this.pool
     const step = this.step
       ? Effect.succeed(this.step)
       : Schedule.toStep(settings.retry as Schedule.Schedule<unknown, Repeatable>)
     const decision = Effect.flatMap(step, (step) => {
       this.step = step
-      return step(background.clock.currentTimeMillisUnsafe(), error)
+      return step(supervisor.clock.currentTimeMillisUnsafe(), error)
     })
-    return Pull.matchEffect(withServices(decision, background.context), {
+    return Pull.matchEffect(withServices(decision, supervisor.context), {
       onDone: () => Effect.fail(error),
       onFailure: (cause) => Effect.die(Cause.squash(cause)),
       onSuccess: ([, delay]) => {
@@ -274,7 +274,7 @@ export class Call<A = unknown> implements Asker {
       this.onProgress = (progress) => Queue.offerUnsafe(queue, progress)
       const report = Effect.flatMap(Queue.take(queue), (progress) =>
         Effect.catchCause(
-          invoke<unknown, never>(() => onProgress(progress)),
+          runCallback<unknown, never>(() => onProgress(progress)),
           () => failed
         )
       )

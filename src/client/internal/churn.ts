@@ -1,4 +1,4 @@
-import { CREDENTIALS } from "../../transport/internal/headers.ts"
+import { CREDENTIALS } from "../../protocol/headers.ts"
 import { differingHeaders } from "./identity.ts"
 import type { Telemetry } from "./telemetry.ts"
 

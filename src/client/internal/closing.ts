@@ -39,17 +39,21 @@ interface Closing {
 
 /** The work runs in the pool's own fibers, so a caller who is interrupted leaves nothing half closed. */
 const purge = (pool: Pool, prefix: string, caller: Caller, openHere: ReadonlySet<string | undefined>): Closing => {
-  const { retention, background } = pool
+  const { retention, supervisor } = pool
   if (!retention) return { forgotten: Effect.void, ended: Effect.void }
   const taken: Array<SavedSession> = []
-  const purging = background.fork(
+  const purging = supervisor.fork(
+    "session",
     retention.purge(prefix, (session) => openHere.has(session.sessionId) || taken.push(session))
   )
   pool.purges.add(purging, prefix)
   const ending = Effect.flatMap(Fiber.await(purging), () =>
     Effect.forEach(taken, (session) => endElsewhere(pool, caller, session, session.handshake), { concurrency: 64 })
   )
-  return { forgotten: Fiber.join(purging), ended: Effect.asVoid(Fiber.await(pool.purges.add(background.fork(ending)))) }
+  return {
+    forgotten: Fiber.join(purging),
+    ended: Effect.asVoid(Fiber.await(pool.purges.add(supervisor.fork("session", ending))))
+  }
 }
 
 /** The sessions that match and are open here, and so will be ended by their own close. */
@@ -72,20 +76,20 @@ export const close = Effect.fnUntraced(function* (
   identity: Identity | undefined,
   reason: "closed" | "invalidated"
 ): Effect.fn.Return<void, SessionError> {
-  const { leases, settings, background } = pool
+  const { leases, supervisor } = pool
   const caller = yield* Effect.flatMap(checked(pool, identity), (who) => pool.credentials.identify(who))
   yield* reachable(pool)
   const { key } = caller
   const { principal, sessionId } = caller.who.identity
   const here = leases.peek(key)
   const endingHere = new Set([here?.channel.sessionId, ...revokeEvictions(pool, (each) => each === key)])
-  const drained = settings.pooling
-    ? leases.close(key, reason)
-    : leases.closeWhere((each) => each.startsWith(key), reason)
+  const drained = leases.close(reason, { tag: key })
   const { forgotten, ended } = purge(pool, idOf(principal, key), caller, endingHere)
   const detached =
     sessionId !== undefined && !here && !leases.isShutdown
-      ? Fiber.await(pool.purges.add(background.fork(endElsewhere(pool, caller, { sessionId, cookies: [] }, {}))))
+      ? Fiber.await(
+          pool.purges.add(supervisor.fork("session", endElsewhere(pool, caller, { sessionId, cookies: [] }, {})))
+        )
       : Effect.void
   if (reason === "closed") yield* Effect.all([drained, ended, detached])
   yield* forgotten
@@ -107,7 +111,7 @@ export const closeAll = Effect.fnUntraced(function* (
   const known = principal === undefined ? undefined : [...pool.live].findLast(({ key }) => matches(key))?.accepted
   const caller = { ...(known ?? pool.credentials.unprovided(who)), key: ANY_KEY }
   const openHere = new Set([...openSessions(pool, matches), ...revokeEvictions(pool, matches)])
-  const drained = pool.leases.closeWhere(matches, "closed")
+  const drained = pool.leases.close("closed", principal === undefined ? undefined : { tag: prefix })
   const { forgotten, ended } = purge(pool, principal === undefined ? "" : idPrefix(principal), caller, openHere)
   yield* Effect.ensuring(
     Effect.andThen(drained, ended),

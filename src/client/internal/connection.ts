@@ -2,20 +2,20 @@
 import { randomBytes } from "node:crypto"
 import type { Progress } from "@modelcontextprotocol/client"
 import { Effect, Exit, Fiber, Latch, Predicate, Result } from "effect"
-import type { CloseReason } from "../../core/internal/leases.ts"
+import type { CloseReason } from "../../core/internal/lease/leases.ts"
+import { CREDENTIALS, type HeaderMap } from "../../protocol/headers.ts"
+import { exceeds, type Inbound, type Params } from "../../protocol/messages.ts"
+import { envelope, type Mirror, mirroredHeaders } from "../../protocol/modern.ts"
+import { isModern } from "../../protocol/revisions.ts"
 import { RequestError, type SessionError, type SessionTerminated, Unavailable } from "../../transport/Failures.ts"
 import type { Channel, Fault, Receiver } from "../../transport/internal/channel.ts"
-import { CREDENTIALS, type HeaderMap } from "../../transport/internal/headers.ts"
 import { type Circumstances, judge, judgePing, terminated } from "../../transport/internal/judge.ts"
-import { exceeds, type Inbound, type Params } from "../../transport/internal/messages.ts"
-import { isModern } from "../../transport/internal/revisions.ts"
 import { secretsOf } from "../../transport/internal/secrets.ts"
 import type { Session } from "../Session.ts"
 import { Answers, capabilitiesOf } from "./answers.ts"
 import type { Caller } from "./credentials.ts"
 import { Gate } from "./gate.ts"
 import type { Handshake } from "./handshake.ts"
-import { envelope, type Mirror, mirroredHeaders } from "./modern.ts"
 import { type Asker, Pending, type Prepared } from "./pending.ts"
 import type { Held } from "./retention.ts"
 import type { Pool } from "./shared.ts"
@@ -122,7 +122,7 @@ export class Connection implements Receiver {
 
   /** Starts work that ends when the session closes. */
   fork<A, E>(effect: Effect.Effect<A, E>): Fiber.Fiber<A, E> {
-    const fiber = this.pool.background.fork(this.closed ? Effect.interrupt : effect)
+    const fiber = this.pool.supervisor.fork("session", this.closed ? Effect.interrupt : effect)
     this.fibers.add(fiber)
     fiber.addObserver(() => this.fibers.delete(fiber))
     return fiber
@@ -145,7 +145,7 @@ export class Connection implements Receiver {
       reason: "The caller stopped waiting",
       ...(this.isModern && { _meta: this.envelope(asker) })
     }
-    const fiber = this.pool.background.fork(this.tell({ method: "notifications/cancelled", params }, asker))
+    const fiber = this.pool.supervisor.fork("session", this.tell({ method: "notifications/cancelled", params }, asker))
     this.cancellations ??= new Set()
     this.cancellations.add(fiber)
     fiber.addObserver(() => this.cancellations?.delete(fiber))
@@ -204,7 +204,7 @@ export class Connection implements Receiver {
   }
 
   circumstances(asker: Asker): Circumstances {
-    const { settings, background, connector } = this.pool
+    const { settings, supervisor, connector } = this.pool
     // A stdio session may end before its channel is in place.
     const { sessionId, cookies = [] } = (this.channel as Channel | undefined) ?? {}
     return {
@@ -218,7 +218,7 @@ export class Connection implements Receiver {
         ...connector.secrets,
         ...Object.values(this.env ?? {})
       ],
-      now: background.clock.currentTimeMillisUnsafe()
+      now: supervisor.clock.currentTimeMillisUnsafe()
     }
   }
 

@@ -1,11 +1,11 @@
 /** Which headers a call carries, and how they are refreshed after a refusal. */
 import type { OAuthClientProvider } from "@modelcontextprotocol/client"
 import { type Cause, Effect, Fiber, Result } from "effect"
-import type { Background } from "../../core/internal/background.ts"
-import { invoke } from "../../core/internal/invoke.ts"
+import { runCallback } from "../../core/internal/callback.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
+import { FIELD_VALUE, type HeaderMap, readHeaders } from "../../protocol/headers.ts"
 import { type HookError, RequestError, type Unauthorized } from "../../transport/Failures.ts"
 import type { Connector } from "../../transport/internal/channel.ts"
-import { FIELD_VALUE, type HeaderMap, readHeaders } from "../../transport/internal/headers.ts"
 import type { Identity } from "../Identity.ts"
 import { asHook, hookError, withServices } from "./hooks.ts"
 import { type Checked, checkIdentity, keyOf, principalPrefix } from "./identity.ts"
@@ -49,7 +49,7 @@ export const identityError = (name: string, problem: string): RequestError =>
 export class Credentials {
   private readonly settings: Settings
   private readonly connector: Connector
-  private readonly background: Background
+  private readonly supervisor: Supervisor
   private readonly ignored: ReadonlySet<string>
   private readonly accounts: Recent<Account>
   /** Those whose refresh is running, out of the reach of eviction. */
@@ -58,11 +58,11 @@ export class Credentials {
   private readonly shared: Account | undefined
   private epoch = 0
 
-  constructor(settings: Settings, connector: Connector, background: Background) {
+  constructor(settings: Settings, connector: Connector, supervisor: Supervisor) {
     const { name, authProvider, capacity, maxConcurrency } = settings
     this.settings = settings
     this.connector = connector
-    this.background = background
+    this.supervisor = supervisor
     this.ignored = new Set(settings.ignoreHeaders.map((header) => header.toLowerCase()))
     this.accounts = new Recent(Math.min(capacity + maxConcurrency, 1_000_000))
     this.shared =
@@ -94,8 +94,8 @@ export class Credentials {
     return Effect.suspend(() => {
       const { epoch } = this
       const provided = withServices(
-        invoke(() => provider(who.identity)),
-        this.background.context
+        runCallback(() => provider(who.identity)),
+        this.supervisor.context
       )
       return asHook(provided, name, "headers").pipe(
         Effect.flatMap((headers) => this.checked(headers, "headers")),
@@ -205,7 +205,7 @@ export class Credentials {
             this.accounts.set(id, account)
           })
         ),
-        this.background.fork
+        (refresh) => this.supervisor.fork("refresh", refresh)
       )
       account.running = Fiber.join(fiber)
       return account.running
@@ -230,7 +230,7 @@ export class Credentials {
         oauth.authorize(caller.headers.authorization, error)
       )
     }
-    const hook = invoke<unknown, never>(() => onUnauthorized?.({ identity: caller.who.identity, error }))
+    const hook = runCallback<unknown, never>(() => onUnauthorized?.({ identity: caller.who.identity, error }))
     return asHook(Effect.scoped(hook), name, "onUnauthorized").pipe(
       Effect.flatMap((answer) => this.checked(answer, "onUnauthorized")),
       Effect.map((headers) => {
@@ -253,8 +253,8 @@ export class Credentials {
     if (principal === undefined || typeof authProvider !== "function") {
       return Effect.fail(identityError(name, "authProvider is a function, so the identity needs a principal"))
     }
-    const made = invoke<OAuthClientProvider, never>(() => authProvider({ ...identity, principal }))
-    return asHook(withServices(made, this.background.context), name, "authProvider").pipe(
+    const made = runCallback<OAuthClientProvider, never>(() => authProvider({ ...identity, principal }))
+    return asHook(withServices(made, this.supervisor.context), name, "authProvider").pipe(
       Effect.filterOrFail(isOAuthProvider, () =>
         hookError(name, "authProvider", undefined, "gave no OAuthClientProvider")
       ),

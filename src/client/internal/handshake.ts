@@ -8,11 +8,11 @@ import {
   SUPPORTED_PROTOCOL_VERSIONS
 } from "@modelcontextprotocol/client"
 import { Effect, Predicate } from "effect"
+import { Code } from "../../protocol/messages.ts"
+import { isModern, MODERN_REVISION } from "../../protocol/revisions.ts"
 import { RequestError, type SessionError } from "../../transport/Failures.ts"
 import type { Fault } from "../../transport/internal/channel.ts"
 import { judge, rpcErrorOf } from "../../transport/internal/judge.ts"
-import { Code } from "../../transport/internal/messages.ts"
-import { isModern, MODERN_REVISION } from "../../transport/internal/revisions.ts"
 import { excerpt } from "../../transport/internal/secrets.ts"
 import { capabilitiesOf } from "./answers.ts"
 import type { Connection } from "./connection.ts"

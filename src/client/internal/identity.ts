@@ -1,6 +1,6 @@
 /** Checks an identity, and says which session it means. */
 import { Predicate, Result } from "effect"
-import { CREDENTIALS, type HeaderMap, readHeaders } from "../../transport/internal/headers.ts"
+import { CREDENTIALS, type HeaderMap, readHeaders } from "../../protocol/headers.ts"
 import type { Identity } from "../Identity.ts"
 
 export interface Checked {

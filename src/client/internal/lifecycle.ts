@@ -1,7 +1,7 @@
 /** How a session comes to be, fresh, stored or attached, and how it ends. */
 import { Cause, Effect, Exit, Fiber, Scope } from "effect"
-import { invoke } from "../../core/internal/invoke.ts"
-import type { CloseReason, Generation } from "../../core/internal/leases.ts"
+import { runCallback } from "../../core/internal/callback.ts"
+import type { CloseReason, Generation } from "../../core/internal/lease/leases.ts"
 import type { SessionError, SessionTerminated } from "../../transport/Failures.ts"
 import type { Fault, Resumable } from "../../transport/internal/channel.ts"
 import { readEnv } from "../../transport/internal/connectors.ts"
@@ -135,7 +135,7 @@ const inTime = <A, R>(
 const environment = ({ pool, asker }: Plan): Effect.Effect<Record<string, string>, SessionError> => {
   const { name, env } = pool.settings
   if (!env) return Effect.succeed({})
-  const provided = asHook(Effect.scoped(invoke(() => env(asker.caller.who.identity))), name, "env")
+  const provided = asHook(Effect.scoped(runCallback(() => env(asker.caller.who.identity))), name, "env")
   return inTime(pool, "env", provided).pipe(
     Effect.flatMap((answer) => {
       const variables = readEnv(answer)
@@ -219,7 +219,7 @@ const prepare = (connection: Connection, asker: Asker): Effect.Effect<void, Sess
   if (!onOpen) return Effect.void
   const session = connection.pool.innerSession(connection, asker)
   const prepared = Effect.catchCause(
-    invoke(() => onOpen({ session, identity: asker.caller.who.identity })),
+    runCallback(() => onOpen({ session, identity: asker.caller.who.identity })),
     // A session that died under the hook is not the hook's failure, and the next one gets the hook again.
     (cause) => Effect.fail(connection.lost ?? hookError(name, "onOpen", Cause.squash(cause)))
   )
@@ -252,9 +252,9 @@ const retain = (connection: Connection, id: string, openedAt: number, saved?: Sa
 
 /** The map counts a lifetime from the open, but a stored session has used up part of its own. */
 const limitLifetime = (connection: Connection, openedAt: number): void => {
-  const { settings, background, leases } = connection.pool
+  const { settings, supervisor, leases } = connection.pool
   if (settings.maxLifetime === undefined) return
-  const left = openedAt + settings.maxLifetime - background.clock.currentTimeMillisUnsafe()
+  const left = openedAt + settings.maxLifetime - supervisor.clock.currentTimeMillisUnsafe()
   connection.fork(
     Effect.map(Effect.sleep(left), () => leases.invalidate(connection.key, connection.generation, "lifetime"))
   )
@@ -263,12 +263,12 @@ const limitLifetime = (connection: Connection, openedAt: number): void => {
 /** Resumes the stored session, or opens one and stores it. Of two processes that open at once, the loser adopts. */
 const openRetained = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Connection, SessionError, Scope.Scope> {
   const { pool, slot, asker } = plan
-  const { retention, settings, background } = pool
+  const { retention, settings, supervisor } = pool
   if (!retention) return yield* openFresh(plan)
   const id = idOf(asker.caller.who.identity.principal, asker.caller.key)
   yield* pool.purges.settled(id)
   let saved = yield* retention.load(id)
-  const now = background.clock.currentTimeMillisUnsafe()
+  const now = supervisor.clock.currentTimeMillisUnsafe()
   if (saved && now - saved.openedAt >= (settings.maxLifetime ?? Infinity)) {
     const old = saved
     yield* retention.discard({ id, snapshot: () => old })

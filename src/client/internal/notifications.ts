@@ -1,5 +1,5 @@
 import { type Cause, Effect, Queue, type Scope, Stream } from "effect"
-import type { CloseReason } from "../../core/internal/leases.ts"
+import type { CloseReason } from "../../core/internal/lease/leases.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import type { Session } from "../Session.ts"
 import type { Connection, Watcher } from "./connection.ts"

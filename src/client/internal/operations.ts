@@ -8,13 +8,13 @@ import {
   type Tool
 } from "@modelcontextprotocol/client"
 import { Effect, Predicate, Schema } from "effect"
+import { Code, type Params } from "../../protocol/messages.ts"
+import { mirrorsOf } from "../../protocol/modern.ts"
 import { InvalidResult, OutcomeUnknown, type SessionError, ToolError } from "../../transport/Failures.ts"
-import { Code, type Params } from "../../transport/internal/messages.ts"
 import { excerpt, mask } from "../../transport/internal/secrets.ts"
 import { answer } from "./answers.ts"
 import type { Call, Operation } from "./call.ts"
 import type { Connection } from "./connection.ts"
-import { mirrorsOf } from "./modern.ts"
 
 type Outcome<A> = Effect.Effect<A, SessionError>
 

@@ -1,9 +1,9 @@
 import type { Progress } from "@modelcontextprotocol/client"
 import { type Context, Effect, Result } from "effect"
 import type { Timer } from "../../core/internal/timers.ts"
+import type { HeaderMap } from "../../protocol/headers.ts"
+import type { Inbound, Params } from "../../protocol/messages.ts"
 import type { Abandon, Fault, Outcome, Outgoing } from "../../transport/internal/channel.ts"
-import type { HeaderMap } from "../../transport/internal/headers.ts"
-import type { Inbound, Params } from "../../transport/internal/messages.ts"
 import type { Session } from "../Session.ts"
 import type { Connection } from "./connection.ts"
 import type { Caller } from "./credentials.ts"
@@ -64,7 +64,7 @@ export class Pending implements Outgoing {
   /** Starts the count of silence again. */
   touch(): void {
     const { timers, settings } = this.connection.pool
-    if (this.timer) this.timer.deadline = timers.now() + settings.requestTimeout
+    timers.postpone(this.timer, settings.requestTimeout)
   }
 
   onMessage(message: Inbound): void {

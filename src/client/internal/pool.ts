@@ -1,8 +1,9 @@
 /** Puts a pool together. */
 import { Effect, Latch, Option, Scope, Semaphore } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
-import * as Background from "../../core/internal/background.ts"
-import { Leases } from "../../core/internal/leases.ts"
+import { Leases } from "../../core/internal/lease/leases.ts"
+import { Places } from "../../core/internal/limits/places.ts"
+import { Supervisor } from "../../core/internal/supervisor.ts"
 import { Timers } from "../../core/internal/timers.ts"
 import { SessionStore } from "../../core/SessionStore.ts"
 import type { SessionError } from "../../transport/Failures.ts"
@@ -14,6 +15,7 @@ import { close, closeAll, Purges } from "./closing.ts"
 import type { Connection } from "./connection.ts"
 import { Credentials } from "./credentials.ts"
 import { Permits } from "./gate.ts"
+import { principalPrefix } from "./identity.ts"
 import { onLost, onRetire } from "./lifecycle.ts"
 import { Retention } from "./retention.ts"
 import { handle, inner, lease } from "./routes.ts"
@@ -26,7 +28,7 @@ const MAX_CONCURRENT_ENDINGS = 256
 
 const makeRetention = Effect.fnUntraced(function* (
   { kind, url }: Connector,
-  parts: { readonly settings: Settings; readonly background: Background.Background; readonly telemetry: Telemetry }
+  parts: { readonly settings: Settings; readonly supervisor: Supervisor; readonly telemetry: Telemetry }
 ): Effect.fn.Return<Retention | undefined, InvalidConfig> {
   const given = Option.getOrUndefined(yield* Effect.serviceOption(SessionStore))
   const retain = parts.settings.retain ?? (given?.durable ? DURABLE_RETAIN : 0)
@@ -38,16 +40,16 @@ const build = Effect.fnUntraced(function* (
   input: unknown
 ): Effect.fn.Return<SessionPool.Service, InvalidConfig, Scope.Scope> {
   const options = yield* readOptions(input)
-  const background = yield* Background.make()
-  const timers = new Timers(background)
-  const connector = yield* options.endpoint({ background, timers, maxMessageSize: options.maxMessageSize })
+  const supervisor = yield* Supervisor.make("pool")
+  const timers = new Timers(supervisor)
+  const connector = yield* options.endpoint({ supervisor, timers, maxMessageSize: options.maxMessageSize })
   yield* checkAgainst(options, connector.kind)
   const settings: Settings = {
     ...options,
     name: options.name ?? connector.name,
     capacity: options.capacity ?? (connector.kind === "stdio" ? 32 : 1000)
   }
-  const telemetry = new Telemetry(settings.name, background)
+  const telemetry = new Telemetry(settings.name, supervisor)
   yield* Effect.addFinalizer(() => Effect.sync(() => telemetry.end()))
 
   const onChange = (): void => {
@@ -56,20 +58,31 @@ const build = Effect.fnUntraced(function* (
     telemetry.level("idle", idle)
     telemetry.level("waiting", waiting + permits.waiting)
   }
-  const leases = yield* Leases.make<string, Connection, SessionError>({ ...settings, onChange, onRetire })
+  const leases = yield* Leases.make<string, Connection, SessionError>(
+    {
+      ...settings,
+      onChange,
+      onRetire,
+      tagsOf: (key) => [
+        key.slice(0, key.lastIndexOf("]") + 1),
+        principalPrefix(JSON.parse(key.slice(0, key.lastIndexOf("]") + 1))[0])
+      ]
+    },
+    new Places(settings.capacity)
+  )
   const permits: Permits = new Permits(settings, timers, () => leases.stats.waiting, onChange)
   const pool: Pool = {
     settings,
-    background,
+    supervisor,
     timers,
     connector,
     leases,
     permits,
     telemetry,
-    credentials: new Credentials(settings, connector, background),
+    credentials: new Credentials(settings, connector, supervisor),
     backoff: new Backoff(settings, timers, telemetry),
     churn: new Churn(settings.name, telemetry),
-    retention: yield* makeRetention(connector, { settings, background, telemetry }),
+    retention: yield* makeRetention(connector, { settings, supervisor, telemetry }),
     purges: new Purges(),
     live: new Set(),
     endings: Semaphore.makeUnsafe(MAX_CONCURRENT_ENDINGS),

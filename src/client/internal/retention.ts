@@ -6,7 +6,7 @@
  */
 import { Effect, Option, Schedule } from "effect"
 import { StoreError } from "../../core/Errors.ts"
-import type { Background } from "../../core/internal/background.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { SessionStore } from "../../core/SessionStore.ts"
 import { Unavailable } from "../../transport/Failures.ts"
 import { decodeSaved, encodeSaved, type SavedSession, spaceOf } from "./savedSession.ts"
@@ -42,7 +42,7 @@ export class Retention {
   private readonly space: string
   private readonly retain: number
   private readonly settings: Settings
-  private readonly background: Background
+  private readonly supervisor: Supervisor
   private readonly telemetry: Telemetry
   private readonly held = new Set<Held>()
   /** Sessions that are lost or ending here, though their records may still be there. */
@@ -52,16 +52,16 @@ export class Retention {
     store: SessionStore.Service,
     url: URL,
     retain: number,
-    parts: { readonly settings: Settings; readonly background: Background; readonly telemetry: Telemetry }
+    parts: { readonly settings: Settings; readonly supervisor: Supervisor; readonly telemetry: Telemetry }
   ) {
     this.store = store
     this.space = spaceOf(url.href, parts.settings.namespace)
     this.retain = retain
     this.settings = parts.settings
-    this.background = parts.background
+    this.supervisor = parts.supervisor
     this.telemetry = parts.telemetry
     const every = (interval: number, work: () => Effect.Effect<void>): unknown =>
-      this.background.fork(Effect.schedule(Effect.suspend(work), Schedule.spaced(Math.max(interval, 10))))
+      this.supervisor.fork("session", Effect.schedule(Effect.suspend(work), Schedule.spaced(Math.max(interval, 10))))
     every(Math.min(FLUSH_INTERVAL, retain / 4), () => this.flush())
     every(Math.min(SWEEP_INTERVAL, retain), () => this.sweep())
   }
@@ -279,6 +279,6 @@ export class Retention {
   }
 
   private now(): number {
-    return this.background.clock.currentTimeMillisUnsafe()
+    return this.supervisor.clock.currentTimeMillisUnsafe()
   }
 }

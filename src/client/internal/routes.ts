@@ -1,9 +1,9 @@
 /** The three kinds of `Session`: a handle that borrows for each call, a lease, and the one that hooks get. */
 import { Effect, Exit, Latch, Result, Scope, Stream } from "effect"
 import { PoolClosed } from "../../core/Errors.ts"
-import type { Open } from "../../core/internal/leases.ts"
+import type { Open } from "../../core/internal/lease/leases.ts"
+import { CREDENTIALS, type HeaderMap } from "../../protocol/headers.ts"
 import { type RequestError, type SessionError, SessionTerminated } from "../../transport/Failures.ts"
-import { CREDENTIALS, type HeaderMap } from "../../transport/internal/headers.ts"
 import type { Identity } from "../Identity.ts"
 import type { Session } from "../Session.ts"
 import { type Call, mayHaveRun, type Route } from "./call.ts"

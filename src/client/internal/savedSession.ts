@@ -2,8 +2,8 @@
 import { createHash } from "node:crypto"
 import { isSpecType } from "@modelcontextprotocol/client"
 import { Option, Schema } from "effect"
+import { FIELD_VALUE } from "../../protocol/headers.ts"
 import type { Resumable } from "../../transport/internal/channel.ts"
-import { FIELD_VALUE } from "../../transport/internal/headers.ts"
 import type { Handshake } from "./handshake.ts"
 
 export interface SavedSession extends Resumable {

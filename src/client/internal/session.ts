@@ -1,7 +1,7 @@
 /** The methods of a `Session`, over any way of reaching a connection. */
 import { Effect, Predicate, Result, type Stream } from "effect"
+import type { Params } from "../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../transport/Failures.ts"
-import type { Params } from "../../transport/internal/messages.ts"
 import type { Session } from "../Session.ts"
 import { Call, type Operation, outcomeOf, type Route } from "./call.ts"
 import { readCallOptions } from "./callOptions.ts"

@@ -2,7 +2,7 @@ import type { ClientCapabilities, Implementation } from "@modelcontextprotocol/c
 import { isSpecType } from "@modelcontextprotocol/client"
 import { Effect, Predicate, Schedule } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
-import { Leases } from "../../core/internal/leases.ts"
+import { Leases } from "../../core/internal/lease/leases.ts"
 import * as Opt from "../../core/internal/options.ts"
 import { endpointField } from "../../transport/internal/connectors.ts"
 import * as Retry from "../Retry.ts"

@@ -1,6 +1,6 @@
 import type { Latch, Semaphore } from "effect"
-import type { Background } from "../../core/internal/background.ts"
-import type { Leases } from "../../core/internal/leases.ts"
+import type { Leases } from "../../core/internal/lease/leases.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { Timers } from "../../core/internal/timers.ts"
 import type { SessionError, SessionTerminated } from "../../transport/Failures.ts"
 import type { Connector } from "../../transport/internal/channel.ts"
@@ -19,7 +19,7 @@ import type { Telemetry } from "./telemetry.ts"
 /** What the sessions and calls of one pool share. */
 export interface Pool {
   readonly settings: Settings
-  readonly background: Background
+  readonly supervisor: Supervisor
   readonly timers: Timers
   readonly connector: Connector
   readonly leases: Leases<string, Connection, SessionError>

@@ -1,6 +1,6 @@
 /** What a pool tells the outside: metrics, events and warnings. Labels take a bounded set of values. */
 import { type Cause, Effect, Metric, Queue, Stream } from "effect"
-import type { Background } from "../../core/internal/background.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { SessionPool } from "../SessionPool.ts"
 
 export const READER_BUFFER = 1024
@@ -39,7 +39,7 @@ interface Levels {
 export class Telemetry {
   readonly totals = { opened: 0, resumed: 0, lost: 0, closed: 0 }
   private readonly name: string
-  private readonly background: Background
+  private readonly supervisor: Supervisor
   private readonly gauges: Record<keyof Levels, Metric.Gauge<number>>
   private readonly levels = { busy: 0, idle: 0, waiting: 0 }
   private readonly waits: Metric.Histogram<number>
@@ -49,9 +49,9 @@ export class Telemetry {
   private readonly episodes = new Map<string, number>()
   private ended = false
 
-  constructor(name: string, background: Background) {
+  constructor(name: string, supervisor: Supervisor) {
     this.name = name
-    this.background = background
+    this.supervisor = supervisor
     const sessions = (state: string): Metric.Gauge<number> =>
       Metric.gauge("mcp_sessions_pool_sessions", this.describe("Open sessions", { state }))
     this.gauges = {
@@ -59,7 +59,7 @@ export class Telemetry {
       idle: sessions("idle"),
       waiting: Metric.gauge("mcp_sessions_pool_waiting", this.describe("Callers that wait for a session or a permit"))
     }
-    for (const gauge of Object.values(this.gauges)) gauge.modifyUnsafe(0, background.context)
+    for (const gauge of Object.values(this.gauges)) gauge.modifyUnsafe(0, supervisor.context)
     this.waits = this.histogram("wait_seconds", "Waits of 1 ms or more for a session or a permit")
   }
 
@@ -92,7 +92,7 @@ export class Telemetry {
       this.counters.get(key) ??
       Metric.counter(`mcp_sessions_pool_${name}`, { ...this.describe(description, { reason }), incremental: true })
     this.counters.set(key, metric)
-    metric.updateUnsafe(1, this.background.context)
+    metric.updateUnsafe(1, this.supervisor.context)
   }
 
   /** Gauges move by differences, so that pools of one name add up. */
@@ -100,11 +100,11 @@ export class Telemetry {
     const change = value - this.levels[name]
     if (change === 0) return
     this.levels[name] = value
-    this.gauges[name].modifyUnsafe(change, this.background.context)
+    this.gauges[name].modifyUnsafe(change, this.supervisor.context)
   }
 
   waited(millis: number): void {
-    if (millis >= 1) this.waits.updateUnsafe(millis / 1000, this.background.context)
+    if (millis >= 1) this.waits.updateUnsafe(millis / 1000, this.supervisor.context)
   }
 
   called(given: string, outcome: string, millis: number): void {
@@ -115,15 +115,15 @@ export class Telemetry {
       metric = this.histogram("call_seconds", "Calls, with their waits and repeats", { method, outcome })
       this.calls.set(method, byOutcome.set(outcome, metric))
     }
-    metric.updateUnsafe(millis / 1000, this.background.context)
+    metric.updateUnsafe(millis / 1000, this.supervisor.context)
   }
 
   /** Logs the first warning of an episode on this topic. */
   warn(topic: string, message: string, quiet: number = EPISODE): void {
-    const now = this.background.clock.currentTimeMillisUnsafe()
+    const now = this.supervisor.clock.currentTimeMillisUnsafe()
     const last = this.episodes.get(topic)
     this.episodes.set(topic, now)
-    if (last === undefined || now - last > quiet) this.background.fork(Effect.logWarning(message))
+    if (last === undefined || now - last > quiet) this.supervisor.fork("session", Effect.logWarning(message))
   }
 
   private describe(description: string, labels?: Record<string, string>) {

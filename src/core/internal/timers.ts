@@ -1,47 +1,58 @@
 import { Duration, Effect, Exit, Fiber } from "effect"
-import type { Background } from "./background.ts"
+import { DeadlineHeap, type Entry } from "./deadlineHeap.ts"
+import type { Supervisor } from "./supervisor.ts"
 
-export interface Timer {
-  /** May be moved later in place. */
+export interface Timer extends Entry {
   deadline: number
   readonly fire: () => void
-  /** Something would wait for ever without it, so `end` fires it early. */
-  readonly vital: boolean
+  /** Set if something would wait for ever without this timer, so that `end` must fire it early. */
+  readonly firesAtEnd: boolean
 }
 
 /** Clocks round, so a timer this close to its deadline is due. */
 const TOLERANCE = 0.01
 
 /**
- * Deadlines that almost never pass, on Effect's `Clock`. Setting and clearing one is a `Set` operation, where
+ * Deadlines that almost never pass, on Effect's `Clock`. Setting or clearing one is a heap operation, where
  * `Effect.timeout` would fork two fibers and a Node timer for every call. One fiber sleeps until the earliest.
  */
 export class Timers {
-  /** No timer fires any more. */
+  /** True after `end`: no timer fires any more. */
   isEnded = false
-  private readonly background: Background
-  private readonly pending = new Set<Timer>()
+  private readonly supervisor: Supervisor
+  private readonly pending = new DeadlineHeap<Timer>()
+  /** When `sleeper` wakes. While timers fire it is `-Infinity`, so that those which they set start no second sleeper. */
   private wakeAt = Infinity
   private sleeper: Fiber.Fiber<void> | undefined
 
-  constructor(background: Background) {
-    this.background = background
+  constructor(supervisor: Supervisor) {
+    this.supervisor = supervisor
   }
 
   /** Monotonic milliseconds. */
   now(): number {
-    return Number(this.background.clock.monotonicTimeNanosUnsafe()) / 1e6
+    return Number(this.supervisor.clock.monotonicTimeNanosUnsafe()) / 1e6
   }
 
-  after(millis: number, fire: () => void, vital = false): Timer {
-    const timer = { deadline: this.now() + millis, fire, vital }
-    this.pending.add(timer)
-    if (timer.deadline < this.wakeAt) this.arm(timer.deadline)
+  after(millis: number, fire: () => void, firesAtEnd = false): Timer {
+    const timer = { deadline: this.now() + millis, fire, firesAtEnd, position: -1, arrival: 0 }
+    this.pending.place(timer)
+    if (timer.deadline < this.wakeAt) {
+      this.sleeper?.interruptUnsafe()
+      this.sleeper = this.supervisor.loop("timers", this.sleepAndFire)
+    }
     return timer
   }
 
+  /** Moves a pending timer to `millis` from now, which must not be earlier than its deadline. */
+  postpone(timer: Timer | undefined, millis: number): void {
+    if (!timer || timer.position < 0) return
+    timer.deadline = this.now() + millis
+    this.pending.place(timer)
+  }
+
   clear(timer: Timer | undefined): void {
-    if (timer) this.pending.delete(timer)
+    if (timer && timer.position >= 0) this.pending.remove(timer)
   }
 
   sleep(millis: number): Effect.Effect<void> {
@@ -51,7 +62,7 @@ export class Timers {
     })
   }
 
-  /** `Effect.timeoutOrElse` with one fiber in place of two. `late` runs once the effect has stopped, at `end` at the latest. */
+  /** `Effect.timeoutOrElse` with one fiber in place of two. `late` runs once `effect` has stopped, at `end` at the latest. */
   limit<A, E>(effect: Effect.Effect<A, E>, millis: number, late: () => Effect.Effect<A, E>): Effect.Effect<A, E> {
     return Effect.uninterruptibleMask((restore) =>
       Effect.flatMap(Effect.forkChild(effect, { startImmediately: true }), (fiber) => {
@@ -73,30 +84,20 @@ export class Timers {
   /** For the owner to call before its scope stops the fiber that sleeps. */
   end(): void {
     this.isEnded = true
-    for (const timer of [...this.pending]) if (this.pending.delete(timer) && timer.vital) timer.fire()
-  }
-
-  private arm(deadline: number): void {
-    this.sleeper?.interruptUnsafe()
-    this.wakeAt = deadline
-    const delay = Duration.millis(Math.max(deadline - this.now(), TOLERANCE))
-    this.sleeper = this.background.fork(Effect.map(this.background.clock.sleep(delay), () => this.wake()))
-  }
-
-  private wake(): void {
-    const now = this.now() + TOLERANCE
-    this.sleeper = undefined
-    // Nothing arms while timers fire: the next deadline is found afterwards.
-    this.wakeAt = -Infinity
-    let next = Infinity
-    try {
-      for (const timer of [...this.pending]) {
-        if (timer.deadline <= now && this.pending.delete(timer)) timer.fire()
-      }
-    } finally {
-      for (const timer of this.pending) next = Math.min(next, timer.deadline)
-      this.wakeAt = Infinity
-      if (next < Infinity) this.arm(next)
+    for (let timer = this.pending.takeDue(Infinity); timer; timer = this.pending.takeDue(Infinity)) {
+      if (timer.firesAtEnd) timer.fire()
     }
   }
+
+  private readonly sleepAndFire: Effect.Effect<void> = Effect.suspend(() => {
+    this.wakeAt = this.pending.earliest?.deadline ?? Infinity
+    if (this.wakeAt === Infinity) return Effect.void
+    const delay = Duration.millis(Math.max(this.wakeAt - this.now(), TOLERANCE))
+    return Effect.flatMap(this.supervisor.clock.sleep(delay), () => {
+      const now = this.now() + TOLERANCE
+      this.wakeAt = -Infinity
+      for (let timer = this.pending.takeDue(now); timer; timer = this.pending.takeDue(now)) timer.fire()
+      return this.sleepAndFire
+    })
+  })
 }

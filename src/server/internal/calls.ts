@@ -42,8 +42,8 @@ const parentOf = ({ params }: JSONRPCRequest): Option.Option<Tracer.AnySpan> => 
 }
 
 /** Follows OpenTelemetry's conventions for MCP, less the session id, arguments and URIs, which may be secret. */
-const startSpan = ({ background }: Ledger, request: JSONRPCRequest, network: string | undefined) => {
-  const { context, clock } = background
+const startSpan = ({ supervisor }: Ledger, request: JSONRPCRequest, network: string | undefined) => {
+  const { context, clock } = supervisor
   if (!Context.get(context, References.TracerEnabled)) return undefined
   const method = clip(request.method)
   const named = method === "tools/call" || method === "prompts/get"
@@ -99,7 +99,7 @@ export class Calls {
 
   begin(request: JSONRPCRequest, onEnd: Call["onEnd"], send?: Call["send"]): void {
     const span = startSpan(this.ledger, request, this.network)
-    const startedAt = this.ledger.background.clock.monotonicTimeNanosUnsafe()
+    const startedAt = this.ledger.supervisor.clock.monotonicTimeNanosUnsafe()
     this.pending.set(request.id, { method: request.method, span, startedAt, refusal: undefined, onEnd, send })
   }
 
@@ -107,13 +107,13 @@ export class Calls {
     const call = id === undefined ? undefined : this.pending.get(id)
     if (id === undefined || !call) return
     this.pending.delete(id)
-    const { background, telemetry } = this.ledger
+    const { supervisor, telemetry } = this.ledger
     const outcome = outcomeOf(response)
-    telemetry.called(call.method, outcome, Number(background.clock.monotonicTimeNanosUnsafe() - call.startedAt) / 1e9)
+    telemetry.called(call.method, outcome, Number(supervisor.clock.monotonicTimeNanosUnsafe() - call.startedAt) / 1e9)
     const code = response && "error" in response ? String(response.error.code) : undefined
     if (code !== undefined) call.span?.attribute("rpc.response.status_code", code)
     if (outcome !== "ok") call.span?.attribute("error.type", code ?? outcome)
-    call.span?.end(background.clock.currentTimeNanosUnsafe(), outcome === "ok" ? Exit.void : Exit.fail(code ?? outcome))
+    call.span?.end(supervisor.clock.currentTimeNanosUnsafe(), outcome === "ok" ? Exit.void : Exit.fail(code ?? outcome))
     call.onEnd(response, call)
   }
 

@@ -14,7 +14,7 @@ const ignore = (): void => {}
 /** Stands between a user's transport and the SDK, to see calls begin and end. */
 const observe = (wire: Transport, connection: HostConnection): Transport => {
   const { calls, resident, home } = connection
-  const { fork } = home.ledger.background
+  const { supervisor } = home.ledger
   const observed: Transport = {
     start: async () => {},
     close: async () => resident.close("closed"),
@@ -43,7 +43,7 @@ const observe = (wire: Transport, connection: HostConnection): Transport => {
         ended.openUnsafe()
       })
       // A subscription, like a GET stream, is no use of the session.
-      if (message.method !== "subscriptions/listen") fork(resident.busy(ended.await))
+      if (message.method !== "subscriptions/listen") supervisor.fork("request", resident.busy(ended.await))
     }
     observed.onmessage?.(message, extra)
     calls.end(cancelledBy(message), undefined)

@@ -38,7 +38,7 @@ export class HostConnection implements Connection {
   /** Runs a handler's effect in one of the host's fibers. */
   run<A>(effect: Effect.Effect<A, unknown>): Promise<A> {
     return new Promise((resolve, reject) => {
-      this.home.ledger.background.fork(effect).addObserver((exit) => {
+      this.home.ledger.supervisor.fork("session", effect).addObserver((exit) => {
         if (Exit.isSuccess(exit)) resolve(exit.value)
         else reject(Cause.hasInterruptsOnly(exit.cause) ? hostError("cancelled") : Cause.squash(exit.cause))
       })

@@ -1,5 +1,5 @@
 import { Effect } from "effect"
-import type { CloseReason } from "../../core/internal/leases.ts"
+import type { CloseReason } from "../../core/internal/lease/leases.ts"
 import type { HostError } from "../HostError.ts"
 import type { Tenant, Use } from "./state/tenant.ts"
 

@@ -1,5 +1,6 @@
 import { Effect, type Scope } from "effect"
-import { type Generation, Leases, type Refusal, type Stats } from "../../core/internal/leases.ts"
+import { type BorrowError, type Generation, Leases, type Stats } from "../../core/internal/lease/leases.ts"
+import { Places } from "../../core/internal/limits/places.ts"
 import { HostError } from "../HostError.ts"
 import { fail, hostError } from "./failures.ts"
 import { Quota } from "./quota.ts"
@@ -19,7 +20,7 @@ export interface Arrival<A> {
 
 type Run<A, B, E> = (resident: Resident<A>) => Effect.Effect<B, E>
 
-const toHostError = (error: HostError | Refusal): HostError =>
+const toHostError = (error: HostError | BorrowError): HostError =>
   error instanceof HostError ? error : hostError(error._tag === "PoolClosed" ? "shutdown" : "capacity")
 
 const ifOwned = <A>(resident: Resident<A> | undefined, { kind, principal }: Arrival<A>): Resident<A> | undefined =>
@@ -42,18 +43,20 @@ export class Residents<A> {
   static make<A>(ledger: Ledger, onChange?: (stats: Stats) => void): Effect.Effect<Residents<A>, never, Scope.Scope> {
     const { name, capacity, idleTimeToLive, drainTimeout } = ledger.settings
     let self: Residents<A> | undefined
-    const leases = Leases.make<string, Resident<A>, HostError>({
-      name,
-      capacity,
-      idleTimeToLive,
-      drainTimeout,
-      acquireTimeout: 0,
-      maxWaiters: Infinity,
-      maxLifetime: undefined,
-      evictable: ({ tenant }) => tenant.isSpare,
-      onRetire: (resident, reason) => reason === "shutdown" && self?.draining.set(resident.tenant.id, resident),
-      onChange: () => self && onChange?.(self.stats)
-    })
+    const leases = Leases.make<string, Resident<A>, HostError>(
+      {
+        name,
+        idleTimeToLive,
+        drainTimeout,
+        acquireTimeout: 0,
+        maxWaiters: Infinity,
+        maxLifetime: undefined,
+        evictable: ({ tenant }) => tenant.isSpare,
+        onRetire: (resident, reason) => reason === "shutdown" && self?.draining.set(resident.tenant.id, resident),
+        onChange: () => self && onChange?.(self.stats)
+      },
+      new Places(capacity)
+    )
     return Effect.map(leases, (leases) => {
       self = new Residents(ledger, leases)
       return self

@@ -1,7 +1,7 @@
 import { Effect, Metric, PubSub, type Scope, Stream } from "effect"
 import type { StoreError } from "../../core/Errors.ts"
-import type { Background } from "../../core/internal/background.ts"
-import type { CloseReason, Stats } from "../../core/internal/leases.ts"
+import type { CloseReason, Stats } from "../../core/internal/lease/leases.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { Conversation } from "../Conversations.ts"
 import type { HostEvent } from "../Events.ts"
 import type { Tenant } from "./state/tenant.ts"
@@ -47,7 +47,7 @@ const isSession = ({ kind }: Tenant): boolean => kind === "session" || kind === 
 
 export const make = Effect.fnUntraced(function* (
   name: string,
-  { context, clock }: Background
+  { context, clock }: Supervisor
 ): Effect.fn.Return<Telemetry, never, Scope.Scope> {
   const events = yield* Effect.acquireRelease(PubSub.sliding<HostEvent>(EVENT_BUFFER), PubSub.shutdown)
   const publish = (event: HostEvent): void => void Effect.runSync(PubSub.publish(events, event))

@@ -2,9 +2,9 @@
 import { randomUUID } from "node:crypto"
 import { Array as Arr, Cause, Effect, Fiber, Option, Predicate, Schema, type Scope } from "effect"
 import { StoreError } from "../../core/Errors.ts"
-import * as Background from "../../core/internal/background.ts"
 import * as Opt from "../../core/internal/options.ts"
-import { checkSize, toCount, toMillis } from "../../core/internal/storeLimits.ts"
+import { checkSize, toCount, toMillis } from "../../core/internal/store/limits.ts"
+import { Supervisor } from "../../core/internal/supervisor.ts"
 import type { SessionStore } from "../../core/SessionStore.ts"
 import { escapeKey, escapeValue, keyRange, unescapeKey, unescapeValue } from "./escape.ts"
 
@@ -79,7 +79,7 @@ export const make = Effect.fnUntraced(function* (
   { timeout, secrets }: Settings
 ): Effect.fn.Return<SessionStore.Service, never, Scope.Scope> {
   // A driver's spans would record its errors unmasked.
-  const background = yield* Effect.withTracerEnabled(Background.make(), false)
+  const supervisor = yield* Effect.withTracerEnabled(Supervisor.make(engine.name), false)
   const failure = (reason: StoreError["reason"], what: string): StoreError =>
     new StoreError({ reason, message: `The ${engine.name} store ${what}.` })
   const toStoreError = (cause: Cause.Cause<unknown>): StoreError => {
@@ -99,9 +99,10 @@ export const make = Effect.fnUntraced(function* (
    */
   const run = <A>(operation: () => Effect.Effect<A, unknown>): Effect.Effect<A, StoreError> =>
     Effect.suspend(() => {
-      const work = background.fork(Effect.suspend(operation))
+      // A driver's defect may quote a secret, so it becomes a failure here, before the supervisor could log it.
+      const work = supervisor.fork("store", Effect.catchDefect(Effect.suspend(operation), Effect.fail))
       const abandon = Effect.sync(() => work.interruptUnsafe())
-      const bounded = background.fork(Effect.ensuring(Effect.timeout(Fiber.join(work), timeout), abandon))
+      const bounded = supervisor.fork("store", Effect.ensuring(Effect.timeout(Fiber.join(work), timeout), abandon))
       return Effect.flatMap(Fiber.await(bounded), (exit) =>
         exit._tag === "Success" ? Effect.succeed(exit.value) : Effect.fail(toStoreError(exit.cause))
       )

@@ -1,9 +1,9 @@
 import { type CallToolResult, LATEST_PROTOCOL_VERSION } from "@modelcontextprotocol/client"
 import { Cause, Deferred, Effect, Exit, type Fiber } from "effect"
-import type { Background } from "../../core/internal/background.ts"
-import { invoke } from "../../core/internal/invoke.ts"
-import type { HeaderMap } from "../../transport/internal/headers.ts"
-import { Code, type Id, isReply, type Message, type Params, parseMessages } from "../../transport/internal/messages.ts"
+import { runCallback } from "../../core/internal/callback.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
+import type { HeaderMap } from "../../protocol/headers.ts"
+import { Code, type Id, isReply, type Message, type Params, parseMessages } from "../../protocol/messages.ts"
 import type { Wire } from "../../transport/internal/wire.ts"
 import type { Fault, Options, RequestRecord, SessionRecord, Tool, ToolInput } from "../FakeServer.ts"
 import { Reply } from "./reply.ts"
@@ -38,15 +38,15 @@ export class Fake {
   readonly faults: Array<Fault> = []
   private readonly tools: ReadonlyMap<unknown, Tool>
   private readonly authorize: Options["authorize"]
-  private readonly background: Background
+  private readonly supervisor: Supervisor
   private readonly replies = new Set<Reply>()
   private isUp = true
   private questions = 0
 
-  constructor(options: Options, background: Background) {
+  constructor(options: Options, supervisor: Supervisor) {
     this.tools = new Map(Object.entries(options.tools ?? {}))
     this.authorize = options.authorize
-    this.background = background
+    this.supervisor = supervisor
   }
 
   readonly wire: Wire = ({ method: verb, headers, body }, sink) => {
@@ -91,7 +91,10 @@ export class Fake {
       const headers = Object.entries(fault.headers ?? {}).map(([name, value]) => [name.toLowerCase(), value])
       reply.status(fault.status, fault.body, Object.fromEntries(headers))
     } else if (fault?.type === "delay") {
-      this.background.fork(Effect.map(Effect.sleep(fault.duration), () => this.serve(incoming)))
+      this.supervisor.fork(
+        "request",
+        Effect.map(Effect.sleep(fault.duration), () => this.serve(incoming))
+      )
     } else if (fault?.type !== "hang") {
       this.serve(incoming)
     }
@@ -171,8 +174,9 @@ export class Fake {
       reply.answer({ id, error: { code: Code.invalidParams, message: `Unknown tool: ${record.params?.name}` } })
     } else {
       record.ran = true
-      const fiber = this.background.fork(
-        Effect.exit(invoke<string | CallToolResult, never>(() => tool(this.toolInput(session, incoming))))
+      const fiber = this.supervisor.fork(
+        "request",
+        Effect.exit(runCallback<string | CallToolResult, never>(() => tool(this.toolInput(session, incoming))))
       )
       session.running.set(id, fiber)
       fiber.addObserver((exit) => {

@@ -1,11 +1,11 @@
 /** What the client needs of a transport. Callbacks stop at this edge: everything above it is an effect. */
 import { type Effect, Result, type Scope } from "effect"
 import type { Dispatcher } from "undici"
-import type { Background } from "../../core/internal/background.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { Timers } from "../../core/internal/timers.ts"
+import type { HeaderMap } from "../../protocol/headers.ts"
+import type { Inbound, Reply, RpcError } from "../../protocol/messages.ts"
 import type { Cookie } from "./cookies.ts"
-import type { HeaderMap } from "./headers.ts"
-import type { Inbound, Reply, RpcError } from "./messages.ts"
 
 export interface ChildExit {
   readonly code: number | null
@@ -106,7 +106,7 @@ export interface Connector {
 }
 
 export interface Environment {
-  readonly background: Background
+  readonly supervisor: Supervisor
   readonly timers: Timers
   readonly maxMessageSize: number
 }

@@ -1,6 +1,6 @@
 import { Duration } from "effect"
 import * as Cookies from "effect/http/Cookies"
-import { FIELD_VALUE } from "./headers.ts"
+import { FIELD_VALUE } from "../../protocol/headers.ts"
 
 /** A session speaks to one endpoint, so a cookie's domain and path are not kept. */
 export interface Cookie {

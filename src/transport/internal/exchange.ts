@@ -2,9 +2,9 @@
 import { Effect } from "effect"
 import type { EventSourceMessage } from "eventsource-parser"
 import type { Timer } from "../../core/internal/timers.ts"
+import { EventReader, type EventSink } from "../../protocol/eventStream.ts"
 import type { Abandon, Environment, Fault } from "./channel.ts"
 import { absorb, type Cookie, cookieHeader } from "./cookies.ts"
-import { EventReader, type EventSink } from "./eventReader.ts"
 import type { ResponseHeaders, Wire, WireRequest, WireSink } from "./wire.ts"
 
 export interface Site extends Environment {
@@ -190,7 +190,7 @@ export class Exchange implements WireSink, EventSink {
   }
 
   private epochMillis(): number {
-    return this.site.background.clock.currentTimeMillisUnsafe()
+    return this.site.supervisor.clock.currentTimeMillisUnsafe()
   }
 }
 

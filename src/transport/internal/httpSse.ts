@@ -1,8 +1,8 @@
 /** The HTTP+SSE transport of revision 2024-11-05. Its event stream is the session: a drop ends it. */
 import { Deferred, Effect, Exit, type Scope } from "effect"
+import type { HeaderMap } from "../../protocol/headers.ts"
 import type { Channel, ChannelInput, Fault, Outgoing } from "./channel.ts"
 import { deliver, Exchange, type Jar, type Site, withinOrigin } from "./exchange.ts"
-import type { HeaderMap } from "./headers.ts"
 import { messagesOf } from "./streamableHttp.ts"
 import { Switchboard } from "./switchboard.ts"
 import type { WireRequest } from "./wire.ts"

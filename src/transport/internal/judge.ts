@@ -2,6 +2,7 @@
 import { extractWWWAuthenticateParams } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
 import { PoolClosed } from "../../core/Errors.ts"
+import { Code, parseMessages, type RpcError } from "../../protocol/messages.ts"
 import {
   InvalidResult,
   OutcomeUnknown,
@@ -12,7 +13,6 @@ import {
   Unavailable
 } from "../Failures.ts"
 import type { ChildExit, Fault, Refused } from "./channel.ts"
-import { Code, parseMessages, type RpcError } from "./messages.ts"
 import { excerpt, mask, maskJson } from "./secrets.ts"
 
 export interface Circumstances {

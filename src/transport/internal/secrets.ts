@@ -1,5 +1,5 @@
 import { Predicate } from "effect"
-import { CREDENTIALS, type HeaderMap } from "./headers.ts"
+import { CREDENTIALS, type HeaderMap } from "../../protocol/headers.ts"
 
 /** Shorter values, such as `1` or `true`, would blank out ordinary words. */
 const MIN_LENGTH = 4

@@ -2,10 +2,10 @@
 import { getDefaultEnvironment } from "@modelcontextprotocol/client/stdio"
 import { Effect, Result, type Scope } from "effect"
 import type { Timer } from "../../core/internal/timers.ts"
+import { parseMessages } from "../../protocol/messages.ts"
 import type { Channel, ChannelInput, Environment, Fault } from "./channel.ts"
 import { type Command, spawnChild } from "./child.ts"
 import { splitLines } from "./lines.ts"
-import { parseMessages } from "./messages.ts"
 import { mask } from "./secrets.ts"
 import { Switchboard } from "./switchboard.ts"
 

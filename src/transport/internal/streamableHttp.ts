@@ -2,6 +2,9 @@
 import { Effect, Result } from "effect"
 import type { EventSourceMessage } from "eventsource-parser"
 import type { Timer } from "../../core/internal/timers.ts"
+import { FIELD_VALUE, type HeaderMap } from "../../protocol/headers.ts"
+import { isReply, type Message, parseMessages } from "../../protocol/messages.ts"
+import { isModern } from "../../protocol/revisions.ts"
 import {
   type Abandon,
   type Channel,
@@ -14,9 +17,6 @@ import {
 } from "./channel.ts"
 import type { Cookie } from "./cookies.ts"
 import { deliver, Exchange, exchange, first, type Reader, type Site } from "./exchange.ts"
-import { FIELD_VALUE, type HeaderMap } from "./headers.ts"
-import { isReply, type Message, parseMessages } from "./messages.ts"
-import { isModern } from "./revisions.ts"
 import type { ResponseHeaders, WireRequest } from "./wire.ts"
 
 /** Resumes in a row that bring no message, before a reply counts as cut. */

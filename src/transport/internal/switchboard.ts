@@ -1,6 +1,6 @@
 import { Result } from "effect"
+import { isReply, type Message } from "../../protocol/messages.ts"
 import { type ChildExit, type Fault, type Outcome, type Outgoing, outcomeOf, type Receiver } from "./channel.ts"
-import { isReply, type Message } from "./messages.ts"
 
 /** Matches replies to requests where one stream carries them all, and the end of that stream ends the session. */
 export class Switchboard {

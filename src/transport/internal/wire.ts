@@ -2,8 +2,8 @@
 import type { Socket } from "node:net"
 import { Effect, type Scope } from "effect"
 import { buildConnector, Client, type Dispatcher } from "undici"
+import type { HeaderMap } from "../../protocol/headers.ts"
 import type { Abandon } from "./channel.ts"
-import type { HeaderMap } from "./headers.ts"
 
 export interface WireRequest {
   readonly method: "GET" | "POST" | "DELETE"

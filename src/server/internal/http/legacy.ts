@@ -1,7 +1,7 @@
 /** Revisions up to 2025-11-25: sessions, or with `stateless` a server for each POST. */
 import { isInitializeRequest, type JSONRPCMessage, parseJSONRPCMessage } from "@modelcontextprotocol/server"
 import { Effect, type Schema } from "effect"
-import { MAX_DATA_BYTES, toData } from "../../../core/internal/recordFormat.ts"
+import { MAX_DATA_BYTES, toData } from "../../../core/internal/store/recordFormat.ts"
 import type { HostError } from "../../HostError.ts"
 import { isRequest } from "../calls.ts"
 import { HostConnection } from "../connection.ts"

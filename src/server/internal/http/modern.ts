@@ -86,7 +86,8 @@ export const make = Effect.fnUntraced(function* (site: Site): Effect.fn.Return<M
         return send(outbound, options).catch(() => calls.end(outbound.id, unsendable(outbound)))
       }
       // It runs the user's `onclose`, which may throw, and the SDK leaves that rejection unhandled.
-      transport.close = () => close().catch((error) => void site.ledger.background.fork(Effect.logError(error)))
+      transport.close = () =>
+        close().catch((error) => void site.ledger.supervisor.fork("session", Effect.logError(error)))
     })
     if (message && !subscribing) {
       calls.begin(message, (response) => {
@@ -109,7 +110,7 @@ export const make = Effect.fnUntraced(function* (site: Site): Effect.fn.Return<M
     if (subscribing && isStream(response)) {
       // Like a GET stream, a subscription takes no place and holds up no shutdown.
       const end = Effect.sync(() => exchange.end())
-      return void site.ledger.background.fork(Effect.ensuring(pipe(response, exchange), end))
+      return void site.ledger.supervisor.fork("session", Effect.ensuring(pipe(response, exchange), end))
     }
     const text = yield* isStream(response) ? pipe(response, exchange) : Effect.promise(() => response.text())
     // A server that closed itself has sent nothing, and its handler may have run.

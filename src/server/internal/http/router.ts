@@ -46,7 +46,7 @@ const isLegacy = ({ headers }: Exchange, body: unknown): boolean => {
 }
 
 export const make = (site: Site, modern: Modern): Router => {
-  const { settings, background, telemetry } = site.ledger
+  const { settings, supervisor, telemetry } = site.ledger
   const methods = settings.stateless ? ["POST"] : ["GET", "POST", "DELETE"]
   const allow = methods.join(", ")
 
@@ -79,17 +79,22 @@ export const make = (site: Site, modern: Modern): Router => {
     const error = Cause.hasInterruptsOnly(cause) ? hostError("shutdown") : Cause.squash(cause)
     if (error instanceof Refusal) return error
     if (error instanceof HostError) return Refusal.of(error)
-    background.fork(Effect.logError(`${settings.name}: a request failed with a defect.`, cause))
+    supervisor.fork("session", Effect.logError(`${settings.name}: a request failed with a defect.`, cause))
     return new Refusal({ status: 500, code: -32603, message: "Internal server error" })
   }
 
   return (exchange, allowedHosts) =>
     // Once the host's scope has closed, the fiber is interrupted before it starts.
-    void background.fork(Effect.suspend(() => serve(exchange, allowedHosts))).addObserver((exit) => {
-      if (Exit.isSuccess(exit)) return
-      if (exchange.isAnswered) return exchange.end()
-      const refusal = refusalFor(exit.cause)
-      telemetry.refused(refusal.status)
-      refusal.send(exchange)
-    })
+    void supervisor
+      .fork(
+        "session",
+        Effect.suspend(() => serve(exchange, allowedHosts))
+      )
+      .addObserver((exit) => {
+        if (Exit.isSuccess(exit)) return
+        if (exchange.isAnswered) return exchange.end()
+        const refusal = refusalFor(exit.cause)
+        telemetry.refused(refusal.status)
+        refusal.send(exchange)
+      })
 }

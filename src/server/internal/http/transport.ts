@@ -59,7 +59,8 @@ export class HttpTransport implements Transport {
       calls.cutOff(reason)
       this.standalone?.end()
       // The SDK aborts its handlers here, and runs the user's `onclose`, which may throw.
-      connection.home.ledger.background.fork(
+      connection.home.ledger.supervisor.fork(
+        "session",
         Effect.ignore(
           Effect.try(() => this.onclose?.()),
           { log: "Error" }

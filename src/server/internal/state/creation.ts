@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto"
 import { Effect, Exit, Predicate, Schedule } from "effect"
-import { MAX_DATA_BYTES, toData } from "../../../core/internal/recordFormat.ts"
+import { MAX_DATA_BYTES, toData } from "../../../core/internal/store/recordFormat.ts"
 import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"

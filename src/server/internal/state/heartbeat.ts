@@ -1,5 +1,5 @@
 import { Effect, type Fiber } from "effect"
-import type { Background } from "../../../core/internal/background.ts"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Ledger } from "./ledger.ts"
 import type { Row } from "./row.ts"
@@ -12,7 +12,7 @@ const SLACK = 0.01
  * the store has heard of the last one, so neither a long call nor use during an outage looks like idleness.
  */
 export class Heartbeat {
-  private readonly background: Background
+  private readonly supervisor: Supervisor
   private readonly row: Row
   private readonly timeToLive: number
   private readonly interval: number
@@ -24,8 +24,8 @@ export class Heartbeat {
   private beating: Fiber.Fiber<void, HostError> | undefined
   private stopped = false
 
-  constructor({ background, settings }: Ledger, row: Row, timeToLive: number, onLost: () => void) {
-    this.background = background
+  constructor({ supervisor, settings }: Ledger, row: Row, timeToLive: number, onLost: () => void) {
+    this.supervisor = supervisor
     this.row = row
     this.timeToLive = timeToLive
     this.interval = Math.min(timeToLive, settings.reaper.holdTimeToLive) / 3
@@ -39,7 +39,7 @@ export class Heartbeat {
 
   enter(): void {
     this.calls++
-    if (!this.stopped) this.beating ??= this.background.fork(this.beat())
+    if (!this.stopped) this.beating ??= this.supervisor.fork("session", this.beat())
   }
 
   leave(): void {
@@ -53,7 +53,7 @@ export class Heartbeat {
   }
 
   private get now(): number {
-    return this.background.clock.currentTimeMillisUnsafe()
+    return this.supervisor.clock.currentTimeMillisUnsafe()
   }
 
   private report(use: number): Effect.Effect<void, HostError> {

@@ -8,8 +8,8 @@
 import { randomUUID } from "node:crypto"
 import { Clock, Effect, Fiber, Option, Result, type Scope } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
-import * as Background from "../../../core/internal/background.ts"
-import { untilLapsed } from "../../../core/internal/renewal.ts"
+import { untilLapsed } from "../../../core/internal/store/renewal.ts"
+import { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { hostError, whenAborted } from "../failures.ts"
@@ -48,7 +48,7 @@ const isLive = (hold: SessionStore.Record): boolean => !hold.expired && !hold.cl
 
 export const make = Effect.fnUntraced(function* (table: Table): Effect.fn.Return<Holds, never, Scope.Scope> {
   const { store, space, holdTimeToLive: timeToLive } = table
-  const { fork } = yield* Background.make()
+  const supervisor = yield* Supervisor.make("host")
   /** Holds that may still be in the store after their use, by id. */
   const unreleased = new Map<string, { readonly value: string; readonly lapsesAt: number }>()
   let serial = 0
@@ -101,14 +101,17 @@ export const make = Effect.fnUntraced(function* (table: Table): Effect.fn.Return
         return version === undefined ? Effect.fail(hostError("store")) : Effect.succeed(true)
       })
     })
-    const renewing = fork(Effect.map(untilLapsed(renew, timeToLive, first.since), onLapse))
+    const renewing = supervisor.fork("hold", Effect.map(untilLapsed(renew, timeToLive, first.since), onLapse))
     // Only the host's teardown interrupts this. The handler may then be running still, so its hold is left to lapse.
     const exit = yield* Effect.exit(run(version !== undefined))
     yield* Fiber.interrupt(renewing)
     if (version === undefined) {
       if (lock) yield* releaseLater(id, value)
     } else {
-      const releasing = fork(Effect.catch(store.remove({ space, id, version }), () => releaseLater(id, value)))
+      const releasing = supervisor.fork(
+        "hold",
+        Effect.catch(store.remove({ space, id, version }), () => releaseLater(id, value))
+      )
       yield* Effect.timeoutOption(Fiber.await(releasing), RELEASE_WAIT)
     }
     return yield* exit
@@ -131,7 +134,7 @@ export const make = Effect.fnUntraced(function* (table: Table): Effect.fn.Return
   )
 
   const every = (interval: number, chore: Effect.Effect<void, StoreError>): void =>
-    void fork(Effect.forever(Effect.delay(Effect.exit(chore), interval)))
+    void supervisor.fork("hold", Effect.forever(Effect.delay(Effect.exit(chore), interval)))
   every(timeToLive / 30, retryReleases)
   every(timeToLive, removeLapsed)
 

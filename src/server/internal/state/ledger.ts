@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto"
 import { Effect, Latch, Option, Result, Schedule, type Scope } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
-import type { Background } from "../../../core/internal/background.ts"
-import { boundedStore } from "../../../core/internal/boundedStore.ts"
-import * as Reaping from "../../../core/internal/reaping.ts"
+import * as Reaping from "../../../core/internal/reaper/reaping.ts"
+import { boundedStore } from "../../../core/internal/store/boundedStore.ts"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
@@ -17,7 +17,7 @@ import { Row, type Table } from "./row.ts"
 /** A host's records, and the reaper that works them off. */
 export interface Ledger {
   readonly settings: Settings
-  readonly background: Background
+  readonly supervisor: Supervisor
   readonly telemetry: Telemetry
   readonly reaping: Reaping.Reaping
   /** Present only with a durable store. */
@@ -51,7 +51,7 @@ class Running {
 export const make = Effect.fnUntraced(function* (
   settings: Settings,
   given: Option.Option<SessionStore.Service>,
-  background: Background,
+  supervisor: Supervisor,
   telemetry: Telemetry
 ): Effect.fn.Return<Ledger, never, Scope.Scope> {
   const store = Option.isSome(given)
@@ -80,7 +80,7 @@ export const make = Effect.fnUntraced(function* (
     name: settings.name,
     store,
     space: table.space,
-    shared: durable,
+    isSharedStore: durable,
     deletion: ({ value }) => Result.map(format.decode(value), deletion),
     inUse: (key): Effect.Effect<boolean, StoreError> =>
       holds && !running.keys.has(key) ? holds.isHeld(key) : Effect.succeed(running.keys.has(key))
@@ -90,7 +90,7 @@ export const make = Effect.fnUntraced(function* (
 
   return {
     settings,
-    background,
+    supervisor,
     telemetry,
     reaping,
     holds,
@@ -114,7 +114,7 @@ export const make = Effect.fnUntraced(function* (
     },
     persist: (write) => {
       const schedule = Schedule.spaced(holdTimeToLive / 15)
-      background.fork(Effect.retry(write, { while: ({ reason }) => reason === "store", schedule }))
+      supervisor.fork("session", Effect.retry(write, { while: ({ reason }) => reason === "store", schedule }))
     }
   }
 })

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto"
 import { Schema } from "effect"
-import * as RecordFormat from "../../../core/internal/recordFormat.ts"
+import * as RecordFormat from "../../../core/internal/store/recordFormat.ts"
 
 /**
  * What a conversation belongs to: an HTTP session, a transport given to `connect`, one request, or a `conversationId`.

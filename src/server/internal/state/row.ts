@@ -1,6 +1,6 @@
 import { Effect, Option, Result } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
-import type { Tracked } from "../../../core/internal/reaping.ts"
+import type { Tracked } from "../../../core/internal/reaper/reaping.ts"
 import type { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail, hostError } from "../failures.ts"

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto"
 import { Effect, Fiber } from "effect"
-import { untilLapsed } from "../../../core/internal/renewal.ts"
+import { untilLapsed } from "../../../core/internal/store/renewal.ts"
 import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail, hostError, type Reason } from "../failures.ts"
@@ -124,7 +124,7 @@ export class Tenant {
 
   /** Keeps the reapers of other replicas away while `work` runs, and aborts the user if it cannot. */
   private hold<A, E>(turn: boolean, user: AbortController, work: Effect.Effect<A, E>): Effect.Effect<A, E | HostError> {
-    const { holds, background } = this.ledger
+    const { holds, supervisor } = this.ledger
     if (!holds) return work
     const onLapse = (): void => user.abort(hostError("lapsed"))
     if (this.shared) {
@@ -135,8 +135,8 @@ export class Tenant {
     // No other replica can come to use it, so the record's own deadline is the hold.
     return Effect.suspend(() => {
       const renew = Effect.as(this.row.extend(), true)
-      const lapsed = untilLapsed(renew, this.ledger.timeToLive(this.kind), background.clock.currentTimeMillisUnsafe())
-      const renewing = background.fork(Effect.map(lapsed, onLapse))
+      const lapsed = untilLapsed(renew, this.ledger.timeToLive(this.kind), supervisor.clock.currentTimeMillisUnsafe())
+      const renewing = supervisor.fork("session", Effect.map(lapsed, onLapse))
       return Effect.ensuring(Effect.andThen(this.check, work), Fiber.interrupt(renewing))
     })
   }

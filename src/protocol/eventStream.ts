@@ -1,7 +1,10 @@
-/** Bytes to server-sent events, within a limit. It makes up for what `eventsource-parser` leaves to its caller. */
+/** Server-sent events: how a message is framed, and how a stream is read within a limit. */
 import { StringDecoder } from "node:string_decoder"
 import { createParser, type EventSourceMessage, type EventSourceParser } from "eventsource-parser"
 import { exceeds } from "./messages.ts"
+
+/** A message in JSON, as an event. */
+export const eventOf = (json: string): string => `event: message\ndata: ${json}\n\n`
 
 export interface EventSink {
   onEvent(event: EventSourceMessage): void
@@ -20,6 +23,7 @@ const countLines = (text: string, from: number): number => {
   return count
 }
 
+/** Bytes to events. It makes up for what `eventsource-parser` leaves to its caller. */
 export class EventReader {
   private readonly limit: number
   private readonly sink: EventSink
@@ -27,7 +31,7 @@ export class EventReader {
   private readonly decoder = new StringDecoder("utf8")
   /** The last character that arrived. */
   private last: string | undefined
-  /** Of the unfinished event. */
+  /** The characters and lines of the unfinished event. */
   private length = 0
   private lines = 0
 

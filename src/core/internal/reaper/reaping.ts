@@ -1,25 +1,24 @@
 /**
  * The machine behind `Reaper` and the host's reaper.
  *
- * The store is the ledger: an orphan's record is removed only after its delete has succeeded, so at every instant it
+ * An orphan's record is removed only after its delete has succeeded, so at every instant it
  * is deleted or tracked. `waiting` is only this process's share of the work. In a shared store, whatever is dropped
  * from it expires and is swept up again, here or elsewhere.
  */
 import { type Cause, Clock, Effect, Latch, Option, Queue, Result, type Scope, Semaphore } from "effect"
-import { StoreError } from "../Errors.ts"
-import type { Stats } from "../Reaper.ts"
-import type { SessionStore } from "../SessionStore.ts"
-import * as Background from "./background.ts"
-import type * as Opt from "./options.ts"
+import { StoreError } from "../../Errors.ts"
+import type { SessionStore } from "../../SessionStore.ts"
+import { metricsOf } from "../metrics.ts"
+import type * as Opt from "../options.ts"
+import { untilLapsed } from "../store/renewal.ts"
+import { Supervisor } from "../supervisor.ts"
+import type { reaperOptions } from "./options.ts"
 import { delayAfter, Outage } from "./outage.ts"
-import { metricsOf } from "./reaperMetrics.ts"
-import type { reaperOptions } from "./reaperOptions.ts"
-import { untilLapsed } from "./renewal.ts"
 import { type Sweeper, sweeper } from "./sweeper.ts"
 
 const SWEEP_BATCH = 128
-/** An id that fails alone is reported at this many failures. */
-const STUBBORN = 3
+/** A warning names an id that has failed this many times while others succeed. */
+const FAILURES_BEFORE_WARNING = 3
 const MAX_REPORTED = 10_000
 
 export interface Settings extends Opt.Values<typeof reaperOptions> {
@@ -28,10 +27,10 @@ export interface Settings extends Opt.Values<typeof reaperOptions> {
   readonly store: SessionStore.Service
   readonly space: string
   /** Whether another process may work on this space, or may have left work in it. */
-  readonly shared: boolean
+  readonly isSharedStore: boolean
   /** Reads a record's value, and gives the delete that it calls for. */
   readonly deletion: (record: Tracked) => Result.Result<Effect.Effect<unknown, unknown>, StoreError>
-  /** An orphan that is still in use waits. It must be one that can gain no new user. */
+  /** An orphan for which this is true is not deleted yet. An orphan must never gain a new user. */
   readonly inUse?: (id: string) => Effect.Effect<boolean, StoreError>
 }
 
@@ -44,7 +43,7 @@ export interface Tracked {
 export interface Reaping extends Pick<Sweeper, "inDoubt"> {
   /** Takes on an orphan whose record is in the store. */
   readonly add: (record: Tracked) => void
-  readonly stats: () => Stats
+  readonly stats: () => { readonly backlog: number; readonly deleted: number; readonly failures: number }
   readonly isFull: () => boolean
   /** Once its scope has closed it takes on nothing, and nobody waits for it. */
   readonly isStopped: () => boolean
@@ -60,11 +59,11 @@ interface Orphan {
   version: string
   tried: boolean
   failures: number
-  /** The value whose delete has succeeded. While that is its value, only its record is left to remove. */
+  /** The `value` for which `delete` has succeeded. If `value` is still the same, only the record is left to remove. */
   deleted: string | undefined
 }
 
-type Outcome = "deleted" | "in use" | "not ours"
+type AttemptResult = "deleted" | "in use" | "not ours"
 
 interface Failure {
   readonly reason: "delete" | "timeout" | "store"
@@ -72,9 +71,12 @@ interface Failure {
 }
 
 export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.Return<Reaping, never, Scope.Scope> {
-  const { name, store, space, shared, holdTimeToLive: timeToLive } = settings
-  const { fork, context } = yield* Background.make()
-  const metrics = metricsOf(name)
+  const { name, store, space, isSharedStore, holdTimeToLive: timeToLive } = settings
+  const supervisor = yield* Supervisor.make(name)
+  const metrics = metricsOf("reaper", { name }, supervisor.context)
+  const showBacklog = metrics.gauge("backlog", "Orphans waiting to be deleted")
+  const countDeleted = metrics.counter("deleted_total", "Orphans deleted")
+  const countFailure = metrics.counter("failures_total", "Failures of the reaper, by where the fault lay", "reason")
   const waiting = new Map<string, Orphan>()
   const ready = yield* Queue.unbounded<Orphan>()
   const empty = Latch.makeUnsafe(true)
@@ -94,23 +96,23 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     }
     const orphan = { id, value, version, tried: false, failures: 0, deleted: undefined }
     waiting.set(id, orphan)
-    metrics.backlog.modifyUnsafe(1, context)
+    showBacklog(waiting.size)
     empty.closeUnsafe()
     Queue.offerUnsafe(ready, orphan)
   }
 
   const drop = (orphan: Orphan): void => {
     waiting.delete(orphan.id)
-    metrics.backlog.modifyUnsafe(-1, context)
+    showBacklog(waiting.size)
     if (waiting.size === 0) empty.openUnsafe()
   }
 
   const later = (orphan: Orphan, delay: number): void => {
-    fork(Effect.andThen(Effect.sleep(delay), Queue.offer(ready, orphan)))
+    supervisor.fork("reaper retry", Effect.andThen(Effect.sleep(delay), Queue.offer(ready, orphan)))
   }
 
   const unreadable = (id: string, error: StoreError): Effect.Effect<void> => {
-    metrics.failures.unreadable.updateUnsafe(1, context)
+    countFailure("unreadable")
     if (reported.has(id) || reported.size >= MAX_REPORTED) return Effect.void
     reported.add(id)
     return Effect.annotateLogs(Effect.logWarning(`${name}: ${error.message}`), { record: JSON.stringify(id) })
@@ -125,16 +127,16 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
       })
     )
 
-  const attempt = Effect.fnUntraced(function* (orphan: Orphan): Effect.fn.Return<Outcome, Failure | StoreError> {
+  const attempt = Effect.fnUntraced(function* (orphan: Orphan): Effect.fn.Return<AttemptResult, Failure | StoreError> {
     const { id, value } = orphan
     let { version } = orphan
     const deletion = settings.deletion(orphan)
     if (Result.isFailure(deletion)) return yield* Effect.as(unreadable(id, deletion.failure), "not ours" as const)
     if (orphan.deleted !== value) {
-      // Asked first: if the last user changed the record on its way out, the claim below then fails.
+      // `inUse` is asked before the claim, so that the claim fails if the last user changed the record as it left.
       if (settings.inUse && (yield* settings.inUse(id))) return "in use"
       let run = runDelete(deletion.success)
-      if (shared) {
+      if (isSharedStore) {
         const since = yield* Clock.currentTimeMillis
         const claimed = yield* store.write({ space, id, version, value, timeToLive })
         if (Option.isNone(claimed)) return "not ours"
@@ -155,19 +157,19 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     const recovered = outage.isOn
     outage.succeeded()
     totals.deleted++
-    metrics.deleted.updateUnsafe(1, context)
+    countDeleted()
     drop(orphan)
     return recovered ? Effect.logInfo(`${name}: deletes work again.`) : Effect.void
   }
 
   const failed = (orphan: Orphan, { reason, cause }: Failure): Effect.Effect<void> => {
     totals.failures++
-    metrics.failures[reason].updateUnsafe(1, context)
+    countFailure(reason)
     later(orphan, delayAfter(++orphan.failures))
     if (outage.failed(orphan.failures)) {
       return Effect.logWarning(`${name}: deletes keep failing, so the reaper backs off. No orphan is dropped.`, cause)
     }
-    if (outage.isOn || orphan.failures !== STUBBORN) return Effect.void
+    if (outage.isOn || orphan.failures !== FAILURES_BEFORE_WARNING) return Effect.void
     const warning = Effect.logWarning(`${name}: one orphan keeps failing to be deleted. It stays tracked.`, cause)
     return Effect.annotateLogs(warning, { record: JSON.stringify(orphan.id) })
   }
@@ -184,7 +186,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
         else drop(orphan)
         return Effect.void
       }
-    })
+    }).pipe(Effect.tapDefect(() => Effect.sync(() => waiting.has(orphan.id) && later(orphan, 0))))
   }
 
   /** Swaps an orphan for the newest untried one: what looks like an outage may be a long run of ids that fail alone. */
@@ -219,7 +221,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const sweeping = Semaphore.makeUnsafe(1)
   /** Claims what has expired, and says whether there may be more. One at a time, so that `drain` overtakes none. */
   const sweep: Effect.Effect<boolean> = Effect.suspend(() => {
-    if (!shared || stopped) return Effect.succeed(false)
+    if (!isSharedStore || stopped) return Effect.succeed(false)
     if (waiting.size >= settings.maxBacklog || Queue.sizeUnsafe(ready) >= SWEEP_BATCH) return Effect.succeed(true)
     return Effect.match(claim(SWEEP_BATCH), {
       onSuccess: (records) => {
@@ -227,7 +229,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
         return records.length === SWEEP_BATCH
       },
       onFailure: () => {
-        metrics.failures.store.updateUnsafe(1, context)
+        countFailure("store")
         return false
       }
     })
@@ -236,15 +238,14 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   yield* Effect.addFinalizer(() =>
     Effect.sync(() => {
       stopped = true
-      metrics.backlog.modifyUnsafe(-waiting.size, context)
+      showBacklog(0)
       empty.openUnsafe()
     })
   )
-  metrics.backlog.modifyUnsafe(0, context)
-  for (let worker = 0; worker < settings.concurrency; worker++) fork(work)
-  if (shared) {
+  for (let worker = 0; worker < settings.concurrency; worker++) supervisor.loop("reaper worker", work)
+  if (isSharedStore) {
     const pause = (more: boolean): number => Math.min(settings.sweepInterval, more ? 50 : Infinity)
-    fork(Effect.forever(Effect.flatMap(sweep, (more) => Effect.sleep(pause(more)))))
+    supervisor.loop("reaper sweep", Effect.forever(Effect.flatMap(sweep, (more) => Effect.sleep(pause(more)))))
   }
 
   return {

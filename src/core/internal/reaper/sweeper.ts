@@ -1,6 +1,6 @@
 import { Clock, Effect } from "effect"
-import type { StoreError } from "../Errors.ts"
-import type { SessionStore } from "../SessionStore.ts"
+import type { StoreError } from "../../Errors.ts"
+import type { SessionStore } from "../../SessionStore.ts"
 
 export interface Sweeper {
   readonly claim: (limit: number) => Effect.Effect<ReadonlyArray<SessionStore.Record>, StoreError>

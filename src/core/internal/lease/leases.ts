@@ -2,45 +2,36 @@
  * The machine behind `LeaseMap`, the pool and the host.
  *
  * `RcMap` holds one entry per generation, a slot: it runs the open, keeps the idle timer and closes the entry once.
- * This module adds what it lacks: capacity, eviction, generations and draining.
+ * This module adds what it lacks: generations, draining, and a place in `Places` for each slot.
  *
  * Invariants, kept by making every transition synchronous:
- * - a slot counts against capacity from admission until its close has finished;
+ * - a slot takes up a place from admission until its close has finished;
  * - a slot with borrowers holds one reference in the `RcMap`, its pin;
  * - only a current slot gains borrowers, and a retired one closes when the last has left.
  */
-import {
-  Context,
-  Deferred,
-  Effect,
-  Equal,
-  Exit,
-  MutableHashMap,
-  Option,
-  Random,
-  RcMap,
-  References,
-  Scope
-} from "effect"
-import { PoolClosed, PoolExhausted } from "../Errors.ts"
-import * as Background from "./background.ts"
-import { Chain, type Link } from "./chain.ts"
-import * as Opt from "./options.ts"
+import { Context, Deferred, Effect, Equal, Exit, Fiber, MutableHashMap, Option, RcMap, References, Scope } from "effect"
+import { PoolClosed, PoolExhausted } from "../../Errors.ts"
+import { jitter } from "../backoff.ts"
+import type { Occupant, Places } from "../limits/places.ts"
+import * as Opt from "../options.ts"
+import { inOrderedScope } from "../orderedScope.ts"
+import { Supervisor } from "../supervisor.ts"
 
 /** Why a resource was closed. */
 export type CloseReason = "idle" | "capacity" | "lifetime" | "invalidated" | "closed" | "lost" | "released" | "shutdown"
 
 /** All durations are milliseconds. */
-export interface Settings<A> {
+export interface Settings<K, A> {
   /** Opens every error message. */
   readonly name: string
-  readonly capacity: number
   /** At 0, a caller who finds every resource busy is refused at once. */
   readonly acquireTimeout: number
   readonly maxWaiters: number
   readonly idleTimeToLive: number
   readonly maxLifetime: number | undefined
   readonly drainTimeout: number
+  /** The tags under which `find` and `close` reach a key's resources, without a scan. Compared with `Equal`. */
+  readonly tagsOf?: (key: K) => ReadonlyArray<unknown>
   /** Whether an idle resource may be closed to make room. Asked when it falls idle. */
   readonly evictable?: (value: A) => boolean
   /** Called when an open resource stops being its key's current one, before its borrowers have left. */
@@ -66,7 +57,12 @@ export interface Stats {
   readonly waiting: number
 }
 
-export type Refusal = PoolExhausted | PoolClosed
+/** Every resource with this tag. Where a selection is optional, leaving it out selects all. */
+export interface Selection {
+  readonly tag: unknown
+}
+
+export type BorrowError = PoolExhausted | PoolClosed
 
 /** With an `acquireTimeout` of 0, how long a caller still waits for a close that is making room for it. */
 const EVICTION_WAIT = 30_000
@@ -74,27 +70,21 @@ const EVICTION_WAIT = 30_000
 /** After this long, a close is no longer expected to make room, and an idle resource is evicted in its stead. */
 const STUCK_CLOSE = 10_000
 
-class Slot<K, A, E> implements Generation<K>, Link<Slot<K, A, E>> {
-  readonly key: K
-  readonly generation: number
-  readonly ready = Deferred.makeUnsafe<A, E | Refusal>()
-  readonly closed = Deferred.makeUnsafe<void>()
-  state: "queued" | "opening" | "open" | "closing" = "queued"
+interface Slot<K, A, E> extends Generation<K>, Occupant {
+  readonly ready: Deferred.Deferred<A, E | BorrowError>
+  readonly closed: Deferred.Deferred<void>
+  state: "queued" | "opening" | "open" | "closing"
   reason: CloseReason | undefined
-  borrowers = 0
+  borrowers: number
   pin: Scope.Closeable | undefined
   value: A | undefined
-  older: Slot<K, A, E> | undefined
-  newer: Slot<K, A, E> | undefined
   /** Dropped once it has started, with all that it refers to. */
   open: Open<K, A, E> | undefined
+}
 
-  constructor(key: K, generation: number, open: Open<K, A, E>) {
-    this.key = key
-    this.generation = generation
-    this.open = open
-    Equal.byReferenceUnsafe(this)
-  }
+export const tooManyWaiters = (name: string, maxWaiters: number): PoolExhausted => {
+  const message = `${name}: ${maxWaiters} callers are waiting already. Shed load, or raise maxWaiters.`
+  return new PoolExhausted({ reason: "waiters", message })
 }
 
 export class Leases<K, A, E> {
@@ -108,54 +98,49 @@ export class Leases<K, A, E> {
     drainTimeout: Opt.withDefault(Opt.millis, 5000)
   }
 
-  private readonly settings: Settings<A>
-  private readonly background: Background.Background
-  private readonly books: Background.Background
+  private readonly settings: Settings<K, A>
+  private readonly places: Places
+  private readonly supervisor: Supervisor
+  /** Starts the fibers that touch the `RcMap`. They never yield part-way, so its entries and the slots change together. */
+  private readonly atomic: Supervisor
   private resources!: RcMap.RcMap<Slot<K, A, E>, Exit.Exit<A, E>>
   private readonly current = MutableHashMap.empty<K, Slot<K, A, E>>()
   private readonly admitted = new Set<Slot<K, A, E>>()
-  private readonly retired = new Set<Slot<K, A, E>>()
-  /** Waiting for capacity, oldest first. */
-  private readonly queue = new Set<Slot<K, A, E>>()
-  /** Idle and evictable, least recently used first. */
-  private readonly spare = new Chain<Slot<K, A, E>>()
-  /** Closing, and expected to free its place soon. */
-  private readonly leaving = new Set<Slot<K, A, E>>()
+  private readonly admittedByTag = MutableHashMap.empty<unknown, Set<Slot<K, A, E>>>()
   /** The end of each key's running open, which may be that of a retired slot. */
   private readonly opens = MutableHashMap.empty<K, Deferred.Deferred<void>>()
   private generations = 0
   private busy = 0
   private idle = 0
   private waiting = 0
-  private balancing = false
   private shut = false
 
-  private constructor(settings: Settings<A>, background: Background.Background, books: Background.Background) {
+  private constructor(settings: Settings<K, A>, places: Places, supervisor: Supervisor, atomic: Supervisor) {
     this.settings = settings
-    this.background = background
-    this.books = books
+    this.places = places
+    this.supervisor = supervisor
+    this.atomic = atomic
   }
 
-  static make<K, A, E>(settings: Settings<A>): Effect.Effect<Leases<K, A, E>, never, Scope.Scope> {
-    const build = Effect.gen(function* () {
-      const background = yield* Background.make()
-      // Fibers that touch the RcMap never yield part-way, so that its entries and our slots change together.
-      const books = yield* Effect.provideService(Background.make(), References.PreventSchedulerYield, true)
-      const self = new Leases<K, A, E>(settings, background, books)
+  /** Several maps may be given the same `places`. */
+  static make<K, A, E>(settings: Settings<K, A>, places: Places): Effect.Effect<Leases<K, A, E>, never, Scope.Scope> {
+    return Effect.gen(function* () {
+      const supervisor = yield* Supervisor.make(settings.name)
+      const atomic = yield* Effect.provideService(
+        Supervisor.make(settings.name),
+        References.PreventSchedulerYield,
+        true
+      )
+      const self = new Leases<K, A, E>(settings, places, supervisor, atomic)
       // The RcMap adds its timers to its scope as they start. In ours, they would be awaited before shutdown began.
       const timers = yield* Scope.fork(yield* Effect.scope)
       self.resources = yield* RcMap.make({
-        lookup: (slot: Slot<K, A, E>) => self.live(slot),
+        lookup: (slot: Slot<K, A, E>) => self.lookup(slot),
         idleTimeToLive: settings.idleTimeToLive
-      }).pipe(Effect.setContext(Context.add(books.context, Scope.Scope, timers)))
+      }).pipe(Effect.setContext(Context.add(atomic.context, Scope.Scope, timers)))
       yield* Effect.addFinalizer(() => self.shutdown)
       return self
-    })
-    // Shutdown needs the fibers that were set up before it, even if the owner's finalizers run in parallel.
-    return Effect.flatMap(
-      Effect.flatMap(Effect.scope, (owner) => Scope.fork(owner, "sequential")),
-      (scope) => Scope.provide(build, scope)
-    )
+    }).pipe(inOrderedScope)
   }
 
   get stats(): Stats {
@@ -171,15 +156,20 @@ export class Leases<K, A, E> {
     return this.slotOf(key)?.value
   }
 
+  /** The selected resources that have opened and not finished closing, oldest first. This is no borrow either. */
+  find(selection?: Selection): Array<A> {
+    return this.select(selection).flatMap(({ value }) => (value === undefined ? [] : [value]))
+  }
+
   /** Borrows for as long as `run` takes. `open` is used only if the key has no current generation. */
   use<B, E2, R>(
     key: K,
     open: Open<K, A, E>,
     run: (value: A, generation: Generation<K>) => Effect.Effect<B, E2, R>
-  ): Effect.Effect<B, E | E2 | Refusal, R> {
-    return Effect.uninterruptibleMask((restore): Effect.Effect<B, E | E2 | Refusal, R> => {
+  ): Effect.Effect<B, E | E2 | BorrowError, R> {
+    return Effect.uninterruptibleMask((restore): Effect.Effect<B, E | E2 | BorrowError, R> => {
       const slot = this.join(key, open)
-      if (!(slot instanceof Slot)) return Effect.fail(slot)
+      if (slot instanceof Error) return Effect.fail(slot)
       return Effect.onExit(restore(Effect.flatMap(this.ready(slot), (value) => run(value, slot))), () =>
         Effect.sync(() => this.leave(slot))
       )
@@ -190,10 +180,10 @@ export class Leases<K, A, E> {
   get(
     key: K,
     open: Open<K, A, E>
-  ): Effect.Effect<{ readonly value: A; readonly generation: Generation<K> }, E | Refusal, Scope.Scope> {
+  ): Effect.Effect<{ readonly value: A; readonly generation: Generation<K> }, E | BorrowError, Scope.Scope> {
     return Effect.uninterruptibleMask((restore) => {
       const slot = this.join(key, open)
-      if (!(slot instanceof Slot)) return Effect.fail(slot)
+      if (slot instanceof Error) return Effect.fail(slot)
       const leave = Effect.sync(() => this.leave(slot))
       return restore(this.ready(slot)).pipe(
         Effect.onError(() => leave),
@@ -211,41 +201,47 @@ export class Leases<K, A, E> {
     }
   }
 
-  /** Retires every generation of the key now, and closes each within `drainTimeout`. The result waits for that. */
-  close(key: K, reason: CloseReason): Effect.Effect<void> {
-    const slots = [...this.retired].filter((slot) => Equal.equals(slot.key, key))
-    const slot = this.slotOf(key)
-    return this.drain(slot && slot.state !== "queued" ? [...slots, slot] : slots, reason)
-  }
-
-  /** `close`, for every key that matches. */
-  closeWhere(matches: (key: K) => boolean, reason: CloseReason): Effect.Effect<void> {
-    return this.drain(
-      [...this.admitted].filter((slot) => matches(slot.key)),
-      reason
-    )
+  /** Retires the selected resources now, and closes each within `drainTimeout`. The result waits for that. */
+  close(reason: CloseReason, selection?: Selection): Effect.Effect<void> {
+    const slots = this.select(selection)
+    for (const slot of slots) this.retire(slot, reason)
+    const closed = Effect.forEach(slots, (slot) => Deferred.await(slot.closed), { discard: true })
+    if (slots.some((slot) => slot.state !== "closing")) {
+      const force = Effect.sync(() => slots.forEach((slot) => this.evict(slot, reason)))
+      const drained = Effect.timeoutOrElse(closed, { duration: this.settings.drainTimeout, orElse: () => force })
+      this.supervisor.fork("drain", drained)
+    }
+    return closed
   }
 
   /** Refuses new borrows, drains and closes everything. Closing the scope does this too. */
   readonly shutdown: Effect.Effect<void> = Effect.suspend(() => {
     this.shut = true
-    const queued = [...this.queue]
-    this.queue.clear()
+    const queued = [...MutableHashMap.values(this.current)].filter(({ state }) => state === "queued")
+    for (const slot of queued) this.places.dequeue(slot)
     for (const slot of queued) Deferred.doneUnsafe(slot.ready, Exit.fail(this.closedError("shutdown")))
-    return this.closeWhere(() => true, "shutdown")
+    return this.close("shutdown")
   })
+
+  private select(selection: Selection | undefined): Array<Slot<K, A, E>> {
+    return [...(selection ? this.taggedWith(selection.tag) : this.admitted)]
+  }
+
+  private taggedWith(tag: unknown): Set<Slot<K, A, E>> {
+    return Option.getOrElse(MutableHashMap.get(this.admittedByTag, tag), () => new Set())
+  }
 
   private slotOf(key: K): Slot<K, A, E> | undefined {
     return Option.getOrUndefined(MutableHashMap.get(this.current, key))
   }
 
-  private join(key: K, open: Open<K, A, E>): Slot<K, A, E> | Refusal {
+  private join(key: K, open: Open<K, A, E>): Slot<K, A, E> | BorrowError {
     if (this.shut) return this.closedError("shutdown")
-    const { name, capacity, acquireTimeout, maxWaiters } = this.settings
+    const { name, acquireTimeout, maxWaiters } = this.settings
     let slot = this.slotOf(key)
     if (slot?.state === "open") {
       if (slot.borrowers++ === 0) {
-        this.spare.delete(slot)
+        this.places.mark(slot, "busy")
         this.idle--
         this.busy++
         this.pin(slot)
@@ -253,24 +249,47 @@ export class Leases<K, A, E> {
       }
       return slot
     }
-    if (this.waiting >= maxWaiters) {
-      const message = `${name}: ${maxWaiters} callers are waiting already. Shed load, or raise maxWaiters.`
-      return new PoolExhausted({ reason: "waiters", message })
-    }
-    if (!slot) {
-      const room = capacity - this.admitted.size + this.leaving.size + this.spare.size - this.queue.size
-      if (acquireTimeout === 0 && room <= 0) return this.fullError()
-      slot = new Slot(key, ++this.generations, open)
-      MutableHashMap.set(this.current, key, slot)
-      this.queue.add(slot)
-    }
+    if (this.waiting >= maxWaiters) return tooManyWaiters(name, maxWaiters)
+    if (!slot && acquireTimeout === 0 && !this.places.hasRoom) return this.fullError()
+    slot ??= this.enqueue(key, open)
     slot.borrowers++
     this.waiting++
     this.balance()
     return slot
   }
 
-  private ready(slot: Slot<K, A, E>): Effect.Effect<A, E | Refusal> {
+  private enqueue(key: K, open: Open<K, A, E>): Slot<K, A, E> {
+    const slot: Slot<K, A, E> = {
+      key,
+      generation: ++this.generations,
+      ready: Deferred.makeUnsafe(),
+      closed: Deferred.makeUnsafe(),
+      state: "queued",
+      reason: undefined,
+      borrowers: 0,
+      pin: undefined,
+      value: undefined,
+      open,
+      older: undefined,
+      newer: undefined,
+      admit: () => this.admit(slot),
+      evict: () => this.evict(slot, "capacity")
+    }
+    MutableHashMap.set(this.current, key, Equal.byReferenceUnsafe(slot))
+    this.places.enqueue(slot)
+    return slot
+  }
+
+  private admit(slot: Slot<K, A, E>): void {
+    slot.state = "opening"
+    this.admitted.add(slot)
+    for (const tag of this.settings.tagsOf?.(slot.key) ?? []) {
+      MutableHashMap.set(this.admittedByTag, tag, this.taggedWith(tag).add(slot))
+    }
+    this.pin(slot)
+  }
+
+  private ready(slot: Slot<K, A, E>): Effect.Effect<A, E | BorrowError> {
     if (slot.state === "open") return Effect.succeed(slot.value as A)
     const opened = Deferred.await(slot.ready)
     if (slot.state !== "queued") return opened
@@ -284,13 +303,13 @@ export class Leases<K, A, E> {
     if (slot.state === "queued" || slot.state === "opening") this.waiting--
     if (--slot.borrowers === 0) {
       if (slot.state === "queued") {
-        this.queue.delete(slot)
+        this.places.dequeue(slot)
         MutableHashMap.remove(this.current, slot.key)
       } else if (slot.state === "open") {
         this.busy--
         this.idle++
         if (slot.reason !== undefined) this.evict(slot, slot.reason)
-        else this.rest(slot)
+        else this.fallIdle(slot)
       } else {
         // Nobody waits for this open any more.
         this.evict(slot, "released")
@@ -299,29 +318,13 @@ export class Leases<K, A, E> {
     this.balance()
   }
 
-  private rest(slot: Slot<K, A, E>): void {
-    if (this.settings.evictable?.(slot.value as A) ?? true) this.spare.add(slot)
-    this.books.fork(this.unpin(slot))
+  private fallIdle(slot: Slot<K, A, E>): void {
+    if (this.settings.evictable?.(slot.value as A) ?? true) this.places.mark(slot, "evictable")
+    this.atomic.fork("lease", this.unpin(slot))
   }
 
-  /** Admits queued slots in order, and evicts as many idle ones as the rest need. */
   private balance(): void {
-    if (this.balancing) return
-    this.balancing = true
-    while (this.queue.size > 0) {
-      const [next] = this.queue
-      if (next && this.admitted.size < this.settings.capacity) {
-        this.queue.delete(next)
-        this.admitted.add(next)
-        next.state = "opening"
-        this.pin(next)
-        continue
-      }
-      const { oldest } = this.spare
-      if (!oldest || this.queue.size <= this.leaving.size) break
-      this.evict(oldest, "capacity")
-    }
-    this.balancing = false
+    this.places.balance()
     this.settings.onChange?.()
   }
 
@@ -330,7 +333,7 @@ export class Leases<K, A, E> {
     // Waiters are woken from here, once the lookup's fiber has ended. Were it still running when they leave, an expiry
     // would have to wait for it, and the slot could be borrowed again after the RcMap had dropped it.
     const pinned = Effect.map(RcMap.get(this.resources, slot), (exit) => this.opened(slot, exit))
-    this.books.fork(Scope.provide(pinned, slot.pin))
+    this.atomic.fork("lease", Scope.provide(pinned, slot.pin))
   }
 
   private unpin(slot: Slot<K, A, E>): Effect.Effect<void> {
@@ -340,7 +343,7 @@ export class Leases<K, A, E> {
   }
 
   /** The `RcMap` lookup: opens the slot's resource, and leaves its close as the entry's finalizer. */
-  private live(slot: Slot<K, A, E>): Effect.Effect<Exit.Exit<A, E>, never, Scope.Scope> {
+  private lookup(slot: Slot<K, A, E>): Effect.Effect<Exit.Exit<A, E>, never, Scope.Scope> {
     const scope = Scope.makeUnsafe()
     const open = slot.open as Open<K, A, E>
     slot.open = undefined
@@ -348,7 +351,7 @@ export class Leases<K, A, E> {
     const opening = Effect.yieldNow.pipe(
       Effect.andThen(this.inTurn(slot.key, () => open(slot))),
       Effect.tap(() => this.limitLifetime(slot)),
-      Effect.setContext(Context.add(this.background.context, Scope.Scope, scope)),
+      Effect.setContext(Context.add(this.supervisor.context, Scope.Scope, scope)),
       Effect.exit
     )
     return Effect.andThen(this.closeWith(slot, scope), opening)
@@ -375,7 +378,7 @@ export class Leases<K, A, E> {
         Effect.catchCause(Scope.close(scope, Exit.void), (cause) =>
           Effect.logError(`${this.settings.name}: a finalizer failed.`, cause)
         ),
-        this.background.context
+        this.supervisor.context
       )
     })
     return Effect.flatMap(Effect.scope, (entry) =>
@@ -390,11 +393,10 @@ export class Leases<K, A, E> {
     const { maxLifetime } = this.settings
     if (maxLifetime === undefined) return Effect.void
     // Jitter keeps resources that opened together from expiring together.
-    return Random.nextBetween(0.9, 1).pipe(
-      Effect.flatMap((share) => Effect.sleep(share * maxLifetime)),
-      Effect.map(() => this.retire(slot, "lifetime")),
-      Effect.forkScoped
+    const expiry = Effect.map(Effect.flatMap(jitter(maxLifetime, 0.9), Effect.sleep), () =>
+      this.retire(slot, "lifetime")
     )
+    return Effect.map(Effect.scope, (scope) => Fiber.runIn(this.supervisor.fork("lifetime", expiry), scope))
   }
 
   private opened(slot: Slot<K, A, E>, exit: Exit.Exit<A, E>): void {
@@ -413,28 +415,30 @@ export class Leases<K, A, E> {
 
   private retire(slot: Slot<K, A, E>, reason: CloseReason): void {
     if (slot.borrowers === 0) this.evict(slot, reason)
-    else if (this.forget(slot, reason)) this.settings.onRetire?.(slot.value as A, reason)
+    else if (this.unlist(slot, reason)) this.settings.onRetire?.(slot.value as A, reason)
   }
 
-  /** Whether `onRetire` is due. That may wake a fiber which borrows, so it is called once the transition is complete. */
-  private forget(slot: Slot<K, A, E>, reason: CloseReason): boolean {
+  /**
+   * Takes the slot out of `current`, and says whether `onRetire` is due. `onRetire` may wake a fiber that borrows, so
+   * the caller calls it only once the transition is complete.
+   */
+  private unlist(slot: Slot<K, A, E>, reason: CloseReason): boolean {
     if (slot.reason !== undefined) return false
     slot.reason = reason
     MutableHashMap.remove(this.current, slot.key)
-    this.retired.add(slot)
     return slot.state === "open"
   }
 
   private beginClosing(slot: Slot<K, A, E>, reason: CloseReason): void {
     if (slot.state === "closing") return
-    const retiring = this.forget(slot, reason)
-    this.spare.delete(slot)
+    const retiring = this.unlist(slot, reason)
     if (slot.state === "opening") this.waiting -= slot.borrowers
     else if (slot.borrowers > 0) this.busy--
     else this.idle--
     slot.state = "closing"
-    this.leaving.add(slot)
-    this.background.fork(
+    this.places.mark(slot, "closing")
+    this.supervisor.fork(
+      "close",
       Effect.timeoutOrElse(Deferred.await(slot.closed), { duration: STUCK_CLOSE, orElse: () => this.stuck(slot) })
     )
     if (retiring) this.settings.onRetire?.(slot.value as A, reason)
@@ -442,7 +446,7 @@ export class Leases<K, A, E> {
   }
 
   private stuck(slot: Slot<K, A, E>): Effect.Effect<void> {
-    if (!this.leaving.delete(slot)) return Effect.void
+    this.places.markStuck(slot)
     this.balance()
     return Effect.logWarning(
       `${this.settings.name}: a close has run for ${STUCK_CLOSE} ms, and holds a place until it ends. Give it a timeout.`
@@ -455,35 +459,27 @@ export class Leases<K, A, E> {
     const awaited = slot.state === "opening" && slot.borrowers > 0
     this.beginClosing(slot, reason)
     const close = Effect.andThen(RcMap.invalidate(this.resources, slot), this.unpin(slot))
-    this.books.fork(Effect.andThen(Effect.yieldNow, close))
+    this.atomic.fork("lease", Effect.andThen(Effect.yieldNow, close))
     if (awaited) {
       Deferred.doneUnsafe(slot.ready, outcome ?? Exit.fail(this.closedError(this.shut ? "shutdown" : "closed")))
     }
   }
 
   private closed(slot: Slot<K, A, E>): void {
-    this.leaving.delete(slot)
+    this.places.release(slot)
     this.admitted.delete(slot)
-    this.retired.delete(slot)
+    for (const tag of this.settings.tagsOf?.(slot.key) ?? []) {
+      const tagged = this.taggedWith(tag)
+      tagged.delete(slot)
+      if (tagged.size === 0) MutableHashMap.remove(this.admittedByTag, tag)
+    }
     this.balance()
     Deferred.doneUnsafe(slot.closed, Exit.void)
   }
 
-  private drain(slots: ReadonlyArray<Slot<K, A, E>>, reason: CloseReason): Effect.Effect<void> {
-    for (const slot of slots) this.retire(slot, reason)
-    const closed = Effect.forEach(slots, (slot) => Deferred.await(slot.closed), { discard: true })
-    if (slots.some((slot) => slot.state !== "closing")) {
-      const force = Effect.sync(() => {
-        for (const slot of slots) this.evict(slot, reason)
-      })
-      this.background.fork(Effect.timeoutOrElse(closed, { duration: this.settings.drainTimeout, orElse: () => force }))
-    }
-    return closed
-  }
-
   private fullError(): PoolExhausted {
-    const { name, capacity, acquireTimeout } = this.settings
-    const message = `${name}: all ${capacity} places were still in use after ${acquireTimeout} ms. Release leases sooner, or raise capacity or acquireTimeout.`
+    const { name, acquireTimeout } = this.settings
+    const message = `${name}: all ${this.places.capacity} places were still in use after ${acquireTimeout} ms. Release leases sooner, or raise capacity or acquireTimeout.`
     return new PoolExhausted({ reason: "capacity", message })
   }
 

@@ -1,12 +1,14 @@
-/** 100 ms after the first failure, doubling up to 10 s. */
-export const delayAfter = (failures: number): number => Math.min(100 * 2 ** (failures - 1), 10_000)
+import { backoff } from "../backoff.ts"
 
-/** How many different ids must fail in a row before the fault is put down to the service. */
+/** The wait before a failed delete is tried again. */
+export const delayAfter = (failures: number): number => backoff(failures, 10_000)
+
+/** How many different ids must fail in a row before the fault is blamed on the service. */
 const STREAK = 5
 
 /**
- * Tells an outage from ids that fail alone. Only an id's first failure counts: one that goes on failing after another
- * has succeeded is the fault itself, and must not slow the rest.
+ * Tells an outage of the service behind `delete` from ids that fail by themselves. Only an id's first failure counts:
+ * an id that keeps failing while others succeed is at fault itself, and must not slow the rest.
  */
 export class Outage {
   private streak = 0

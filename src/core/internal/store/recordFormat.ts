@@ -1,5 +1,5 @@
 import { Predicate, Result, Schema } from "effect"
-import { StoreError } from "../Errors.ts"
+import { StoreError } from "../../Errors.ts"
 
 /** How the values of one kind of record are written: JSON, with the number of their format. */
 export interface RecordFormat<A> {
@@ -8,7 +8,7 @@ export interface RecordFormat<A> {
   readonly decode: (value: string) => Result.Result<A, StoreError>
 }
 
-export const make = <A extends object>(format: number, schema: Schema.Codec<A>): RecordFormat<A> => {
+export const make = <A extends object>(format: number, schema: Schema.Decoder<A>): RecordFormat<A> => {
   const decode = Schema.decodeUnknownSync(schema)
   const corrupt = (): StoreError =>
     new StoreError({ reason: "corrupt", message: "A stored record is corrupt. It is left alone." })

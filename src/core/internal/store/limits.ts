@@ -1,6 +1,6 @@
 /** The limits that every `SessionStore` shares, so that what works on one works on all. */
 import { Duration, Effect } from "effect"
-import { StoreError } from "../Errors.ts"
+import { StoreError } from "../../Errors.ts"
 
 /** Escaped, a space and an id of this length still fit in an entry of a PostgreSQL index. */
 const MAX_KEY_LENGTH = 256

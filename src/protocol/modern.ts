@@ -7,9 +7,9 @@ import {
   PROTOCOL_VERSION_META_KEY
 } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
-import { type HeaderMap, TOKEN } from "../../transport/internal/headers.ts"
-import type { Params } from "../../transport/internal/messages.ts"
-import { MODERN_REVISION } from "../../transport/internal/revisions.ts"
+import { type HeaderMap, TOKEN } from "./headers.ts"
+import type { Params } from "./messages.ts"
+import { MODERN_REVISION } from "./revisions.ts"
 
 /** An argument that a tool wants in an `Mcp-Param-*` header. */
 export interface Mirror {

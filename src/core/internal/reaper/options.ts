@@ -1,5 +1,5 @@
 import { Option } from "effect"
-import * as Opt from "./options.ts"
+import * as Opt from "../options.ts"
 
 const MAX_CONCURRENCY = 1024
 
@@ -28,8 +28,8 @@ const namespace = Opt.field<string>(
 
 /** The options of whatever keeps its records in a store. Where others may use that store, it needs a namespace. */
 export const storeOptions = (
-  shared: boolean
+  isSharedStore: boolean
 ): { readonly namespace: Opt.Field<string | undefined>; readonly storeTimeout: Opt.Field<number> } => ({
-  namespace: shared ? namespace : Opt.optional(namespace),
+  namespace: isSharedStore ? namespace : Opt.optional(namespace),
   storeTimeout: Opt.withDefault(Opt.positiveMillis, 3000)
 })

@@ -1,29 +1,26 @@
 import { Clock, type Duration, Effect, Option } from "effect"
-import { type InvalidConfig, StoreError } from "../Errors.ts"
-import type { SessionStore } from "../SessionStore.ts"
-import { DeadlineHeap } from "./deadlineHeap.ts"
-import * as Opt from "./options.ts"
-import { checkSize, toCount, toMillis } from "./storeLimits.ts"
+import { type InvalidConfig, StoreError } from "../../Errors.ts"
+import { DeadlineHeap, type Entry } from "../deadlineHeap.ts"
+import * as Opt from "../options.ts"
+import type * as Contract from "./contract.ts"
+import { checkSize, toCount, toMillis } from "./limits.ts"
 
-/** Every row is in both, and a space without rows is dropped. */
+/** Every row is in both `rows` and `deadlines`, and a space without rows is dropped. */
 interface Space {
   readonly rows: Map<string, Row>
   readonly deadlines: DeadlineHeap<Row>
 }
 
-interface Row {
+interface Row extends Entry {
   readonly space: Space
   readonly id: string
   value: string
   version: string
   deadline: number
-  position: number
   claimed: boolean
 }
 
-export const make = Effect.fnUntraced(function* (
-  options: unknown
-): Effect.fn.Return<SessionStore.Service, InvalidConfig> {
+export const make = Effect.fnUntraced(function* (options: unknown): Effect.fn.Return<Contract.Service, InvalidConfig> {
   const { capacity } = yield* Opt.read("SessionStore", { capacity: Opt.withDefault(Opt.count(), 1_000_000) }, options)
   const clock = yield* Clock.Clock
   const spaces = new Map<string, Space>()
@@ -32,8 +29,8 @@ export const make = Effect.fnUntraced(function* (
 
   const now = (): number => clock.currentTimeMillisUnsafe()
   const after = (timeToLive: Duration.Input): number => now() + toMillis(timeToLive)
-  const find = ({ space, id }: SessionStore.Key): Row | undefined => spaces.get(space)?.rows.get(id)
-  const matching = (key: SessionStore.Key & { readonly version: string }): Row | undefined => {
+  const find = ({ space, id }: Contract.Key): Row | undefined => spaces.get(space)?.rows.get(id)
+  const matching = (key: Contract.Key & { readonly version: string }): Row | undefined => {
     const row = find(key)
     return row?.version === key.version ? row : undefined
   }
@@ -46,7 +43,7 @@ export const make = Effect.fnUntraced(function* (
     row.version = String(++versions)
     return row.version
   }
-  const toRecord = ({ id, value, version, deadline, claimed }: Row): SessionStore.Record => ({
+  const toRecord = ({ id, value, version, deadline, claimed }: Row): Contract.Record => ({
     id,
     value,
     version,
@@ -54,7 +51,7 @@ export const make = Effect.fnUntraced(function* (
     claimed
   })
 
-  const create: SessionStore.Service["create"] = (input) =>
+  const create: Contract.Service["create"] = (input) =>
     Effect.suspend(() => {
       if (find(input)) return Effect.succeedNone
       if (size >= capacity) {
@@ -63,7 +60,8 @@ export const make = Effect.fnUntraced(function* (
       }
       const deadline = after(input.timeToLive)
       const space = spaces.get(input.space) ?? { rows: new Map(), deadlines: new DeadlineHeap() }
-      const row: Row = { space, id: input.id, value: input.value, version: "", deadline, position: -1, claimed: false }
+      const { id, value } = input
+      const row: Row = { space, id, value, version: "", deadline, position: -1, arrival: 0, claimed: false }
       spaces.set(input.space, space)
       space.rows.set(row.id, row)
       size++
@@ -103,9 +101,10 @@ export const make = Effect.fnUntraced(function* (
         const deadlines = spaces.get(space)?.deadlines
         const deadline = after(timeToLive)
         const due: Array<Row> = []
-        while (due.length < toCount(limit) && deadlines?.earliest && deadlines.earliest.deadline <= now()) {
-          due.push(deadlines.earliest)
-          deadlines.remove(deadlines.earliest)
+        while (due.length < toCount(limit)) {
+          const row = deadlines?.takeDue(now())
+          if (!row) break
+          due.push(row)
         }
         return due.map((row) => {
           row.claimed = true
