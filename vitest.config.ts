@@ -1,13 +1,7 @@
 import { fileURLToPath } from "node:url"
 import { configDefaults, defineConfig } from "vitest/config"
 import tsconfig from "./tsconfig.json" with { type: "json" }
-
-// Vitest reports failures with Map.groupBy, which Node 20 lacks.
-Map.groupBy ??= <K, T>(items: Iterable<T>, keyOf: (item: T, index: number) => K) =>
-  [...items].reduce((groups, item, index) => {
-    const key = keyOf(item, index)
-    return groups.set(key, [...(groups.get(key) ?? []), item])
-  }, new Map<K, Array<T>>())
+import "./test/support/groupBy.ts"
 
 const alias = Object.entries(tsconfig.compilerOptions.paths).map(([name, [path]]) => ({
   find: new RegExp(`^${name}$`),

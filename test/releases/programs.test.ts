@@ -42,7 +42,8 @@ const copyPrograms = ({ source, folder: project }: Release, samples: ReadonlyArr
   writeFileSync(join(folder, "tsconfig.json"), JSON.stringify({ compilerOptions, include, exclude }))
   // Without a configuration of its own, vitest would take the repository's, whose aliases lead to `src`.
   const tests = { include: ["{samples,examples}/**/*.test.ts"] }
-  writeFileSync(join(folder, "vitest.config.js"), `export default ${JSON.stringify({ test: tests })}`)
+  const polyfill = `import ${JSON.stringify(join(ROOT, "test/support/groupBy.ts"))}`
+  writeFileSync(join(folder, "vitest.config.js"), `${polyfill}\nexport default ${JSON.stringify({ test: tests })}`)
   cpSync(join(today.folder, "programs/searchServer.js"), join(folder, "server.js"))
 }
 

@@ -1,4 +1,5 @@
 import { defineConfig } from "vitest/config"
+import "../support/groupBy.ts"
 
 // No alias leads to `src` here: these tests meet the library only as a built package, in child processes.
 export default defineConfig({
