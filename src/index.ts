@@ -6,5 +6,6 @@ export { InvalidConfig, PoolClosed, PoolExhausted, StoreError } from "./core/Err
 export * as LeaseMap from "./core/LeaseMap.ts"
 export * as Reaper from "./core/Reaper.ts"
 export { SessionStore } from "./core/SessionStore.ts"
+export type * from "./protocol/types.ts"
 export { Endpoint } from "./transport/Endpoint.ts"
 export * from "./transport/Failures.ts"

@@ -18,52 +18,112 @@ import type {
   ServerCapabilities,
   Tool
 } from "@modelcontextprotocol/client"
-import type { Duration, Effect, Schema, Stream } from "effect"
+import type { Duration, Effect, Schema, Scope, Stream } from "effect"
 import type { Endpoint } from "../transport/Endpoint.ts"
 import type { SessionError } from "../transport/Failures.ts"
 import type { Identity } from "./Identity.ts"
 
-/** The calls of one MCP session. Interrupting one cancels it on the server. */
+/**
+ * The calls of one MCP session. Interrupting one cancels it on the server. What a call's `onProgress` and `handlers`
+ * require, the call requires.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import type { Session } from "mcp-sessions"
+ *
+ * export const search = (session: Session, query: string) =>
+ *   session.callTool("search", { query }, { timeout: "1 minute", onProgress: ({ message }) => Effect.log(message) })
+ * ```
+ */
 export interface Session {
   /** Fails with `ToolError` if the result has `isError`. With `schema`, `structuredContent` is decoded. */
   readonly callTool: {
-    <A>(
+    <A, O = Session.CallOptions>(
       name: string,
       args: object | undefined,
-      options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
-    ): Effect.Effect<Session.StructuredResult<A>, SessionError>
-    (name: string, args?: object, options?: Session.CallOptions): Effect.Effect<CallToolResult, SessionError>
+      options: Options<O> & Decoding<A>
+    ): Effect.Effect<Session.StructuredResult<A>, SessionError, Session.Requirements<O>>
+    <O = Session.CallOptions>(
+      name: string,
+      args?: object,
+      options?: Options<O>
+    ): Effect.Effect<CallToolResult, SessionError, Session.Requirements<O>>
   }
-  readonly listTools: (options?: Session.CallOptions) => Effect.Effect<Array<Tool>, SessionError>
-  readonly listResources: (options?: Session.CallOptions) => Effect.Effect<Array<Resource>, SessionError>
-  readonly listResourceTemplates: (
-    options?: Session.CallOptions
-  ) => Effect.Effect<Array<ResourceTemplateType>, SessionError>
-  readonly readResource: (uri: string, options?: Session.CallOptions) => Effect.Effect<ReadResourceResult, SessionError>
-  readonly listPrompts: (options?: Session.CallOptions) => Effect.Effect<Array<Prompt>, SessionError>
-  readonly getPrompt: (
+  readonly listTools: <O = Session.CallOptions>(
+    options?: Options<O>
+  ) => Effect.Effect<Array<Tool>, SessionError, Session.Requirements<O>>
+  readonly listResources: <O = Session.CallOptions>(
+    options?: Options<O>
+  ) => Effect.Effect<Array<Resource>, SessionError, Session.Requirements<O>>
+  readonly listResourceTemplates: <O = Session.CallOptions>(
+    options?: Options<O>
+  ) => Effect.Effect<Array<ResourceTemplateType>, SessionError, Session.Requirements<O>>
+  readonly readResource: <O = Session.CallOptions>(
+    uri: string,
+    options?: Options<O>
+  ) => Effect.Effect<ReadResourceResult, SessionError, Session.Requirements<O>>
+  readonly listPrompts: <O = Session.CallOptions>(
+    options?: Options<O>
+  ) => Effect.Effect<Array<Prompt>, SessionError, Session.Requirements<O>>
+  readonly getPrompt: <O = Session.CallOptions>(
     name: string,
     args?: Readonly<Record<string, string>>,
-    options?: Session.CallOptions
-  ) => Effect.Effect<GetPromptResult, SessionError>
-  readonly complete: (
+    options?: Options<O>
+  ) => Effect.Effect<GetPromptResult, SessionError, Session.Requirements<O>>
+  readonly complete: <O = Session.CallOptions>(
     params: CompleteRequest["params"],
-    options?: Session.CallOptions
-  ) => Effect.Effect<CompleteResult, SessionError>
-  readonly ping: (options?: Session.CallOptions) => Effect.Effect<void, SessionError>
+    options?: Options<O>
+  ) => Effect.Effect<CompleteResult, SessionError, Session.Requirements<O>>
+  readonly ping: <O = Session.CallOptions>(
+    options?: Options<O>
+  ) => Effect.Effect<void, SessionError, Session.Requirements<O>>
   /** Sends any method, and gives its result as it came. With `schema`, the whole result is decoded. */
   readonly request: {
-    <A>(
+    <A, O = Session.CallOptions>(
       method: string,
       params: object | undefined,
-      options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
-    ): Effect.Effect<A, SessionError>
-    (method: string, params?: object, options?: Session.CallOptions): Effect.Effect<Session.Params, SessionError>
+      options: Options<O> & Decoding<A>
+    ): Effect.Effect<A, SessionError, Session.Requirements<O>>
+    <O = Session.CallOptions>(
+      method: string,
+      params?: object,
+      options?: Options<O>
+    ): Effect.Effect<Session.Params, SessionError, Session.Requirements<O>>
   }
   /** Holds the session while it is read. A reader that falls 1024 behind loses the oldest. */
   readonly notifications: Stream.Stream<Session.Notification, SessionError>
   readonly info: Effect.Effect<Session.Info, SessionError>
 }
+
+// The next four types are not exported. A user's declaration files then spell them out, and need not import this file.
+
+/**
+ * The `options` parameter of every call. `O` is inferred from the argument, in a branch that is never taken, for
+ * `Session.Requirements` to read. The argument is checked as `CallOptions<unknown>` and not as `O`, which would accept a
+ * misspelt option. Where there is no argument, as in `Parameters<…>` or inside a user's stub, it is plain `CallOptions`.
+ */
+type Options<O> =
+  | Session.CallOptions
+  | (O extends never
+      ? O
+      : O extends infer Given
+        ? unknown extends Given
+          ? never
+          : Session.CallOptions<unknown>
+        : never)
+
+/** The services of the effect that a callback gives. One that gives `unknown` or `any` requires nothing. */
+type RequiredBy<Callback> = Callback extends (input: never) => infer Answer
+  ? Answer extends Effect.Effect<unknown, unknown, infer R>
+    ? unknown extends R
+      ? never
+      : R
+    : never
+  : never
+
+type RequiredByEach<Callbacks> = Callbacks extends object ? RequiredBy<Callbacks[keyof Callbacks]> : never
+
+type Decoding<A> = { readonly schema: Schema.ConstraintDecoder<A> }
 
 export declare namespace Session {
   type Params = { readonly [name: string]: unknown }
@@ -73,7 +133,8 @@ export declare namespace Session {
 
   type StructuredResult<A> = CallToolResult & { readonly structuredContent: A }
 
-  interface CallOptions {
+  /** `R` is what the callbacks may require. */
+  interface CallOptions<R = never> {
     /** A hard limit on waiting, sending and repeats together. Default: the pool's `totalTimeout`. */
     readonly timeout?: Duration.Input | undefined
     /** Sent, never keyed. A credential here needs a `principal`. */
@@ -83,10 +144,15 @@ export declare namespace Session {
     /** Runs for each progress notification, in order. Its failure is logged, and the call goes on. */
     readonly onProgress?: ((progress: Progress) => unknown) | undefined
     /** Asked before the pool's handlers, where the transport tells whose request it is. */
-    readonly handlers?: Handlers | undefined
+    readonly handlers?: Handlers<R> | undefined
     /** The call may be repeated when its outcome is unknown. */
     readonly idempotent?: boolean | undefined
   }
+
+  /** What the callbacks among a call's options `O` require. A handler is given a `Scope` of its own. */
+  type Requirements<O> = O extends { readonly onProgress?: infer OnProgress; readonly handlers?: infer Handlers }
+    ? RequiredBy<OnProgress> | Exclude<RequiredByEach<Handlers>, Scope.Scope>
+    : never
 
   interface HandlerInput<P> {
     readonly params: P

@@ -14,21 +14,32 @@ import type { Session } from "./Session.ts"
  *
  * A pool uses the `SessionStore` that it is given, if any. To hold several pools, put each under a service key of
  * its own with `Layer.effect(Key, SessionPool.make(options))`.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import { Endpoint, SessionPool } from "mcp-sessions"
+ *
+ * const Pool = SessionPool.layer({ endpoint: Endpoint.http("http://127.0.0.1:3001/mcp"), capacity: 500 })
+ *
+ * export const tools = SessionPool.use((pool) => pool.session({ principal: "alice" }).listTools()).pipe(
+ *   Effect.provide(Pool)
+ * )
+ * ```
  */
 export class SessionPool extends Context.Service<SessionPool, SessionPool.Service>()("mcp-sessions/SessionPool") {
   /** Makes a pool that shuts down when the scope closes. It connects on first use. */
   static readonly make = <O extends SessionPool.Options<unknown>>(
-    options: O & NoStrangers<O>
+    options: Exactly<O, SessionPool.Options<unknown>>
   ): Effect.Effect<SessionPool.Service, InvalidConfig, Scope.Scope | SessionPool.Requirements<O>> => makePool(options)
 
   static readonly layer = <O extends SessionPool.Options<unknown>>(
-    options: O & NoStrangers<O>
+    options: Exactly<O, SessionPool.Options<unknown>>
   ): Layer.Layer<SessionPool, InvalidConfig, SessionPool.Requirements<O>> =>
     Layer.effect(SessionPool, makePool(options))
 
   /** `layer`, where any option may be a `Config`. */
   static readonly layerConfig = <O extends Configurable<SessionPool.Options<unknown>>>(
-    options: O & NoStrangers<O>
+    options: Exactly<O, Configurable<SessionPool.Options<unknown>>>
   ): Layer.Layer<SessionPool, InvalidConfig | Config.ConfigError, SessionPool.Requirements<O>> => {
     const configs = Object.entries(options).map(([name, value]): [string, Config.Config<unknown>] => [
       name,
@@ -38,7 +49,13 @@ export class SessionPool extends Context.Service<SessionPool, SessionPool.Servic
   }
 }
 
-type NoStrangers<O> = { readonly [Name in Exclude<keyof O, keyof SessionPool.Options>]: never }
+/**
+ * Infers `O` from the argument, in a branch that is never taken, and checks the argument as `Options`. So the compiler
+ * names a misspelt option in a literal. The second part makes it name one in a variable too.
+ */
+type Exactly<O, Options> = (O extends never ? O : Options) & {
+  readonly [Name in Exclude<keyof O, keyof Options> as `unknown option ${Name & string}`]: never
+}
 
 type Configurable<O> = { readonly [Name in keyof O]: O[Name] | Config.Config<O[Name]> }
 

@@ -1,5 +1,6 @@
 import type { CallToolResult, Progress } from "@modelcontextprotocol/client"
 import { type Duration, Effect, Predicate, type Scope } from "effect"
+import type { Session } from "../client/Session.ts"
 import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
@@ -15,21 +16,23 @@ type Params = { readonly [name: string]: unknown }
  */
 export interface FakeServer {
   readonly endpoint: Endpoint
-  /** As a restart does: from now on, requests in the old sessions get 404. */
+  /** Loses every session, as a restart of the server does. Requests in those sessions then get 404. */
   readonly forgetSessions: Effect.Effect<void>
   /** Queues a fault for one request. */
   readonly failNext: (fault: Fault) => Effect.Effect<void>
   /** Cuts every connection and refuses new ones. Sessions are kept. */
   readonly down: Effect.Effect<void>
+  /** Accepts connections again, after `down`. */
   readonly up: Effect.Effect<void>
-  /** Sends a notification to every session that listens. */
+  /** Sends a notification to every session that has a GET stream open. */
   readonly notify: (notification: { readonly method: string; readonly params?: Params }) => Effect.Effect<void>
-  /** Every session that it has had, oldest first. */
+  /** Every session that the server has opened, oldest first. */
   readonly sessions: Effect.Effect<ReadonlyArray<SessionRecord>>
-  /** Every request that has reached it, oldest first. */
+  /** Every request that has reached the server, oldest first. */
   readonly requests: Effect.Effect<ReadonlyArray<RequestRecord>>
 }
 
+/** What goes wrong with one request. */
 export type Fault = {
   /** The JSON-RPC method, or `"GET"` or `"DELETE"`. Default: the next request that is not `initialize`. */
   readonly method?: string | undefined
@@ -52,7 +55,7 @@ export type Fault = {
 export interface SessionRecord {
   readonly id: string
   readonly state: "open" | "deleted" | "forgotten"
-  /** Those of its `initialize`. */
+  /** The headers of the session's `initialize` request. */
   readonly headers: Readonly<Record<string, string>>
 }
 
@@ -62,7 +65,7 @@ export interface RequestRecord {
   readonly params: Params | undefined
   readonly sessionId: string | undefined
   readonly headers: Readonly<Record<string, string>>
-  /** Whether a tool was started for it. */
+  /** Whether the request started a tool. */
   readonly ran: boolean
 }
 
@@ -70,21 +73,35 @@ export interface ToolInput {
   readonly args: Params
   readonly sessionId: string
   readonly headers: Readonly<Record<string, string>>
-  /** Lasts as long as the session. */
+  /** A place for the tools' state. Each session has its own. */
   readonly state: Map<string, unknown>
   readonly progress: (progress: Progress) => Effect.Effect<void>
-  /** Sends the client a request, such as `elicitation/create`. Fails with the JSON-RPC error, if it gives one. */
+  /** Sends the client a request, such as `elicitation/create`. Fails with the JSON-RPC error, if the client answers with one. */
   readonly ask: (method: string, params?: Params) => Effect.Effect<unknown, unknown>
 }
 
-/** A failure becomes a result with `isError`. A cancelled call is interrupted. */
-export type Tool = (input: ToolInput) => string | CallToolResult | Effect.Effect<string | CallToolResult, unknown>
+/**
+ * A failure becomes a result with `isError`, and a cancelled call is interrupted. `R` is what the tool requires: it runs
+ * with the services that `make` was given, and with a `Scope` that closes when the call ends.
+ */
+export type Tool<R = never> = (
+  input: ToolInput
+) => string | CallToolResult | Effect.Effect<string | CallToolResult, unknown, R>
 
-export interface Options {
-  readonly tools?: Readonly<Record<string, Tool>> | undefined
+export interface Options<R = never> {
+  readonly tools?: Readonly<Record<string, Tool<R>>> | undefined
   /** Requests for which this is false get 401. */
   readonly authorize?: ((request: { readonly headers: Readonly<Record<string, string>> }) => boolean) | undefined
 }
+
+/** What the tools among the options `O` require. Like a handler, a tool is given a `Scope` of its own. */
+type Requirements<O> = O extends { readonly tools?: infer Tools }
+  ? Session.Requirements<{ readonly handlers: Tools }>
+  : never
+
+/** Infers `O`, and checks the argument, as the `options` parameter of a `Session`'s calls does. */
+type OptionsParameter<O> =
+  Options | (O extends never ? O : O extends infer Given ? (unknown extends Given ? never : Options<unknown>) : never)
 
 const fields = {
   tools: Opt.withDefault(
@@ -100,20 +117,36 @@ const fields = {
 const FAULTS: ReadonlyArray<unknown> = ["status", "cut", "hang", "delay"]
 let fakes = 0
 
-/** Makes a server that stops when the scope closes. */
-export const make = Effect.fnUntraced(function* (
-  options?: Options
-): Effect.fn.Return<FakeServer, InvalidConfig, Scope.Scope> {
+/**
+ * Makes a server that stops when the scope closes.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import { SessionPool } from "mcp-sessions"
+ * import { FakeServer } from "mcp-sessions/testing"
+ *
+ * export const survivesRestart = Effect.gen(function* () {
+ *   const fake = yield* FakeServer.make({ tools: { greet: ({ args }) => `Hello, ${args.name}` } })
+ *   const pool = yield* SessionPool.make({ endpoint: fake.endpoint })
+ *   yield* pool.session().ping()
+ *   yield* fake.forgetSessions
+ *   return yield* pool.session().callTool("greet", { name: "world" })
+ * }).pipe(Effect.scoped)
+ * ```
+ */
+export const make = Effect.fnUntraced(function* <O = Options>(
+  options?: OptionsParameter<O>
+): Effect.fn.Return<FakeServer, InvalidConfig, Scope.Scope | Requirements<O>> {
   const fake = new Fake(yield* Opt.read("FakeServer", fields, options), yield* Supervisor.make("FakeServer"))
   return {
     endpoint: makeEndpoint("http", connectHttp("http", `http://fake-${++fakes}.invalid/mcp`, undefined, fake.wire)),
-    forgetSessions: Effect.sync(() => fake.forget()),
+    forgetSessions: Effect.sync(() => fake.forgetSessions()),
     failNext: (fault) =>
       FAULTS.includes(fault?.type)
         ? Effect.sync(() => void fake.faults.push(fault))
         : Effect.die(Opt.invalid("FakeServer.failNext", "type", `one of ${FAULTS.join(", ")}`)),
-    down: Effect.sync(() => fake.setUp(false)),
-    up: Effect.sync(() => fake.setUp(true)),
+    down: Effect.sync(() => fake.setReachable(false)),
+    up: Effect.sync(() => fake.setReachable(true)),
     notify: (notification) => Effect.sync(() => fake.notify(notification)),
     sessions: Effect.sync(() => [...fake.sessions.values()].map(({ id, state, headers }) => ({ id, state, headers }))),
     requests: Effect.sync(() => fake.requests.map((request) => ({ ...request })))

@@ -55,6 +55,8 @@ const packagesOf = (source: string): Array<string> =>
 
 it.for([...releases, today])("the files of test/releases/programs type-check on $name", async ({ folder }) => {
   expect(await run(folder, tool("tsc"))).toBe("")
+  // A library's settings: each exported type must then be one that it can name.
+  expect(await run(folder, tool("tsc"), "--declaration", "--exactOptionalPropertyTypes", "false")).toBe("")
 })
 
 describe.for(releases)("the programs of $name, on today's package", (release) => {

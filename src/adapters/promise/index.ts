@@ -1,6 +1,7 @@
 export type { Identity } from "../../client/Identity.ts"
 export * as Retry from "../../client/Retry.ts"
 export { InvalidConfig, PoolClosed, PoolExhausted, StoreError } from "../../core/Errors.ts"
+export type * from "../../protocol/types.ts"
 export { Endpoint } from "../../transport/Endpoint.ts"
 export * from "../../transport/Failures.ts"
 export * from "./host.ts"

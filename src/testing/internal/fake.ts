@@ -6,21 +6,23 @@ import type { HeaderMap } from "../../protocol/headers.ts"
 import { Code, type Id, isReply, type Message, type Params, parseMessages } from "../../protocol/messages.ts"
 import type { Wire } from "../../transport/internal/wire.ts"
 import type { Fault, Options, RequestRecord, SessionRecord, Tool, ToolInput } from "../FakeServer.ts"
-import { Reply } from "./reply.ts"
+import { FakeResponse } from "./response.ts"
 
 type Mutable<A> = { -readonly [K in keyof A]: A[K] }
 
-interface Session extends Mutable<SessionRecord> {
-  readonly data: Map<string, unknown>
+interface FakeSession extends Mutable<SessionRecord> {
+  readonly toolState: Map<string, unknown>
+  /** Tool calls, by request id. */
   readonly running: Map<unknown, Fiber.Fiber<unknown>>
+  /** The requests that tools have sent to the client with `ask`, by id. */
   readonly questions: Map<unknown, Deferred.Deferred<unknown, unknown>>
-  stream?: Reply
+  getStream?: FakeResponse
 }
 
 interface Incoming {
   readonly record: Mutable<RequestRecord>
   readonly message: Message | undefined
-  readonly reply: Reply
+  readonly response: FakeResponse
 }
 
 const NOT_FOUND = JSON.stringify({ jsonrpc: "2.0", id: null, error: { code: -32001, message: "Session not found" } })
@@ -31,17 +33,20 @@ const toResult = (exit: Exit.Exit<string | CallToolResult, unknown>): CallToolRe
   return typeof exit.value === "string" ? { content: [{ type: "text", text: exit.value }] } : exit.value
 }
 
-/** Answers in the same step as it is asked, so that nothing is left pending when a test moves the clock. */
+/**
+ * The server behind a `FakeServer`. It handles a request synchronously, inside the call to `wire`, so that no response
+ * is still on its way when a test moves `TestClock`.
+ */
 export class Fake {
-  readonly sessions = new Map<string, Session>()
+  readonly sessions = new Map<string, FakeSession>()
   readonly requests: Array<RequestRecord> = []
   readonly faults: Array<Fault> = []
   private readonly tools: ReadonlyMap<unknown, Tool>
   private readonly authorize: Options["authorize"]
   private readonly supervisor: Supervisor
-  private readonly replies = new Set<Reply>()
-  private isUp = true
-  private questions = 0
+  private readonly openResponses = new Set<FakeResponse>()
+  private isReachable = true
+  private lastQuestionId = 0
 
   constructor(options: Options, supervisor: Supervisor) {
     this.tools = new Map(Object.entries(options.tools ?? {}))
@@ -50,7 +55,7 @@ export class Fake {
   }
 
   readonly wire: Wire = ({ method: verb, headers, body }, sink) => {
-    if (!this.isUp) {
+    if (!this.isReachable) {
       sink.onError(new Error("ECONNREFUSED"))
       return () => {}
     }
@@ -62,34 +67,37 @@ export class Fake {
         ? { method: "response", params: undefined }
         : message
     const record = { method, params, sessionId: headers["mcp-session-id"], headers, ran: false }
-    const reply = new Reply(sink, this.replies)
+    const response = new FakeResponse(sink, this.openResponses)
     this.requests.push(record)
-    this.inject({ record, message, reply })
-    return () => reply.detach()
+    this.applyFault({ record, message, response })
+    return () => response.detach()
   }
 
-  setUp(isUp: boolean): void {
-    this.isUp = isUp
-    if (!isUp) for (const reply of [...this.replies]) reply.cut()
+  setReachable(isReachable: boolean): void {
+    this.isReachable = isReachable
+    if (!isReachable) for (const response of [...this.openResponses]) response.cut()
   }
 
-  forget(): void {
+  forgetSessions(): void {
     for (const session of this.sessions.values()) if (session.state === "open") session.state = "forgotten"
   }
 
   notify(notification: object): void {
-    for (const { state, stream } of this.sessions.values()) if (state === "open") stream?.event(notification)
+    for (const { state, getStream } of this.sessions.values()) if (state === "open") getStream?.sendEvent(notification)
   }
 
-  private inject(incoming: Incoming): void {
-    const { record, message, reply } = incoming
-    const byDefault = message?.kind === "request" && record.method !== "initialize"
-    const index = this.faults.findIndex(({ method }) => (method === undefined ? byDefault : method === record.method))
+  /** Applies the first queued fault that matches the request, and serves the request unless that fault forbids it. */
+  private applyFault(incoming: Incoming): void {
+    const { record, message, response } = incoming
+    const isDefaultTarget = message?.kind === "request" && record.method !== "initialize"
+    const index = this.faults.findIndex(({ method }) =>
+      method === undefined ? isDefaultTarget : method === record.method
+    )
     const [fault] = index < 0 ? [] : this.faults.splice(index, 1)
-    reply.doomed = fault?.type === "cut"
+    response.willBeCut = fault?.type === "cut"
     if (fault?.type === "status") {
       const headers = Object.entries(fault.headers ?? {}).map(([name, value]) => [name.toLowerCase(), value])
-      reply.status(fault.status, fault.body, Object.fromEntries(headers))
+      response.send(fault.status, fault.body, Object.fromEntries(headers))
     } else if (fault?.type === "delay") {
       this.supervisor.fork(
         "request",
@@ -101,38 +109,38 @@ export class Fake {
   }
 
   private serve(incoming: Incoming): void {
-    const { record, message, reply } = incoming
+    const { record, message, response } = incoming
     const session = this.sessions.get(record.sessionId ?? "")
     if (this.authorize?.({ headers: record.headers }) === false) {
-      reply.status(401, "Unauthorized")
+      response.send(401, "Unauthorized")
     } else if (message?.kind === "request" && message.method === "initialize") {
-      this.initialize(message.id, record.headers, reply)
+      this.initialize(message.id, record.headers, response)
     } else if (session?.state !== "open") {
-      reply.status(record.sessionId === undefined ? 400 : 404, NOT_FOUND)
+      response.send(record.sessionId === undefined ? 400 : 404, NOT_FOUND)
     } else if (message?.kind === "request") {
-      this.request(session, message.id, incoming)
+      this.handleRequest(session, message.id, incoming)
     } else if (message) {
-      reply.status(202)
-      this.hear(session, message)
+      response.send(202)
+      this.receiveOneWay(session, message)
     } else if (record.method === "GET") {
-      session.stream = reply
-      if (reply.doomed) reply.cut()
-      reply.stream()
+      session.getStream = response
+      if (response.willBeCut) response.cut()
+      response.startStream()
     } else {
       session.state = "deleted"
       for (const fiber of session.running.values()) fiber.interruptUnsafe()
-      session.stream?.end()
-      reply.status(200)
+      session.getStream?.end()
+      response.send(200)
     }
   }
 
-  private initialize(id: Id, headers: HeaderMap, reply: Reply): void {
+  private initialize(id: Id, headers: HeaderMap, response: FakeResponse): void {
     const sessionId = `fake-session-${this.sessions.size + 1}`
     this.sessions.set(sessionId, {
       id: sessionId,
       state: "open",
       headers,
-      data: new Map(),
+      toolState: new Map(),
       running: new Map(),
       questions: new Map()
     })
@@ -141,10 +149,11 @@ export class Fake {
       capabilities: { tools: { listChanged: true } },
       serverInfo: { name: "fake", version: "1.0.0" }
     }
-    reply.answer({ id, result }, { "mcp-session-id": sessionId })
+    response.answer({ id, result }, { "mcp-session-id": sessionId })
   }
 
-  private hear(session: Session, message: Message): void {
+  /** Takes a message that gets no answer: a notification, or the client's reply to a question. */
+  private receiveOneWay(session: FakeSession, message: Message): void {
     if (isReply(message)) {
       const question = session.questions.get(message.id)
       session.questions.delete(message.id)
@@ -158,50 +167,52 @@ export class Fake {
     }
   }
 
-  private request(session: Session, id: Id, incoming: Incoming): void {
-    const { record, reply } = incoming
+  private handleRequest(session: FakeSession, id: Id, incoming: Incoming): void {
+    const { record, response } = incoming
     const tool = this.tools.get(record.params?.name)
     if (record.method === "ping") {
-      reply.answer({ id, result: {} })
+      response.answer({ id, result: {} })
     } else if (record.method === "tools/list") {
-      reply.answer({
+      response.answer({
         id,
         result: { tools: [...this.tools.keys()].map((name) => ({ name, inputSchema: { type: "object" } })) }
       })
     } else if (record.method !== "tools/call") {
-      reply.answer({ id, error: { code: Code.methodNotFound, message: "Method not found" } })
+      response.answer({ id, error: { code: Code.methodNotFound, message: "Method not found" } })
     } else if (!tool) {
-      reply.answer({ id, error: { code: Code.invalidParams, message: `Unknown tool: ${record.params?.name}` } })
+      response.answer({ id, error: { code: Code.invalidParams, message: `Unknown tool: ${record.params?.name}` } })
     } else {
       record.ran = true
       const fiber = this.supervisor.fork(
         "request",
-        Effect.exit(runCallback<string | CallToolResult, never>(() => tool(this.toolInput(session, incoming))))
+        Effect.exit(Effect.scoped(runCallback(() => tool(this.toolInput(session, incoming)))))
       )
       session.running.set(id, fiber)
       fiber.addObserver((exit) => {
         session.running.delete(id)
-        if (Exit.isSuccess(exit)) reply.answer({ id, result: toResult(exit.value) })
-        else reply.cut()
+        if (Exit.isSuccess(exit)) response.answer({ id, result: toResult(exit.value) })
+        else response.cut()
       })
     }
   }
 
-  private toolInput(session: Session, { record: { params, headers }, reply }: Incoming): ToolInput {
+  private toolInput(session: FakeSession, { record: { params, headers }, response }: Incoming): ToolInput {
     const progressToken = (params?._meta as Params | undefined)?.progressToken
     return {
       args: (params?.arguments ?? {}) as Params,
       sessionId: session.id,
       headers,
-      state: session.data,
+      state: session.toolState,
       progress: (progress) =>
-        Effect.sync(() => reply.event({ method: "notifications/progress", params: { ...progress, progressToken } })),
+        Effect.sync(() =>
+          response.sendEvent({ method: "notifications/progress", params: { ...progress, progressToken } })
+        ),
       ask: (method, params) =>
         Effect.suspend(() => {
-          const id = ++this.questions
+          const id = ++this.lastQuestionId
           const question = Deferred.makeUnsafe<unknown, unknown>()
           session.questions.set(id, question)
-          reply.event({ id, method, params })
+          response.sendEvent({ id, method, params })
           return Deferred.await(question)
         })
     }

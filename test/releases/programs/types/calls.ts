@@ -60,6 +60,9 @@ export const generic = <O extends Session.CallOptions>(own: O): Effect.Effect<un
   Effect.andThen(session.ping(own), session.callTool("a", {}, { ...own, idempotent: true }))
 export const genericProgress = <A>(onProgress: () => A): Effect.Effect<void, SessionError> =>
   session.ping({ onProgress })
+export const inferred = <O extends Session.CallOptions>(own: O) => session.ping(own)
+export const inferredCallbacks = <F extends () => void, H extends Session.Handlers>(onProgress: F, handlers: H) =>
+  session.ping({ onProgress, handlers })
 export const genericSchema = <A>(schema: Schema.ConstraintDecoder<A>): Effect.Effect<A, SessionError> =>
   session.request("a", {}, { ...options, schema })
 

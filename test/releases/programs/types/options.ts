@@ -56,3 +56,6 @@ export const run = (input: FakeServer.ToolInput): Effect.Effect<unknown, unknown
 
 same<ReturnType<typeof FakeServer.make>, Fake>(true)
 same<Parameters<typeof FakeServer.make>[0], FakeServer.Options | undefined>(true)
+
+export const { make: makePool, layer } = SessionPool
+export const makeFake = FakeServer.make

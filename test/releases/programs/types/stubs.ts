@@ -88,3 +88,5 @@ export class Logged implements Session {
 export interface Narrowed extends Session {
   readonly ping: (options?: Session.CallOptions) => Effect.Effect<void>
 }
+
+export const extended = (session: Session) => ({ ...session, label: "a" })
