@@ -1,16 +1,16 @@
 /**
- * Checks the README and `docs/`. Each `ts` block must type-check as a module of its own, unless the comment
- * `<!-- from: PATH -->` stands before it: then its lines must be in that file, which is checked and run. Each relative
- * link must lead to a file, and to a heading if it names one.
+ * Checks the README, `docs/` and the doc comments under `src`. Each `ts` block must type-check as a module of its own,
+ * unless the comment `<!-- from: PATH -->` stands before it: then its lines must be in that file, which is checked and
+ * run. Each relative link on a page must lead to a file, and to a heading if it names one.
  */
 import { spawnSync } from "node:child_process"
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { pagesOf, samplesOf } from "./samples.ts"
+import { commentSamplesOf, pagesOf, samplesOf } from "./samples.ts"
 
 const scratch = ".cache/samples"
 const pages = pagesOf(".")
-const samples = samplesOf(".")
+const samples = [...samplesOf("."), ...commentSamplesOf(".").filter(({ code }) => /^import /m.test(code))]
 const problems: Array<string> = []
 
 const squeeze = (code: string): string => code.replace(/\s+/g, " ").trim()
@@ -46,5 +46,5 @@ writeFileSync(join(scratch, "tsconfig.json"), JSON.stringify({ extends: "../../t
 const { status } = spawnSync("npx", ["effect-tsgo", "tsc", "-p", scratch], { stdio: "inherit" })
 if (status !== 0) problems.push(`A sample does not type-check. They are in ${scratch}.`)
 
-console.log([...problems, `${samples.length} samples on ${pages.length} pages`].join("\n"))
+console.log([...problems, `${samples.length} samples, in doc comments and on ${pages.length} pages`].join("\n"))
 if (problems.length > 0 || samples.length === 0) process.exitCode = 1
