@@ -1,27 +1,13 @@
-import { type CallToolResult, McpServer } from "@modelcontextprotocol/server"
-import { Effect, Result } from "effect"
+import type { CallToolResult, McpServer } from "@modelcontextprotocol/server"
+import { type Effect, Result } from "effect"
 import * as Opt from "../core/internal/options.ts"
 import type { Connection, ServerFactory } from "./Connection.ts"
-import type { Conversation } from "./Conversations.ts"
-import { type Agent, answer, inputSchemaOf } from "./internal/agent.ts"
-import { HostConnection } from "./internal/connection.ts"
-import { agents } from "./internal/settings.ts"
+import { agents, sdkServerOf } from "./internal/agent/servers.ts"
+import type { Agent } from "./internal/agent/turn.ts"
+import { contextOf } from "./internal/session/connection.ts"
+import type { Turn } from "./Turn.ts"
 
-/** One request to the agent. */
-export interface Turn {
-  readonly request: string
-  readonly conversation: Conversation
-  /** Tells the client how far it has got, if the client asked. Without a `progress` number, reports are counted. */
-  readonly progress: (report: string | Progress) => Effect.Effect<void>
-  /** Aborted when the call is cancelled, its session ends or its hold lapses. The effect is then interrupted too. */
-  readonly signal: AbortSignal
-}
-
-export interface Progress {
-  readonly progress?: number | undefined
-  readonly total?: number | undefined
-  readonly message?: string | undefined
-}
+export type { Progress, Turn } from "./Turn.ts"
 
 export interface Options<R = never> {
   /** The name of the server and of its one tool: 1 to 128 letters, digits, `_`, `-` or `.`. */
@@ -50,20 +36,32 @@ const fields = {
   multiTurn: Opt.withDefault(Opt.boolean, false)
 }
 
-/** An agent as a server with one tool. Bad options fail the construction of the host that it is given to. */
+/**
+ * An agent as a server with one tool. Bad options fail the construction of the host that it is given to.
+ *
+ * A host that is given the result serves the agent itself, and builds no `McpServer`. To add tools, call the result in
+ * a factory of your own: it gives an `McpServer` that has the agent's tool.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import { AgentServer, SessionHost } from "mcp-sessions/server"
+ *
+ * const server = AgentServer.make({
+ *   name: "shout",
+ *   run: ({ request, progress }) => Effect.as(progress("Taking a breath"), request.toUpperCase())
+ * })
+ *
+ * export const Host = SessionHost.layer({ server })
+ * ```
+ */
 export const make = <R = never>(options: Options<R>): ((connection: Connection) => McpServer) & ServerFactory<R> => {
   const parsed = Opt.parse("AgentServer", fields, options)
   const factory = (connection: Connection): McpServer => {
     const agent = Result.getOrThrow(parsed)
-    if (!(connection instanceof HostConnection))
-      throw new TypeError("AgentServer needs a SessionHost's own connection.")
-    const { name, description = `Sends a request to the agent ${name}.` } = agent
-    const server = new McpServer({ name, version: "1.0.0" })
-    server.registerTool(name, { description, inputSchema: inputSchemaOf(agent) }, (input, context) =>
-      connection.run(answer(agent, connection, input, context))
-    )
-    return server
+    const context = contextOf(connection)
+    if (!context) throw new TypeError("AgentServer needs a SessionHost's own connection.")
+    return sdkServerOf(agent, context)
   }
-  agents.set(factory, Effect.fromResult(parsed))
+  agents.set(factory, parsed)
   return factory
 }

@@ -1,15 +1,18 @@
 import type { Effect } from "effect"
 import type { Conversation } from "./Conversations.ts"
 
-/** What a server factory is given: one session, or one stateless request. */
-export interface Connection {
+/**
+ * What a server factory is given: one session, or one stateless request. A factory whose effects need services says so
+ * by taking a `Connection<R>`, and the host then requires `R`.
+ */
+export interface Connection<R = never> {
   readonly principal: string | undefined
   /**
    * Creates the connection's conversation if this is its first use, and holds it until `run` has settled. Rejects with
    * what `run` threw, or with a `HostError` if there is no conversation to be had.
    */
   readonly withConversation: <A>(
-    run: (conversation: HeldConversation) => A | PromiseLike<A> | Effect.Effect<A, unknown>
+    run: (conversation: HeldConversation) => A | PromiseLike<A> | Effect.Effect<A, unknown, R>
   ) => Promise<A>
 }
 
@@ -24,9 +27,9 @@ export interface HostedServer {
   close(): Promise<void>
 }
 
-/** Makes a new server for each connection. `R` is what it needs from the host's layer. */
-export interface ServerFactory<R = never> {
-  (connection: Connection): HostedServer | PromiseLike<HostedServer>
+/** Makes a new server for each connection. The host requires `R` for an agent, and `R2` for `withConversation`. */
+export interface ServerFactory<R = never, R2 = never> {
+  (connection: Connection<R2>): HostedServer | PromiseLike<HostedServer>
   /** Never set: it carries `R` for the type checker. */
   readonly "~requires"?: (_: never) => R
 }

@@ -1,10 +1,11 @@
 import type { IncomingMessage, ServerResponse } from "node:http"
 import type { AuthInfo, ServerNotifier, Transport } from "@modelcontextprotocol/server"
-import { Context, type Duration, Effect, Layer, Option, Predicate, Scope, type Stream } from "effect"
+import { Context, type Duration, Effect, Layer, Option, Predicate, Result, Scope, type Stream } from "effect"
 import * as HttpEffect from "effect/http/HttpEffect"
 import * as HttpRouter from "effect/http/HttpRouter"
 import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
+import { inOrderedScope } from "../core/internal/orderedScope.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
 import type * as Reaper from "../core/Reaper.ts"
 import { SessionStore } from "../core/SessionStore.ts"
@@ -12,46 +13,56 @@ import type { ServerFactory } from "./Connection.ts"
 import type { Conversations } from "./Conversations.ts"
 import type { HostEvent, HostStats } from "./Events.ts"
 import type { HostError } from "./HostError.ts"
-import { connect } from "./internal/connect.ts"
-import { listen } from "./internal/http/listener.ts"
-import * as Modern from "./internal/http/modern.ts"
-import { NodeExchange } from "./internal/http/nodeExchange.ts"
-import { Replies } from "./internal/http/reply.ts"
-import * as Router from "./internal/http/router.ts"
-import type { HttpTransport } from "./internal/http/transport.ts"
-import { WebExchange } from "./internal/http/webExchange.ts"
-import { Residents } from "./internal/residents.ts"
-import * as Settings from "./internal/settings.ts"
-import { finishReaping } from "./internal/shutdown.ts"
-import * as Ledger from "./internal/state/ledger.ts"
-import * as Telemetry from "./internal/telemetry.ts"
+import { agents, infoOf, toolServerOf } from "./internal/agent/servers.ts"
+import { directBackends } from "./internal/backend/direct.ts"
+import { makeModernHandler } from "./internal/backend/modernHandler.ts"
+import { sdkBackends } from "./internal/backend/sdk.ts"
+import { makeCreateConversation } from "./internal/conversation/creation.ts"
+import { makeNamedConversations } from "./internal/conversation/named.ts"
+import { ConversationOwner } from "./internal/conversation/owner.ts"
+import { listen } from "./internal/http/httpServer.ts"
+import { NodeRoundTrip } from "./internal/http/nodeRoundTrip.ts"
+import { makeRouter } from "./internal/http/router.ts"
+import { SessionFinder } from "./internal/http/sessionFinder.ts"
+import { WebRoundTrip } from "./internal/http/webRoundTrip.ts"
+import { Heartbeat } from "./internal/records/heartbeat.ts"
+import { makeRecordRepository } from "./internal/records/repository.ts"
+import type { StoredRecord } from "./internal/records/storedRecord.ts"
+import { makeConnect } from "./internal/session/connect.ts"
+import type { HandlerContext } from "./internal/session/connection.ts"
+import { HostedSession, type Place } from "./internal/session/hostedSession.ts"
+import { makeSessionRegistry } from "./internal/session/registry.ts"
+import { readSettings, requireOwners, SUBJECT } from "./internal/settings.ts"
+import { makeTelemetry } from "./internal/telemetry.ts"
 
 /**
  * Serves MCP, in both protocol eras, and deletes what each connection leaves behind. It keeps its records in the
  * `SessionStore` in context, or else in memory.
  *
  * ```ts
- * SessionHost.layer({
- *   server: AgentServer.make({ name: "helper", run: ({ request, conversation }) => answer(conversation.id, request) }),
- *   conversations: { delete: ({ id }) => forget(id) }
- * })
+ * import { Effect } from "effect"
+ * import { AgentServer, SessionHost } from "mcp-sessions/server"
+ *
+ * export const program = Effect.gen(function* () {
+ *   const host = yield* SessionHost.make({
+ *     server: AgentServer.make({ name: "echo", run: ({ request }) => request }),
+ *     conversations: { delete: ({ id }) => Effect.log(`Conversation ${id} has ended.`) }
+ *   })
+ *   yield* host.listen({ port: 3000 })
+ *   return yield* Effect.never
+ * }).pipe(Effect.scoped)
  * ```
  */
 export class SessionHost extends Context.Service<SessionHost, SessionHost.Service>()("mcp-sessions/SessionHost") {
   /** A host that shuts down when the scope closes. */
-  static readonly make = <R1 = never, R2 = never, R3 = never>(
-    options: SessionHost.Options<R1, R2, R3>
-  ): Effect.Effect<SessionHost.Service, InvalidConfig, R1 | R2 | R3 | Scope.Scope> =>
-    // Shutdown has an order, even if the owner's finalizers run in parallel.
-    Effect.flatMap(
-      Effect.flatMap(Effect.scope, (owner) => Scope.fork(owner, "sequential")),
-      (scope) => Scope.provide(make(options), scope)
-    )
+  static readonly make = <R1 = never, R2 = never, R3 = never, R4 = never>(
+    options: SessionHost.Options<R1, R2, R3, R4>
+  ): Effect.Effect<SessionHost.Service, InvalidConfig, R1 | R2 | R3 | R4 | Scope.Scope> => inOrderedScope(make(options))
 
   /** `make`, as a layer. */
-  static readonly layer = <R1 = never, R2 = never, R3 = never>(
-    options: SessionHost.Options<R1, R2, R3>
-  ): Layer.Layer<SessionHost, InvalidConfig, Exclude<R1 | R2 | R3, Scope.Scope>> =>
+  static readonly layer = <R1 = never, R2 = never, R3 = never, R4 = never>(
+    options: SessionHost.Options<R1, R2, R3, R4>
+  ): Layer.Layer<SessionHost, InvalidConfig, Exclude<R1 | R2 | R3 | R4, Scope.Scope>> =>
     Layer.effect(SessionHost, SessionHost.make(options))
 
   /** Serves the host in context on a path of an `HttpRouter`. */
@@ -62,9 +73,10 @@ export class SessionHost extends Context.Service<SessionHost, SessionHost.Servic
 }
 
 export declare namespace SessionHost {
-  interface Options<R1 = never, R2 = never, R3 = never> {
+  /** `R1` to `R4` are the services that an agent, `conversations`, `principal` and `withConversation` require. */
+  interface Options<R1 = never, R2 = never, R3 = never, R4 = never> {
     /** Makes the `McpServer` of each connection. */
-    readonly server: ServerFactory<R1>
+    readonly server: ServerFactory<R1, R4>
     readonly conversations?: Conversations<R2> | undefined
     /**
      * Says who is calling. Sessions and conversations then answer to their owner only. If it fails, or gives nothing
@@ -150,50 +162,65 @@ const make = Effect.fnUntraced(function* (
   options: unknown
 ): Effect.fn.Return<SessionHost.Service, InvalidConfig, Scope.Scope> {
   const store = yield* Effect.serviceOption(SessionStore)
-  const settings = yield* Settings.read(
-    options,
-    Option.exists(store, ({ durable }) => durable)
-  )
-  // Shutdown runs from the last of these to the first.
-  const listeners = yield* Scope.fork(yield* Effect.scope, "parallel")
-  const supervisor = yield* Supervisor.make(settings.name)
-  const telemetry = yield* Telemetry.make(settings.name, supervisor)
-  const ledger = yield* Ledger.make(settings, store, supervisor, telemetry)
-  yield* Effect.addFinalizer(() => finishReaping(ledger))
-  const modernScope = yield* Scope.fork(yield* Effect.scope)
-  const named = yield* Residents.make<void>(ledger)
-  const residents = yield* Residents.make<HttpTransport | undefined>(ledger, telemetry.occupancy)
+  const isDurable = Option.exists(store, ({ durable }) => durable)
+  const settings = yield* readSettings(options, isDurable)
+  const agent = yield* Effect.fromResult(agents.get(settings.server) ?? Result.succeed(undefined))
+  if (agent?.multiTurn) yield* requireOwners(settings, "a multiTurn agent")
 
-  const site = { ledger, named, residents, replies: new Replies() }
-  const modern = yield* Scope.provide(Modern.make(site), modernScope)
-  const router = Router.make(site, modern)
-  supervisor.fork("session", site.replies.keepAlive)
+  // Shutdown runs from the last of these parts to the first.
+  const listening = yield* Scope.fork(yield* Effect.scope, "parallel")
+  const supervisor = yield* Supervisor.make(settings.name)
+  const telemetry = yield* makeTelemetry(settings.name, supervisor)
+  const records = yield* makeRecordRepository(settings, store, supervisor, telemetry)
+  const modern = yield* makeModernHandler(supervisor)
+  const createConversation = makeCreateConversation(settings, records, telemetry)
+  const makeSession = (record: StoredRecord, place: Place): HostedSession => {
+    const onLost = (): void => session.close("lost")
+    const heartbeat = isDurable ? new Heartbeat(record, settings.reaper.holdTimeToLive, supervisor, onLost) : undefined
+    const owner = new ConversationOwner(record, heartbeat, records, createConversation, supervisor)
+    const session = new HostedSession(owner, place, supervisor, telemetry)
+    return session
+  }
+  const named = makeNamedConversations(yield* makeSessionRegistry(settings, records, makeSession), settings)
+  const sessions = yield* makeSessionRegistry(settings, records, makeSession, telemetry.occupancy)
+
+  const contextOf = (session: HostedSession): HandlerContext => ({
+    hostName: settings.name,
+    session,
+    named,
+    supervisor
+  })
+  const backends = agent
+    ? directBackends(infoOf(agent), (session) => toolServerOf(agent, contextOf(session)), modern)
+    : sdkBackends(settings, contextOf, modern)
+  const router = makeRouter(settings, new SessionFinder(sessions, backends, settings.stateless), supervisor, telemetry)
+  const connect = makeConnect(sessions, backends, settings.drainTimeout)
 
   const fetch: SessionHost.Service["fetch"] = (request, mount) =>
-    new Promise((respond) => router(new WebExchange(request, respond, mount ?? {})))
+    new Promise((respond) => router(new WebRoundTrip(request, respond, mount ?? {}), settings))
 
   return {
-    listen: (address) => listen(router, settings, listeners, address),
+    listen: (address) => listen(router, settings, listening, address),
     fetch,
     nodeHandler: (request, response, given) => {
       const { body, auth } = request as { body?: unknown; auth?: AuthInfo }
       const known = { parsedBody: request.readable ? undefined : body, authInfo: auth }
-      router(new NodeExchange(request, response, Predicate.isObject(given) ? { ...known, ...given } : known))
+      router(new NodeRoundTrip(request, response, Predicate.isObject(given) ? { ...known, ...given } : known), settings)
     },
     route: (path) =>
       HttpRouter.use((routes) =>
         routes.add("*", path, Effect.orDie(HttpEffect.fromWebHandler((request) => fetch(request))))
       ),
     connect: (transport, given) =>
-      Effect.flatMap(Opt.read(`${Settings.SUBJECT}.connect`, connectFields, given), ({ principal }) =>
-        connect(site, residents, transport as Transport, principal)
+      Effect.flatMap(Opt.read(`${SUBJECT}.connect`, connectFields, given), ({ principal }) =>
+        connect(transport as Transport, principal)
       ),
     notify: modern.notify,
     // Yielding lets a request whose answer has just left finish closing.
-    drain: Effect.andThen(Effect.yieldNow, ledger.reaping.drain),
+    drain: Effect.andThen(Effect.yieldNow, records.reaper.drain),
     stats: Effect.sync(() => {
-      const { open, busy, idle } = residents.stats
-      const { backlog, failures } = ledger.reaping.stats()
+      const { open, busy, idle } = sessions.stats()
+      const { backlog, failures } = records.reaper.stats()
       return { open, busy, idle, ...telemetry.totals, backlog, failures }
     }),
     events: telemetry.events

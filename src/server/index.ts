@@ -1,3 +1,4 @@
+export type { CallToolResult } from "@modelcontextprotocol/server"
 export * as AgentServer from "./AgentServer.ts"
 export type { Connection, HeldConversation, HostedServer, ServerFactory } from "./Connection.ts"
 export type { Conversation, Conversations } from "./Conversations.ts"

@@ -55,22 +55,22 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   },
   {
     name: "host: a session answers to its owner only",
-    file: "server/internal/residents.ts",
-    text: " && resident.tenant.principal === principal",
+    file: "server/internal/session/registry.ts",
+    text: " && session.principal === principal",
     without: "",
     breaks: "nobody got another's session or result"
   },
   {
     name: "host: turns take a lock across replicas",
-    file: "server/internal/state/tenant.ts",
-    text: 'turn ? "turn" : undefined',
+    file: "server/internal/conversation/owner.ts",
+    text: 'isTurn ? "turn" : undefined',
     without: "undefined",
     breaks: "a conversation is created once, used, and only then deleted"
   },
   {
     name: "host: no conversation is deleted to make room",
-    file: "server/internal/residents.ts",
-    text: "evictable: ({ tenant }) => tenant.isSpare",
+    file: "server/internal/session/registry.ts",
+    text: "evictable: ({ owner }) => owner.isEvictable",
     without: "evictable: () => true",
     breaks: "a conversation is kept until it is orphaned"
   },

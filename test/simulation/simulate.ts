@@ -1,6 +1,6 @@
 /** One run: a storm of calls and faults, a calm in which the hosts clean up, shutdown, and then the verdict. */
 import { Effect } from "effect"
-import { spaceOf } from "../../src/server/internal/state/records.ts"
+import { spaceOf } from "../../src/server/internal/records/format.ts"
 import { Accounts } from "./accounts.ts"
 import { Callers } from "./callers.ts"
 import { makeHosts, NAMESPACE } from "./hosts.ts"

@@ -58,7 +58,20 @@ export interface AgentServerOptions extends Omit<AgentServer.Options, "run"> {
   ) => Awaitable<string | CallToolResult>
 }
 
-/** Makes a host. Call `shutdown` when done, or declare it with `await using`. */
+/**
+ * Makes a host. Call `shutdown` when done, or declare it with `await using`.
+ *
+ * ```ts
+ * import { agentServer, createSessionHost } from "mcp-sessions/promise"
+ *
+ * const host = await createSessionHost({
+ *   server: agentServer({ name: "echo", run: ({ request }) => request }),
+ *   conversations: { delete: ({ id }) => console.log(`Conversation ${id} has ended.`) }
+ * })
+ * await host.listen({ port: 3000 })
+ * process.once("SIGTERM", () => void host.shutdown())
+ * ```
+ */
 export const createSessionHost = async (options: SessionHost.Options): Promise<SessionHost> => {
   const { store: _store, logger: _logger, ...rest } = options ?? {}
   const remove = rest.conversations?.delete
@@ -87,7 +100,21 @@ export const createSessionHost = async (options: SessionHost.Options): Promise<S
   }
 }
 
-/** An agent as a server with one tool, for the `server` option. */
+/**
+ * An agent as a server with one tool, for the `server` option.
+ *
+ * ```ts
+ * import { agentServer } from "mcp-sessions/promise"
+ *
+ * export const server = agentServer({
+ *   name: "shout",
+ *   run: async ({ request, progress }) => {
+ *     await progress("Taking a breath")
+ *     return request.toUpperCase()
+ *   }
+ * })
+ * ```
+ */
 export const agentServer = (options: AgentServerOptions): ((connection: Connection) => McpServer) => {
   const run = (turn: AgentServer.Turn): unknown =>
     options.run({ ...turn, progress: (report) => Effect.runPromise(turn.progress(report)) })

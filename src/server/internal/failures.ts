@@ -13,7 +13,7 @@ const messages = {
   server: "The server could not be started."
 }
 
-export type Reason = keyof typeof messages
+type Reason = keyof typeof messages
 
 export const hostError = (reason: Reason): HostError => new HostError({ reason, message: messages[reason] })
 

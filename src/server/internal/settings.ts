@@ -1,18 +1,18 @@
 import type { AuthInfo } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
+import type { CallbackResult } from "../../core/internal/callback.ts"
 import * as Opt from "../../core/internal/options.ts"
 import { reaperOptions, storeOptions } from "../../core/internal/reaper/options.ts"
 import type { ServerFactory } from "../Connection.ts"
 import type { Conversation } from "../Conversations.ts"
-import type { Outcome } from "./settle.ts"
 
 export const SUBJECT = "SessionHost"
 
-/** What `AgentServer` tells the host about a factory of its making, or why its options were refused. */
-export const agents = new WeakMap<object, Effect.Effect<{ readonly multiTurn: boolean }, InvalidConfig>>()
-
-type Principal = (input: { readonly request: Request; readonly authInfo: AuthInfo | undefined }) => Outcome<unknown>
+type Principal = (input: {
+  readonly request: Request
+  readonly authInfo: AuthInfo | undefined
+}) => CallbackResult<unknown>
 
 const group = Opt.optional(Opt.field<unknown>("an object", Predicate.isObject))
 
@@ -43,8 +43,8 @@ const fields = {
 }
 
 const callbacks = {
-  create: Opt.optional(Opt.callback<(conversation: Omit<Conversation, "data">) => Outcome<unknown>>()),
-  delete: Opt.optional(Opt.callback<(conversation: Conversation) => Outcome<unknown>>())
+  create: Opt.optional(Opt.callback<(conversation: Omit<Conversation, "data">) => CallbackResult<unknown>>()),
+  delete: Opt.optional(Opt.callback<(conversation: Conversation) => CallbackResult<unknown>>())
 }
 
 /** All durations are milliseconds. */
@@ -56,7 +56,7 @@ export interface Settings
   readonly reaper: Opt.Values<typeof reaperOptions>
 }
 
-/** Refuses `feature` unless the host can tell whose things are whose, or was told that it need not. */
+/** Refuses `feature` unless the host can name its callers, or `anonymous` says that it need not. */
 export const requireOwners = (
   { principal, anonymous }: Pick<Settings, "principal" | "anonymous">,
   feature: string
@@ -65,13 +65,11 @@ export const requireOwners = (
     ? Effect.void
     : Effect.fail(Opt.invalid(SUBJECT, "principal", `given for ${feature}, unless anonymous is true`))
 
-export const read = Effect.fnUntraced(function* (
+export const readSettings = Effect.fnUntraced(function* (
   options: unknown,
   durable: boolean
 ): Effect.fn.Return<Settings, InvalidConfig> {
   const given = yield* Opt.read(SUBJECT, { ...fields, ...storeOptions(durable) }, options)
-  const agent = agents.get(given.server)
-  if (agent && (yield* agent).multiTurn) yield* requireOwners(given, "a multiTurn agent")
   return {
     ...given,
     name: given.name ?? given.namespace ?? "host",

@@ -1,117 +1,129 @@
-import { Effect, Metric, PubSub, type Scope, Stream } from "effect"
+import type { JSONRPCRequest, JSONRPCResponse } from "@modelcontextprotocol/server"
+import { Context, Effect, Exit, Option, Predicate, References, type Scope, type Stream, Tracer } from "effect"
+import * as Headers from "effect/http/Headers"
+import * as HttpTraceContext from "effect/http/HttpTraceContext"
 import type { StoreError } from "../../core/Errors.ts"
+import { makeEventFeed } from "../../core/internal/eventFeed.ts"
 import type { CloseReason, Stats } from "../../core/internal/lease/leases.ts"
+import { metricsOf } from "../../core/internal/metrics.ts"
 import type { Supervisor } from "../../core/internal/supervisor.ts"
+import { makeWarn } from "../../core/internal/warnings.ts"
+import { clip, describeSpan, methodLabel } from "../../protocol/spans.ts"
 import type { Conversation } from "../Conversations.ts"
 import type { HostEvent } from "../Events.ts"
-import type { Tenant } from "./state/tenant.ts"
+import type { Measurement } from "./backend/requestTable.ts"
+import type { StoredRecord } from "./records/storedRecord.ts"
 
-/** A host's events, totals and metrics. Every label comes from a fixed set, never from a client. */
+/** A host's events, totals, metrics and spans. Every label comes from a fixed set, never from a client. */
 export interface Telemetry {
   readonly events: Stream.Stream<HostEvent>
   readonly totals: Readonly<Record<"opened" | "closed" | "created" | "deleted", number>>
   readonly occupancy: (stats: Stats) => void
-  readonly opened: (tenant: Tenant, resumed: boolean) => void
-  readonly closed: (tenant: Tenant, reason: CloseReason) => void
+  readonly opened: (record: StoredRecord, resumed: boolean) => void
+  readonly closed: (record: StoredRecord, reason: CloseReason) => void
   readonly conversation: (type: "created" | "deleted", conversation: Omit<Conversation, "data">) => void
   readonly refused: (status: number) => void
-  readonly called: (method: string, outcome: string, seconds: number) => void
-  /** Logs at most once a minute on each topic. */
-  readonly warn: (topic: string, message: string) => Effect.Effect<void>
-  readonly storeFailed: (error: StoreError) => Effect.Effect<void>
+  readonly measure: (request: JSONRPCRequest, isHttp: boolean) => Measurement
+  /** Logs once for each episode on a topic. */
+  readonly warn: (topic: string, message: string) => void
+  readonly storeFailed: (error: StoreError) => void
 }
 
-const EVENT_BUFFER = 1024
-const WARNING_INTERVAL = 60_000
 const BOUNDARIES = [0.005, 0.02, 0.1, 0.5, 2, 10, 60, 300]
-const METHODS = new Set([
-  "initialize",
-  "server/discover",
-  "ping",
-  "tools/list",
-  "tools/call",
-  "resources/list",
-  "resources/templates/list",
-  "resources/read",
-  "prompts/list",
-  "prompts/get",
-  "completion/complete"
-])
 
-const memoize = <A>(make: (label: string) => A): ((label: string) => A) => {
-  const made = new Map<string, A>()
-  return (label) => made.get(label) ?? (made.set(label, make(label)).get(label) as A)
+const parentOf = ({ params }: JSONRPCRequest): Option.Option<Tracer.AnySpan> => {
+  const traceparent = params?._meta?.traceparent
+  return Predicate.isString(traceparent) && clip(traceparent) === traceparent
+    ? HttpTraceContext.w3c(Headers.fromRecordUnsafe({ traceparent }))
+    : Option.none()
 }
 
-const isSession = ({ kind }: Tenant): boolean => kind === "session" || kind === "transport"
+const startSpan = ({ context, clock }: Supervisor, request: JSONRPCRequest, isHttp: boolean): Tracer.Span => {
+  const { name, attributes } = describeSpan(request.method, request.params)
+  const parent = parentOf(request)
+  const span = Context.get(context, Tracer.Tracer).span({
+    name,
+    kind: "server",
+    parent,
+    root: Option.isNone(parent),
+    sampled: Option.isNone(parent) || parent.value.sampled,
+    annotations: Context.empty(),
+    links: [],
+    startTime: clock.currentTimeNanosUnsafe()
+  })
+  for (const key in attributes) span.attribute(key, attributes[key])
+  span.attribute("jsonrpc.request.id", clip(String(request.id)))
+  if (isHttp) span.attribute("network.protocol.name", "http")
+  return span
+}
 
-export const make = Effect.fnUntraced(function* (
+const outcomeOf = (response: JSONRPCResponse | undefined): "ok" | "tool_error" | "error" | "cancelled" => {
+  if (!response) return "cancelled"
+  if ("error" in response) return "error"
+  return response.result?.isError === true ? "tool_error" : "ok"
+}
+
+/** Stateless requests and `multiTurn` conversations are no sessions to an operator. */
+const isSession = ({ kind }: StoredRecord): boolean => kind === "session" || kind === "transport"
+
+const about = ({ value }: StoredRecord): Pick<HostEvent, "principal" | "conversation"> => ({
+  principal: value.principal,
+  conversation: value.conversation?.id
+})
+
+export const makeTelemetry = Effect.fnUntraced(function* (
   name: string,
-  { context, clock }: Supervisor
+  supervisor: Supervisor
 ): Effect.fn.Return<Telemetry, never, Scope.Scope> {
-  const events = yield* Effect.acquireRelease(PubSub.sliding<HostEvent>(EVENT_BUFFER), PubSub.shutdown)
-  const publish = (event: HostEvent): void => void Effect.runSync(PubSub.publish(events, event))
+  const { context, clock } = supervisor
+  const { publish, stream } = yield* makeEventFeed<HostEvent>()
   const totals = { opened: 0, closed: 0, created: 0, deleted: 0 }
+  const metrics = metricsOf("host", { name }, context)
+  const opens = metrics.counter("opens_total", "Sessions opened, or resumed from the store", "kind")
+  const closes = metrics.counter("closes_total", "Sessions closed or unloaded", "reason")
+  const conversations = metrics.counter("conversations_total", "Conversations created and deleted", "event")
+  const refusals = metrics.counter("refusals_total", "HTTP requests that the host itself refused", "status")
+  const storeFailures = metrics.counter("store_failures_total", "Store operations that failed", "reason")
+  const busy = metrics.gauge("sessions", "Sessions in this process", { state: "busy" })
+  const idle = metrics.gauge("sessions", "Sessions in this process", { state: "idle" })
+  const durations = metrics.calls("Time from a request to its answer", BOUNDARIES)
+  const throttled = makeWarn(supervisor)
+  const warn: Telemetry["warn"] = (topic, message) => throttled(topic, `${name}: ${message}`)
+  const isTracing = Context.get(context, References.TracerEnabled)
 
-  const counter = (metric: string, label: string, description: string): ((value: string) => void) => {
-    const of = memoize((value) =>
-      Metric.counter(`mcp_sessions_host_${metric}`, {
-        description,
-        incremental: true,
-        attributes: { name, [label]: value }
-      })
-    )
-    return (value) => of(value).updateUnsafe(1, context)
+  const measure: Telemetry["measure"] = (request, isHttp) => {
+    const span = isTracing ? startSpan(supervisor, request, isHttp) : undefined
+    const startedAt = clock.monotonicTimeNanosUnsafe()
+    const end: Measurement["end"] = (response) => {
+      const outcome = outcomeOf(response)
+      durations(methodLabel(request.method))(outcome)(Number(clock.monotonicTimeNanosUnsafe() - startedAt) / 1e6)
+      const code = response && "error" in response ? String(response.error.code) : undefined
+      if (code !== undefined) span?.attribute("rpc.response.status_code", code)
+      if (outcome !== "ok") span?.attribute("error.type", code ?? outcome)
+      span?.end(clock.currentTimeNanosUnsafe(), outcome === "ok" ? Exit.void : Exit.fail(code ?? outcome))
+    }
+    return { span, end }
   }
-  const opens = counter("opens_total", "kind", "Sessions opened, or resumed from the store")
-  const closes = counter("closes_total", "reason", "Sessions closed or unloaded")
-  const conversations = counter("conversations_total", "event", "Conversations created and deleted")
-  const refusals = counter("refusals_total", "status", "HTTP requests that the host itself refused")
-  const storeFailures = counter("store_failures_total", "reason", "Store operations that failed")
-  const sessions = memoize((state) =>
-    Metric.gauge("mcp_sessions_host_sessions", { description: "Sessions in this process", attributes: { name, state } })
-  )
-  const durations = memoize((method) =>
-    memoize((outcome) =>
-      Metric.histogram("mcp_sessions_host_call_seconds", {
-        description: "Time from a request to its answer",
-        boundaries: BOUNDARIES,
-        attributes: { name, method, outcome }
-      })
-    )
-  )
-  // Gauges move by differences, so that hosts which share a name add up.
-  let shown = { busy: 0, idle: 0 }
-  const warnedAt = new Map<string, number>()
-  const warn: Telemetry["warn"] = (topic, message) =>
-    Effect.suspend(() => {
-      const now = clock.currentTimeMillisUnsafe()
-      if (now - (warnedAt.get(topic) ?? -Infinity) < WARNING_INTERVAL) return Effect.void
-      warnedAt.set(topic, now)
-      return Effect.logWarning(`${name}: ${message}`)
-    })
-  const about = (tenant: Tenant) => ({ principal: tenant.principal, conversation: tenant.row.record.conversation?.id })
 
   return {
-    events: Stream.fromPubSub(events),
+    events: stream,
     totals,
     occupancy: (stats) => {
-      if (stats.busy !== shown.busy) sessions("busy").modifyUnsafe(stats.busy - shown.busy, context)
-      if (stats.idle !== shown.idle) sessions("idle").modifyUnsafe(stats.idle - shown.idle, context)
-      shown = stats
+      busy(stats.busy)
+      idle(stats.idle)
     },
-    opened: (tenant, resumed) => {
-      if (!isSession(tenant)) return
+    opened: (record, resumed) => {
+      if (!isSession(record)) return
       totals.opened++
       opens(resumed ? "resumed" : "new")
-      publish({ type: resumed ? "resumed" : "opened", ...about(tenant) })
+      publish({ type: resumed ? "resumed" : "opened", ...about(record) })
     },
-    closed: (tenant, why) => {
-      if (!isSession(tenant)) return
+    closed: (record, why) => {
+      if (!isSession(record)) return
       const reason = why === "idle" || why === "capacity" || why === "lost" || why === "shutdown" ? why : "closed"
       totals.closed++
       closes(reason)
-      publish({ type: "closed", reason, ...about(tenant) })
+      publish({ type: "closed", reason, ...about(record) })
     },
     conversation: (type, { id, principal }) => {
       totals[type]++
@@ -119,13 +131,11 @@ export const make = Effect.fnUntraced(function* (
       publish({ type, principal, conversation: id })
     },
     refused: (status) => refusals(String(status)),
-    called: (method, outcome, seconds) =>
-      durations(METHODS.has(method) ? method : "other")(outcome).updateUnsafe(seconds, context),
+    measure,
     warn,
-    storeFailed: ({ reason, message }) =>
-      Effect.suspend(() => {
-        storeFailures(reason)
-        return warn(reason, message)
-      })
+    storeFailed: ({ reason, message }) => {
+      storeFailures(reason)
+      warn(reason, message)
+    }
   }
 })

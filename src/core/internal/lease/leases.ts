@@ -193,6 +193,17 @@ export class Leases<K, A, E> {
     })
   }
 
+  /**
+   * Borrows the generation that `open` was given, at once, until the result is called. It gives nothing unless that
+   * generation is open. A retired one is open only while it has borrowers, whose work this borrow then continues.
+   */
+  retain(generation: Generation<K>): (() => void) | undefined {
+    const slot = generation as Slot<K, A, E>
+    if (slot.state !== "open") return undefined
+    this.addBorrower(slot)
+    return () => this.leave(slot)
+  }
+
   /** Retires the key's resource, if it is still that generation. Its borrowers go on; new ones get a fresh one. */
   invalidate(key: K, generation: number | undefined, reason: CloseReason): void {
     const slot = this.slotOf(key)
@@ -240,13 +251,7 @@ export class Leases<K, A, E> {
     const { name, acquireTimeout, maxWaiters } = this.settings
     let slot = this.slotOf(key)
     if (slot?.state === "open") {
-      if (slot.borrowers++ === 0) {
-        this.places.mark(slot, "busy")
-        this.idle--
-        this.busy++
-        this.pin(slot)
-        this.settings.onChange?.()
-      }
+      this.addBorrower(slot)
       return slot
     }
     if (this.waiting >= maxWaiters) return tooManyWaiters(name, maxWaiters)
@@ -256,6 +261,15 @@ export class Leases<K, A, E> {
     this.waiting++
     this.balance()
     return slot
+  }
+
+  private addBorrower(slot: Slot<K, A, E>): void {
+    if (slot.borrowers++ > 0) return
+    this.places.mark(slot, "busy")
+    this.idle--
+    this.busy++
+    this.pin(slot)
+    this.settings.onChange?.()
   }
 
   private enqueue(key: K, open: Open<K, A, E>): Slot<K, A, E> {

@@ -1,14 +1,16 @@
-/** Who may talk to the host, and who they are. */
+/** Refuses a request for where it comes from or for its method, before anything else is looked at. */
 import { localhostAllowedHostnames } from "@modelcontextprotocol/server"
-import { Effect, Predicate } from "effect"
-import { settle } from "../settle.ts"
-import type { Ledger } from "../state/ledger.ts"
-import type { Exchange, ResponseHeaders } from "./exchange.ts"
-import { Refusal } from "./refusal.ts"
-
-const MAX_PRINCIPAL_LENGTH = 1024
+import { Effect } from "effect"
+import { type HttpRefusal, refusal } from "./refusal.ts"
+import type { RoundTrip } from "./roundTrip.ts"
 
 export const LOOPBACK_NAMES: ReadonlyArray<string> = localhostAllowedHostnames()
+
+export interface GuardRules {
+  readonly allowedHosts: ReadonlyArray<string> | undefined
+  readonly allowedOrigins: ReadonlyArray<string> | undefined
+  readonly stateless: boolean
+}
 
 /** A name without a port allows every port. */
 const allows = (names: ReadonlyArray<string>, host: string): boolean => {
@@ -17,67 +19,42 @@ const allows = (names: ReadonlyArray<string>, host: string): boolean => {
   return names.some((allowed) => allowed.toLowerCase() === name || allowed.toLowerCase() === bare)
 }
 
-const corsHeaders = (origin: string): ResponseHeaders => ({
-  "access-control-allow-origin": origin,
-  "access-control-expose-headers": "mcp-session-id, www-authenticate, retry-after",
-  vary: "origin"
-})
-
-const forbidden = (header: string, option: string): Refusal =>
-  new Refusal({ status: 403, message: `Forbidden: this ${header} is not in the server's ${option}` })
+const forbidden = (header: string, option: string): HttpRefusal =>
+  refusal(403, `Forbidden: this ${header} is not in the server's ${option}`)
 
 /**
- * Refuses a foreign Host or Origin. An Origin is not trusted for being the same as the Host, since DNS rebinding forges
- * both: without `allowedOrigins`, it must be one of the names that the host is known to have.
+ * An Origin is not trusted for being the same as the Host, since DNS rebinding forges both. Unless it is in
+ * `allowedOrigins`, it must be one of the names that the host is known to have.
  */
-export const checkSource = (
-  exchange: Exchange,
-  allowedHosts: ReadonlyArray<string> | undefined,
-  allowedOrigins: ReadonlyArray<string> | undefined
-): Refusal | undefined => {
-  const { host = exchange.headers[":authority"] ?? "", origin } = exchange.headers
+const checkSource = (http: RoundTrip, { allowedHosts, allowedOrigins }: GuardRules): HttpRefusal | undefined => {
+  const { host = http.headers[":authority"] ?? "", origin } = http.headers
   if (allowedHosts && !allows(allowedHosts, host)) return forbidden("Host", "allowedHosts")
   if (origin === undefined) return undefined
   const from = URL.canParse(origin) ? new URL(origin).host : ""
-  if (allowedOrigins?.includes(origin) || (allowedOrigins && allows(allowedOrigins, from))) {
-    exchange.extraHeaders = corsHeaders(origin)
+  if (allowedOrigins && (allowedOrigins.includes(origin) || allows(allowedOrigins, from))) {
+    http.corsHeaders = {
+      "access-control-allow-origin": origin,
+      "access-control-expose-headers": "mcp-session-id, www-authenticate, retry-after",
+      vary: "origin"
+    }
     return undefined
   }
-  const own = allowedHosts ?? (allows(LOOPBACK_NAMES, host) ? LOOPBACK_NAMES : [])
-  return allows(own, from) ? undefined : forbidden("Origin", "allowedOrigins")
+  const ownNames = allowedHosts ?? (allows(LOOPBACK_NAMES, host) ? LOOPBACK_NAMES : [])
+  return allows(ownNames, from) ? undefined : forbidden("Origin", "allowedOrigins")
 }
 
-const unauthorized = (): Refusal =>
-  new Refusal({ status: 401, message: "Unauthorized", headers: { "www-authenticate": "Bearer" } })
-
-const checkPrincipal = (principal: unknown, optional: boolean): Effect.Effect<string | undefined, Refusal> => {
-  if (Predicate.isNullish(principal) && optional) return Effect.undefined
-  return Predicate.isString(principal) && principal !== "" && principal.length <= MAX_PRINCIPAL_LENGTH
-    ? Effect.succeed(principal)
-    : Effect.fail(unauthorized())
-}
-
-/** The caller's principal. What the callback fails with is not logged, because it may well quote a token. */
-export const identify = (exchange: Exchange, ledger: Ledger): Effect.Effect<string | undefined, Refusal> => {
-  const { principal: given, authInfo } = exchange.mount
-  const { principal: ask, anonymous } = ledger.settings
-  if (Predicate.isNotNullish(given) || !ask) return checkPrincipal(given, true)
-  const buggy = (problem: string): Effect.Effect<never, Refusal> => {
-    const message = `principal ${problem}, so the caller got 401. It is given a web Request, and must give a string.`
-    return Effect.andThen(ledger.telemetry.warn("principal", message), Effect.fail(unauthorized()))
+/** Lets a POST through, and a GET or DELETE that names a session. It answers a CORS preflight itself. */
+export const guard = (http: RoundTrip, rules: GuardRules): Effect.Effect<void, HttpRefusal> => {
+  const { method, headers } = http
+  const foreign = checkSource(http, rules)
+  if (foreign) return Effect.fail(foreign)
+  const hasSession = !rules.stateless && headers["mcp-session-id"] !== undefined
+  if (method === "POST" || (hasSession && (method === "GET" || method === "DELETE"))) return Effect.void
+  const allow = rules.stateless ? "POST" : "GET, POST, DELETE"
+  if (method !== "OPTIONS" || !http.corsHeaders) {
+    return Effect.fail(refusal(405, "Method not allowed", undefined, { allow }))
   }
-  return settle(() => ask({ request: exchange.request(), authInfo })).pipe(
-    Effect.catchDefect(Effect.fail),
-    Effect.matchEffect({
-      onSuccess: (principal) =>
-        Predicate.isNullish(principal) || Predicate.isString(principal)
-          ? checkPrincipal(principal, anonymous)
-          : buggy(`gave a value of type ${typeof principal}`),
-      onFailure: (error) => {
-        if (error instanceof Response) return Effect.flip(Effect.promise(() => Refusal.from(error)))
-        const isBug = error instanceof TypeError || error instanceof ReferenceError
-        return isBug ? buggy(`threw a ${error.name}`) : Effect.fail(unauthorized())
-      }
-    })
-  )
+  const asked = headers["access-control-request-headers"] ?? ""
+  const granted = { "access-control-allow-methods": allow, "access-control-allow-headers": asked }
+  return Effect.sync(() => http.reply(200, granted))
 }

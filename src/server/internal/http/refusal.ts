@@ -1,48 +1,39 @@
 import { Data } from "effect"
-import type { HostError } from "../../HostError.ts"
-import { isTransient } from "../failures.ts"
-import type { Exchange, ResponseHeaders } from "./exchange.ts"
+import type { HeaderMap } from "../../../protocol/headers.ts"
+import { Code } from "../../../protocol/messages.ts"
 
-/** An HTTP error answer. No handler has run, and the message repeats nothing that the client sent. */
-export class Refusal extends Data.TaggedClass("Refusal")<{
+/** An HTTP error answer. No handler has run, and the body repeats nothing that the client sent. */
+export class HttpRefusal extends Data.TaggedClass("HttpRefusal")<{
   readonly status: number
-  readonly message: string
-  readonly code?: number
-  readonly headers?: ResponseHeaders
-  /** In place of a JSON-RPC error. */
-  readonly body?: string
-}> {
-  static of(error: HostError): Refusal {
-    if (error.reason === "gone") return new Refusal({ status: 404, code: -32001, message: "Session not found" })
-    if (isTransient(error)) return new Refusal({ status: 503, message: error.message, headers: { "retry-after": "1" } })
-    return new Refusal({ status: 500, code: -32603, message: error.message })
-  }
+  readonly headers: HeaderMap
+  readonly body: string
+}> {}
 
-  /** The same answer as a web `Response` gives. */
-  static async from(response: Response): Promise<Refusal> {
-    const { status, headers } = response
-    return new Refusal({ status, message: "", headers: Object.fromEntries(headers), body: await response.text() })
-  }
+export const JSON_TYPE: HeaderMap = { "content-type": "application/json" }
 
-  send(exchange: Exchange): void {
-    const error = { code: this.code ?? -32000, message: this.message }
-    const body = this.body ?? JSON.stringify({ jsonrpc: "2.0", error, id: null })
-    exchange.reply(this.status, { "content-type": "application/json", ...this.headers }, body)
-  }
+/** A refusal whose body is a JSON-RPC error. */
+export const refusal = (status: number, message: string, code = -32000, headers?: HeaderMap): HttpRefusal => {
+  const body = JSON.stringify({ jsonrpc: "2.0", error: { code, message }, id: null })
+  return new HttpRefusal({ status, headers: { ...JSON_TYPE, ...headers }, body })
 }
 
-export const tooLarge = (what: string, limit: number): Refusal =>
-  new Refusal({ status: 413, message: `Payload Too Large: ${what} must not exceed ${limit} bytes` })
+/** The same answer as a web `Response` gives. */
+export const refusalFrom = async (response: Response): Promise<HttpRefusal> => {
+  const headers = { ...JSON_TYPE, ...Object.fromEntries(response.headers) }
+  return new HttpRefusal({ status: response.status, headers, body: await response.text() })
+}
 
-export const unreadable = (): Refusal =>
-  new Refusal({ status: 400, code: -32700, message: "Parse error: the request body could not be read" })
+export const retryLater = (status: 429 | 503, message: string): HttpRefusal =>
+  refusal(status, message, undefined, { "retry-after": "1" })
 
-/** Also what a server that predates a revision says, and so what makes clients fall back. */
-export const unsupported = (versions: ReadonlyArray<string>): Refusal =>
-  new Refusal({
-    status: 400,
-    message: `Bad Request: Unsupported protocol version (supported versions: ${versions.join(", ")})`
-  })
+export const tooLarge = (what: string, limit: number): HttpRefusal =>
+  refusal(413, `Payload Too Large: ${what} must not exceed ${limit} bytes`)
 
-export const invalid = (message: string): Refusal =>
-  new Refusal({ status: 400, code: -32600, message: `Invalid Request: ${message}` })
+export const unreadable = (): HttpRefusal =>
+  refusal(400, "Parse error: the request body could not be read", Code.parseError)
+
+/** A server that predates a revision answers it with these words, so clients fall back when they see them. */
+export const unsupported = (revisions: ReadonlyArray<string>): HttpRefusal =>
+  refusal(400, `Bad Request: Unsupported protocol version (supported versions: ${revisions.join(", ")})`)
+
+export const invalid = (problem: string): HttpRefusal => refusal(400, `Invalid Request: ${problem}`, -32600)

@@ -1,100 +1,130 @@
-import { classifyInboundRequest, isJsonContentType, PROTOCOL_VERSION_META_KEY } from "@modelcontextprotocol/server"
-import { Cause, Effect, Exit, Predicate } from "effect"
+/** The way of an HTTP request through the host. `serve` names its steps in order. */
+import { SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/server"
+import { Cause, Effect, Exit } from "effect"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import type { HeaderMap } from "../../../protocol/headers.ts"
+import { Code } from "../../../protocol/messages.ts"
 import { HostError } from "../../HostError.ts"
-import { hostError } from "../failures.ts"
-import type { Exchange } from "./exchange.ts"
-import { checkSource, identify } from "./guard.ts"
-import * as Legacy from "./legacy.ts"
-import type { Modern } from "./modern.ts"
-import { Refusal, tooLarge } from "./refusal.ts"
-import type { Site, Visit } from "./site.ts"
+import type { Backend } from "../backend/backend.ts"
+import { isRequest } from "../backend/messages.ts"
+import { MAX_REQUESTS } from "../backend/requestTable.ts"
+import { hostError, isTransient } from "../failures.ts"
+import type { HostedSession } from "../session/hostedSession.ts"
+import type { Settings } from "../settings.ts"
+import type { Telemetry } from "../telemetry.ts"
+import { type AuthenticatedRequest, makeAuthenticate } from "./authenticate.ts"
+import { type GuardRules, guard } from "./guard.ts"
+import { HttpOutbox } from "./httpOutbox.ts"
+import { KeepAlive } from "./keepAlive.ts"
+import { accepts, type Post, readPost } from "./post.ts"
+import { HttpRefusal, invalid, refusal, retryLater, unsupported } from "./refusal.ts"
+import type { RoundTrip } from "./roundTrip.ts"
+import type { SessionFinder } from "./sessionFinder.ts"
 
-/** Answers the exchange, whatever happens. `allowedHosts` applies unless the host's own option is set. */
-export type Router = (exchange: Exchange, allowedHosts?: ReadonlyArray<string>) => void
+/** Answers the request, whatever happens. */
+export type Router = (http: RoundTrip, rules: GuardRules) => void
 
-const parseJson = (text: string): Effect.Effect<unknown, Refusal> => {
-  try {
-    return Effect.succeed(JSON.parse(text))
-  } catch {
-    return Effect.fail(new Refusal({ status: 400, code: -32700, message: "Parse error: the body is not JSON" }))
-  }
+const headersOf = ({ owner: { record } }: HostedSession): HeaderMap | undefined =>
+  record.kind === "session" ? { "mcp-session-id": record.id } : undefined
+
+const checkRevision = ({ headers }: RoundTrip, backend: Backend): HttpRefusal | undefined => {
+  const { revisions = SUPPORTED_PROTOCOL_VERSIONS } = backend
+  const revision = headers["mcp-protocol-version"]
+  return revision === undefined || revisions.includes(revision) ? undefined : unsupported(revisions)
 }
 
-const readBody = (exchange: Exchange, limit: number): Effect.Effect<unknown, Refusal> => {
-  const { headers, mount } = exchange
-  if (headers["content-type"] !== "application/json" && !isJsonContentType(headers["content-type"])) {
-    return Effect.fail(new Refusal({ status: 415, message: "Unsupported Media Type: it must be application/json" }))
-  }
-  if (Number(headers["content-length"]) > limit) return Effect.fail(tooLarge("the request body", limit))
-  if (mount.parsedBody === undefined) return Effect.flatMap(exchange.text(limit), parseJson)
-  // A middleware that reads a body as text or bytes leaves it unparsed.
-  const isRaw = Predicate.isString(mount.parsedBody) || Buffer.isBuffer(mount.parsedBody)
-  return isRaw ? parseJson(String(mount.parsedBody)) : Effect.succeed(mount.parsedBody)
+const refusalOf = (cause: Cause.Cause<unknown>): HttpRefusal => {
+  const error = Cause.hasInterruptsOnly(cause) ? hostError("shutdown") : Cause.squash(cause)
+  if (error instanceof HttpRefusal) return error
+  if (!(error instanceof HostError)) return refusal(500, "Internal server error", Code.internalError)
+  if (error.reason === "gone") return refusal(404, "Session not found", -32001)
+  return isTransient(error) ? retryLater(503, error.message) : refusal(500, error.message, Code.internalError)
 }
 
-const isLegacy = ({ headers }: Exchange, body: unknown): boolean => {
-  const meta = (body as { params?: { _meta?: unknown } } | null)?.params?._meta
-  // Calls on a session are the hot path, and the SDK's classifier would parse each of them three times.
-  if (headers["mcp-session-id"] && !Predicate.hasProperty(meta, PROTOCOL_VERSION_META_KEY)) return true
-  const version = headers["mcp-protocol-version"]
-  const { kind } = classifyInboundRequest({
-    httpMethod: "POST",
-    body,
-    ...(version && { protocolVersionHeader: version })
+export const makeRouter = (
+  settings: Pick<Settings, "principal" | "anonymous" | "maxBodySize">,
+  finder: SessionFinder,
+  supervisor: Supervisor,
+  telemetry: Pick<Telemetry, "warn" | "refused">
+): Router => {
+  const authenticate = makeAuthenticate(settings, telemetry.warn)
+  const keepAlive = new KeepAlive(supervisor)
+
+  const serve = Effect.fnUntraced(function* (http: RoundTrip, rules: GuardRules) {
+    yield* guard(http, rules)
+    if (http.isAnswered) return
+    const request = yield* authenticate(http)
+    if (http.method === "GET") return yield* openStream(request)
+    if (http.method === "DELETE") return yield* endSession(request)
+    const post = yield* readPost(http, settings.maxBodySize)
+    const session = yield* finder.forPost(request, post)
+    const outbox = yield* handToBackend(session, http, post)
+    if (!outbox) return
+    const succeeded = yield* outbox.done
+    if (!succeeded && post.era === "legacy" && post.handshake) session.abandon()
+  }, Effect.scoped)
+
+  /** Gives the outbox through which the backend replies, or nothing if the POST is answered already. */
+  const handToBackend = Effect.fnUntraced(function* (session: HostedSession, http: RoundTrip, post: Post) {
+    const backend = yield* session.backend
+    if (backend.precheck) yield* backend.precheck(http, post.messages)
+    if (http.isAnswered) return undefined
+    // Nothing suspends from here on, so what has been checked still holds at the dispatch.
+    const requests = post.messages.filter(isRequest)
+    const conflict = session.requests.conflictOf(requests)
+    const isPastHandshake = post.era === "legacy" && requests[0]?.method !== "initialize"
+    const obstacle = session.closedError ?? (isPastHandshake ? checkRevision(http, backend) : undefined)
+    if (obstacle) return yield* Effect.fail(obstacle)
+    if (conflict === "duplicate id") return yield* Effect.fail(invalid("a request with this id is in flight"))
+    if (conflict) {
+      return yield* Effect.fail(retryLater(429, `Too Many Requests: a session may have ${MAX_REQUESTS} in flight`))
+    }
+    const defersStatus = post.era === "modern"
+    const outbox = new HttpOutbox(http, {
+      requests: requests.length,
+      headers: headersOf(session),
+      keepAlive,
+      defersStatus
+    })
+    session.requests.dispatch(backend, post.messages, outbox, http)
+    if (requests.length > 0) return outbox
+    http.reply(202, {})
+    outbox.end()
+    return undefined
   })
-  return kind === "legacy"
-}
 
-export const make = (site: Site, modern: Modern): Router => {
-  const { settings, supervisor, telemetry } = site.ledger
-  const methods = settings.stateless ? ["POST"] : ["GET", "POST", "DELETE"]
-  const allow = methods.join(", ")
-
-  const dispatch = (visit: Visit): Effect.Effect<unknown, Refusal | HostError> => {
-    const { exchange } = visit
-    if (exchange.method === "GET") return Legacy.get(site, visit)
-    if (exchange.method === "DELETE") return Legacy.remove(site, visit)
-    return Effect.flatMap(readBody(exchange, settings.maxBodySize), (body) =>
-      isLegacy(exchange, body) ? Legacy.post(site, visit, body) : modern.post(visit, body)
-    )
-  }
-
-  const serve = (exchange: Exchange, allowedHosts: ReadonlyArray<string> | undefined) => {
-    const { method, headers } = exchange
-    const foreign = checkSource(exchange, settings.allowedHosts ?? allowedHosts, settings.allowedOrigins)
-    if (foreign) return Effect.fail(foreign)
-    if (method === "OPTIONS" && exchange.extraHeaders) {
-      const asked = headers["access-control-request-headers"] ?? ""
-      const granted = { "access-control-allow-methods": allow, "access-control-allow-headers": asked }
-      return Effect.sync(() => exchange.reply(200, granted))
+  /** Holds a GET open for the messages that relate to no request. */
+  const openStream = Effect.fnUntraced(function* (request: AuthenticatedRequest) {
+    const { http } = request
+    if (!accepts(http, "text/event-stream")) {
+      return yield* Effect.fail(refusal(406, "Not Acceptable: the client must accept text/event-stream"))
     }
-    // Without a session there is nothing to GET or DELETE, which is also all that the newer revision has to say.
-    if (!methods.includes(method) || (method !== "POST" && headers["mcp-session-id"] === undefined)) {
-      return Effect.fail(new Refusal({ status: 405, message: "Method not allowed", headers: { allow } }))
-    }
-    return Effect.flatMap(identify(exchange, site.ledger), (principal) => dispatch({ exchange, principal }))
-  }
+    const session = yield* finder.forGet(request)
+    const backend = yield* session.backend
+    const obstacle = session.closedError ?? checkRevision(http, backend)
+    if (obstacle) return yield* Effect.fail(obstacle)
+    const { requests } = session
+    if (requests.isListening) return yield* Effect.fail(refusal(409, "Conflict: the session has a GET stream already"))
+    const outbox = new HttpOutbox(http, { headers: headersOf(session), keepAlive })
+    requests.listen(outbox)
+    outbox.open()
+    http.onGone(() => requests.stopListening())
+  })
 
-  const refusalFor = (cause: Cause.Cause<unknown>): Refusal => {
-    const error = Cause.hasInterruptsOnly(cause) ? hostError("shutdown") : Cause.squash(cause)
-    if (error instanceof Refusal) return error
-    if (error instanceof HostError) return Refusal.of(error)
-    supervisor.fork("session", Effect.logError(`${settings.name}: a request failed with a defect.`, cause))
-    return new Refusal({ status: 500, code: -32603, message: "Internal server error" })
-  }
+  const endSession = Effect.fnUntraced(function* (request: AuthenticatedRequest) {
+    const session = yield* finder.forDelete(request)
+    yield* session.owner.end
+    session.close("closed")
+    request.http.reply(200, {})
+  })
 
-  return (exchange, allowedHosts) =>
+  return (http, rules) =>
     // Once the host's scope has closed, the fiber is interrupted before it starts.
-    void supervisor
-      .fork(
-        "session",
-        Effect.suspend(() => serve(exchange, allowedHosts))
-      )
-      .addObserver((exit) => {
-        if (Exit.isSuccess(exit)) return
-        if (exchange.isAnswered) return exchange.end()
-        const refusal = refusalFor(exit.cause)
-        telemetry.refused(refusal.status)
-        refusal.send(exchange)
-      })
+    void supervisor.fork("HTTP request", serve(http, rules)).addObserver((exit) => {
+      if (Exit.isSuccess(exit)) return
+      if (http.isAnswered) return http.end()
+      const { status, headers, body } = refusalOf(exit.cause)
+      telemetry.refused(status)
+      http.reply(status, headers, body)
+    })
 }

@@ -1,0 +1,34 @@
+/** JSON-RPC messages as the SDK types them, and the responses that the host gives in a handler's place. */
+import type { JSONRPCMessage, JSONRPCRequest, JSONRPCResponse, RequestId } from "@modelcontextprotocol/server"
+import { Code, type RpcError } from "../../../protocol/messages.ts"
+
+export const isRequest = (message: JSONRPCMessage): message is JSONRPCRequest => "method" in message && "id" in message
+
+export const isResponse = (message: JSONRPCMessage): message is JSONRPCResponse => !("method" in message)
+
+/** The id of the request that this message cancels, if it is a cancellation. */
+export const cancelledBy = (message: JSONRPCMessage): RequestId | undefined =>
+  "method" in message && message.method === "notifications/cancelled"
+    ? (message.params?.requestId as RequestId | undefined)
+    : undefined
+
+export const errorResponse = (id: RequestId | undefined, error: RpcError): JSONRPCResponse => ({
+  jsonrpc: "2.0",
+  id,
+  error
+})
+
+/** Replaces a response that could not be serialized. */
+export const unsendable = ({ id }: JSONRPCResponse): JSONRPCResponse =>
+  errorResponse(id, { code: Code.internalError, message: "The handler ran, but its result is not JSON." })
+
+/**
+ * Answers a request whose handler was stopped. The wording avoids the phrases that clients take for a lost session or a
+ * failed connection, since they would then send the request again.
+ */
+export const cutOff = (id: RequestId, reason: string): JSONRPCResponse =>
+  errorResponse(id, {
+    code: Code.internalError,
+    message: `The server stopped this call (${reason}) before it had finished. It may have run.`,
+    data: { _tag: "OutcomeUnknown", reason }
+  })

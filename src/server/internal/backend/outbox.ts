@@ -1,0 +1,13 @@
+import type { JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
+import type { HostError } from "../../HostError.ts"
+
+/** The way back to a client, between a request and its socket. The requests of one batch share an outbox. */
+export interface Outbox {
+  /** Sends progress, a question or another notification. A sender that is given a promise waits for it. */
+  send(message: JSONRPCMessage): void | Promise<void>
+  /**
+   * Ends one request: with its response, or with none if it was cancelled. It never throws. With a `refusal` the
+   * handler has done nothing, so an outbox that can tell the client to retry may do that instead.
+   */
+  end(response?: JSONRPCResponse, refusal?: HostError): void
+}

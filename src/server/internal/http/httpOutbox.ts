@@ -1,0 +1,105 @@
+import type { JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
+import { Deferred, Effect } from "effect"
+import { eventOf } from "../../../protocol/eventStream.ts"
+import type { HeaderMap } from "../../../protocol/headers.ts"
+import type { HostError } from "../../HostError.ts"
+import { unsendable } from "../backend/messages.ts"
+import type { Outbox } from "../backend/outbox.ts"
+import type { KeepAlive } from "./keepAlive.ts"
+import { JSON_TYPE } from "./refusal.ts"
+import type { RoundTrip } from "./roundTrip.ts"
+
+const STREAM_HEADERS = {
+  "content-type": "text/event-stream",
+  "cache-control": "no-cache, no-transform",
+  "x-accel-buffering": "no"
+}
+
+const serialize = (response: JSONRPCResponse): string => {
+  try {
+    return JSON.stringify(response)
+  } catch {
+    return JSON.stringify(unsendable(response))
+  }
+}
+
+export interface HttpOutboxOptions {
+  /** How many requests end in it. Default: 1. */
+  readonly requests?: number
+  readonly headers?: HeaderMap | undefined
+  /** Writes a comment when the response has been quiet. Without it, the outbox sets no timer. */
+  readonly keepAlive?: KeepAlive
+  /** Writes no comment before the first message, because until then the backend may still choose the status. */
+  readonly defersStatus?: boolean
+}
+
+/** An HTTP response: plain JSON if a single response is all that it carries, and otherwise an event stream. */
+export class HttpOutbox implements Outbox {
+  private readonly http: RoundTrip
+  private readonly options: HttpOutboxOptions
+  private readonly ended = Deferred.makeUnsafe<boolean, HostError>()
+  private unanswered: number
+  private allSucceeded = true
+  private isStreaming = false
+  private isQuiet = false
+
+  constructor(http: RoundTrip, options: HttpOutboxOptions = {}) {
+    this.http = http
+    this.options = options
+    this.unanswered = options.requests ?? 1
+    if (!options.defersStatus) options.keepAlive?.add(this.tick)
+  }
+
+  /** Waits for every request to end, and says whether each got a result. On a failure, `http` is still unanswered. */
+  get done(): Effect.Effect<boolean, HostError> {
+    return Deferred.await(this.ended)
+  }
+
+  /** Starts the stream with a comment, since some frameworks send no headers until there is a body. */
+  open(): void {
+    this.write(": open\n\n")
+  }
+
+  send(message: JSONRPCMessage): void {
+    this.write(eventOf(JSON.stringify(message)))
+  }
+
+  end(response?: JSONRPCResponse, refusal?: HostError): void {
+    const { http, options } = this
+    this.allSucceeded &&= response !== undefined && !("error" in response)
+    if (--this.unanswered > 0) {
+      if (response) this.write(eventOf(serialize(response)))
+      return
+    }
+    const isRefused = refusal !== undefined && (options.requests ?? 1) === 1 && !http.isAnswered
+    // A response that is answered and not streaming was answered by the backend itself.
+    if (!isRefused && (this.isStreaming || !http.isAnswered)) this.finish(response && serialize(response))
+    options.keepAlive?.delete(this.tick)
+    Deferred.doneUnsafe(this.ended, isRefused ? Effect.fail(refusal) : Effect.succeed(this.allSucceeded))
+  }
+
+  private finish(json: string | undefined): void {
+    if (json !== undefined && !this.isStreaming) {
+      this.http.reply(200, { ...JSON_TYPE, ...this.options.headers }, json)
+    } else {
+      this.write(json && eventOf(json))
+      this.http.end()
+    }
+  }
+
+  /** Makes the response an event stream, if it is not one yet. */
+  private write(chunk: string | undefined): void {
+    if (!this.isStreaming) {
+      this.isStreaming = true
+      this.http.open(200, { ...STREAM_HEADERS, ...this.options.headers })
+      this.options.keepAlive?.add(this.tick)
+    }
+    this.isQuiet = false
+    if (chunk !== undefined) this.http.write(chunk)
+  }
+
+  private readonly tick = (): void => {
+    if (this.isQuiet) this.write(": keepalive\n\n")
+    this.isQuiet = true
+  }
+}

@@ -1,0 +1,73 @@
+import { createServer, type Server } from "node:http"
+import { type AddressInfo, isIPv4, isIPv6 } from "node:net"
+import { Effect, Option, Scope } from "effect"
+import type { InvalidConfig } from "../../../core/Errors.ts"
+import * as Opt from "../../../core/internal/options.ts"
+import { HostError } from "../../HostError.ts"
+import { fail } from "../failures.ts"
+import { requireOwners, type Settings, SUBJECT } from "../settings.ts"
+import { type GuardRules, LOOPBACK_NAMES } from "./guard.ts"
+import { NodeRoundTrip } from "./nodeRoundTrip.ts"
+import { refusal } from "./refusal.ts"
+import type { Router } from "./router.ts"
+
+const PATH = "/mcp"
+/** Longer than load balancers keep an idle socket, so that they never reuse one that is being closed. */
+const KEEP_ALIVE_TIMEOUT = 65_000
+/** How long the last answers have to leave before their sockets are cut. */
+const FLUSH_TIMEOUT = 1000
+
+const fields = {
+  port: Opt.field<number>("a whole number from 0 to 65535", (input) =>
+    Option.exists(Opt.count(0).read(input), (port) => port <= 65_535)
+  ),
+  host: Opt.withDefault(Opt.text, "127.0.0.1")
+}
+
+const isLoopback = (host: string): boolean =>
+  host === "localhost" || host === "::1" || (isIPv4(host) && host.startsWith("127."))
+
+/** Uses Node's own timer, because sockets live in real time whatever the `Clock` says. */
+const close = (server: Server): Effect.Effect<void> =>
+  Effect.callback((resume) => {
+    const started = performance.now()
+    const timer = setInterval(() => {
+      if (performance.now() - started < FLUSH_TIMEOUT) server.closeIdleConnections()
+      else server.closeAllConnections()
+    }, 10)
+    server.close(() => {
+      clearInterval(timer)
+      resume(Effect.void)
+    })
+  })
+
+/** Serves on a port until the scope closes. */
+export const listen = Effect.fnUntraced(function* (
+  router: Router,
+  settings: GuardRules & Pick<Settings, "name" | "principal" | "anonymous">,
+  scope: Scope.Scope,
+  options: unknown
+): Effect.fn.Return<{ readonly url: string }, InvalidConfig | HostError> {
+  const { port, host } = yield* Opt.read(`${SUBJECT}.listen`, fields, options)
+  if (!isLoopback(host)) yield* requireOwners(settings, "listening beyond loopback")
+  if (scope.state._tag === "Closed") return yield* fail("shutdown")
+  const name = isIPv6(host) ? `[${host}]` : host
+  const ownNames = isLoopback(host) ? [name, ...LOOPBACK_NAMES] : undefined
+  const rules = { ...settings, allowedHosts: settings.allowedHosts ?? ownNames }
+  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_TIMEOUT }, (request, response) => {
+    const http = new NodeRoundTrip(request, response, {})
+    if (request.url === PATH || /^\/mcp\/?(\?|$)/.test(request.url ?? "")) return router(http, rules)
+    const { status, headers, body } = refusal(404, `Not Found: MCP is served at ${PATH}`)
+    http.reply(status, headers, body)
+  })
+  yield* Effect.callback<void, HostError>((resume) => {
+    server.on("error", ({ code }: NodeJS.ErrnoException) => {
+      const message = `${settings.name}: cannot listen on ${name}:${port} (${code}). Choose another port or host.`
+      resume(Effect.fail(new HostError({ reason: "listen", message })))
+    })
+    server.listen(port, host, () => resume(Effect.void))
+  })
+  yield* Scope.addFinalizer(scope, close(server))
+  const reachable = host === "0.0.0.0" || host === "::" ? "localhost" : name
+  return { url: `http://${reachable}:${(server.address() as AddressInfo).port}${PATH}` }
+}, Effect.uninterruptible)

@@ -1,0 +1,102 @@
+import type { IncomingMessage, ServerResponse } from "node:http"
+import { Effect } from "effect"
+import type { HeaderMap } from "../../../protocol/headers.ts"
+import { type HttpRefusal, tooLarge, unreadable } from "./refusal.ts"
+import { MAX_UNREAD_BYTES, type Mount, type RoundTrip } from "./roundTrip.ts"
+
+const urlOf = ({
+  headers,
+  url = "/",
+  originalUrl = url,
+  socket
+}: IncomingMessage & { originalUrl?: string }): string => {
+  const scheme = "encrypted" in socket ? "https" : "http"
+  const claimed = `${scheme}://${headers.host ?? headers[":authority"]}${originalUrl}`
+  return URL.canParse(claimed) && !headers.host?.includes("@") ? claimed : `${scheme}://localhost/`
+}
+
+/** Node's request and response objects, of HTTP/1 or of the compatibility API of HTTP/2. */
+export class NodeRoundTrip implements RoundTrip {
+  readonly method: string
+  readonly headers: RoundTrip["headers"]
+  readonly mount: Mount
+  corsHeaders: HeaderMap | undefined
+  private readonly incoming: IncomingMessage
+  private readonly outgoing: ServerResponse
+  private web: Request | undefined
+
+  constructor(incoming: IncomingMessage, outgoing: ServerResponse, mount: Mount) {
+    this.incoming = incoming
+    this.outgoing = outgoing
+    this.method = incoming.method ?? ""
+    this.headers = incoming.headers as RoundTrip["headers"]
+    this.mount = mount
+  }
+
+  get isAnswered(): boolean {
+    return this.outgoing.headersSent
+  }
+
+  request(): Request {
+    if (this.web) return this.web
+    this.web = new Request(urlOf(this.incoming), { method: this.method })
+    // Appending skips the conversions that the constructor would run on every header.
+    const { headers } = this.web
+    for (const name in this.headers) if (name[0] !== ":") headers.append(name, String(this.headers[name]))
+    return this.web
+  }
+
+  text(limit: number): Effect.Effect<string, HttpRefusal> {
+    const { incoming } = this
+    return Effect.callback((resume) => {
+      if (!incoming.readable) return resume(Effect.fail(unreadable()))
+      let chunks: Array<Buffer> = []
+      let size = 0
+      const take = (): string => {
+        const body = chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)
+        chunks = []
+        return body.toString()
+      }
+      // Past the limit the rest is read and dropped: closing on a client that is still sending would lose the answer.
+      incoming.on("data", (chunk: Buffer | string) => {
+        if (size > limit) return
+        const bytes = typeof chunk === "string" ? Buffer.from(chunk) : chunk
+        size += bytes.length
+        if (size <= limit) return void chunks.push(bytes)
+        chunks = []
+        resume(Effect.fail(tooLarge("the request body", limit)))
+      })
+      incoming.on("end", () => resume(Effect.succeed(take())))
+      incoming.on("close", () => incoming.readableEnded || resume(Effect.fail(unreadable())))
+    })
+  }
+
+  reply(status: number, headers: HeaderMap, body = ""): void {
+    if (this.isAnswered) {
+      this.end()
+      return
+    }
+    this.outgoing.writeHead(status, { ...this.corsHeaders, ...headers, "content-length": Buffer.byteLength(body) })
+    this.outgoing.end(body)
+  }
+
+  open(status: number, headers: HeaderMap): void {
+    if (!this.isAnswered) this.outgoing.writeHead(status, { ...this.corsHeaders, ...headers }).flushHeaders()
+  }
+
+  write(chunk: string | Uint8Array): void {
+    const { outgoing } = this
+    if (outgoing.writableLength > MAX_UNREAD_BYTES) outgoing.destroy()
+    else if (!outgoing.writableEnded) outgoing.write(chunk)
+  }
+
+  end(): void {
+    this.outgoing.end()
+  }
+
+  onGone(listener: () => void): void {
+    const { outgoing } = this
+    if (outgoing.destroyed) listener()
+    else outgoing.on("close", () => outgoing.writableEnded || listener())
+  }
+}

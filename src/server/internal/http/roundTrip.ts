@@ -1,0 +1,39 @@
+import type { AuthInfo } from "@modelcontextprotocol/server"
+import type { Effect } from "effect"
+import type { HeaderMap } from "../../../protocol/headers.ts"
+import type { HttpRefusal } from "./refusal.ts"
+
+/** A reader that falls this far behind a stream is disconnected. */
+export const MAX_UNREAD_BYTES = 16 * 1024 * 1024
+
+/** What the application that mounts the host knows of a request: `SessionHost.RequestOptions`. */
+export interface Mount {
+  readonly principal?: string | undefined
+  readonly authInfo?: AuthInfo | undefined
+  readonly parsedBody?: unknown
+}
+
+/**
+ * One HTTP request and its response, over Node's objects or the web's. It is answered once, by `reply` or `open`.
+ * Nothing throws when the client has gone.
+ */
+export interface RoundTrip {
+  readonly method: string
+  /** Names are in lower case. */
+  readonly headers: Readonly<Record<string, string | undefined>>
+  readonly mount: Mount
+  readonly isAnswered: boolean
+  /** Sent with whatever the answer turns out to be. */
+  corsHeaders: HeaderMap | undefined
+  /** The request, for users' code. Its body may have been read already. */
+  request(): Request
+  text(limit: number): Effect.Effect<string, HttpRefusal>
+  /** Sends a whole response. If one has begun already, it ends that one instead. */
+  reply(status: number, headers: HeaderMap, body?: string): void
+  /** Begins a response whose body follows by `write` and `end`. */
+  open(status: number, headers: HeaderMap): void
+  write(chunk: string | Uint8Array): void
+  end(): void
+  /** Calls `listener` when the client leaves before the end of the response, or at once if it has left. */
+  onGone(listener: () => void): void
+}

@@ -1,0 +1,131 @@
+import { randomUUID } from "node:crypto"
+import { Effect, Latch, Option, Result, Schedule, type Scope } from "effect"
+import type { StoreError } from "../../../core/Errors.ts"
+import { runCallback } from "../../../core/internal/callback.ts"
+import * as Reaping from "../../../core/internal/reaper/reaping.ts"
+import { boundedStore } from "../../../core/internal/store/boundedStore.ts"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import { SessionStore } from "../../../core/SessionStore.ts"
+import type { HostError } from "../../HostError.ts"
+import { fail } from "../failures.ts"
+import type { Settings } from "../settings.ts"
+import type { Telemetry } from "../telemetry.ts"
+import { format, type HostRecord, isId, type Kind, spaceOf } from "./format.ts"
+import { type Holds, makeHolds } from "./holds.ts"
+import { type RecordPolicy, StoredRecord } from "./storedRecord.ts"
+
+/** A host's records, and the reaper that deletes their conversations. */
+export interface RecordRepository {
+  /** Present only with a durable store. */
+  readonly holds: Holds | undefined
+  readonly reaper: Pick<Reaping.Reaping, "stats" | "isFull" | "drain">
+  /** A record that is not saved yet. */
+  readonly draft: (kind: Kind, id: string, value: HostRecord) => StoredRecord
+  /** A live record of this principal's, from a durable store. */
+  readonly load: (kind: Kind, id: string, principal: string | undefined) => Effect.Effect<StoredRecord, HostError>
+  /** Keeps this process's reaper away from the record, and shutdown waiting, until the result is called. */
+  readonly pin: (record: StoredRecord) => () => void
+  /** Hands a record to the reaper. */
+  readonly orphan: (record: StoredRecord) => void
+  /** Repeats a write in the background, until the store has answered it. */
+  readonly persist: (write: Effect.Effect<void, HostError>) => void
+}
+
+/** Closing the scope is the last step of a shutdown, so every session must be closed before that. */
+export const makeRecordRepository = Effect.fnUntraced(function* (
+  settings: Settings,
+  given: Option.Option<SessionStore.Service>,
+  supervisor: Supervisor,
+  telemetry: Pick<Telemetry, "storeFailed" | "conversation">
+): Effect.fn.Return<RecordRepository, never, Scope.Scope> {
+  const store = Option.isSome(given)
+    ? boundedStore(given.value, settings.storeTimeout)
+    : yield* Effect.orDie(SessionStore.makeMemory({ capacity: Infinity }))
+  const { durable } = store
+  const { name, drainTimeout } = settings
+  const { holdTimeToLive } = settings.reaper
+  // Without a durable store no other host may touch these records, even one that shares the store and the namespace.
+  const namespace = (durable && settings.namespace) || randomUUID()
+  const space = { store, space: spaceOf(namespace, "records"), holdTimeToLive, onError: telemetry.storeFailed }
+  const holds = durable ? makeHolds({ ...space, space: spaceOf(namespace, "holds") }, supervisor) : undefined
+  const remove = settings.deleteOrphans ? settings.conversations.delete : undefined
+  /** By key. A session that was unloaded and loaded again may have pinned its key twice. */
+  const pins = new Map<string, number>()
+  const unpinned = Latch.makeUnsafe(true)
+
+  const policyOf = (kind: Kind): RecordPolicy => {
+    const isShared = durable && (kind === "session" || kind === "conversation")
+    const timeToLive = kind === "request" ? holdTimeToLive : settings.idleTimeToLive
+    return { kind, isShared, timeToLive, space: isShared || remove ? space : undefined }
+  }
+
+  const deletion = ({ conversation, principal }: HostRecord): Effect.Effect<void, unknown> => {
+    if (!conversation || !remove) return Effect.void
+    const { id, data } = conversation
+    const deleted = runCallback(() => remove({ id, principal, data }))
+    return Effect.map(deleted, () => telemetry.conversation("deleted", { id, principal }))
+  }
+
+  const reaper = yield* Reaping.make({
+    ...settings.reaper,
+    name,
+    store,
+    space: space.space,
+    isSharedStore: durable,
+    deletion: ({ value }) => Result.map(format.decode(value), deletion),
+    inUse: (key): Effect.Effect<boolean, StoreError> =>
+      holds && !pins.has(key) ? holds.isHeld(key) : Effect.succeed(pins.has(key))
+  })
+
+  /** Waits for the aborted handlers, and then for the reaper, as long as it makes progress. */
+  const finishReaping = Effect.fnUntraced(function* () {
+    yield* Effect.timeoutOption(unpinned.await, drainTimeout)
+    // With a durable store another replica will finish the work, so the reaper gets one round.
+    let before: number
+    do {
+      before = reaper.stats().deleted
+      if (Option.isSome(yield* Effect.timeoutOption(reaper.settled, drainTimeout))) break
+    } while (!durable && reaper.stats().deleted > before)
+    const { backlog } = reaper.stats()
+    if (backlog + pins.size === 0) return
+    const fate = durable
+      ? "Another replica will delete them."
+      : "They are lost: a durable store would keep track of them."
+    yield* Effect.logWarning(
+      `${name}: shut down with ${backlog} conversations not yet deleted and ${pins.size} still in use. ${fate}`
+    )
+  })
+  yield* Effect.addFinalizer(finishReaping)
+
+  const load: RecordRepository["load"] = Effect.fnUntraced(function* (kind, id, principal) {
+    if (!durable || !isId(id)) return yield* fail("gone")
+    const { record, expired } = yield* StoredRecord.load(policyOf(kind), id)
+    if (record.value.principal !== principal) return yield* fail("gone")
+    // Just after an outage, a record may have expired only because its replica could not extend it.
+    return expired ? yield* fail((yield* reaper.inDoubt) ? "store" : "gone") : record
+  })
+
+  const addPins = (key: string, change: number): void => {
+    const count = (pins.get(key) ?? 0) + change
+    if (count > 0) pins.set(key, count)
+    else pins.delete(key)
+    if (pins.size === 0) unpinned.openUnsafe()
+    else unpinned.closeUnsafe()
+  }
+
+  return {
+    holds,
+    reaper,
+    draft: (kind, id, value) => new StoredRecord(policyOf(kind), id, value),
+    load,
+    pin: ({ key }) => {
+      addPins(key, 1)
+      return () => addPins(key, -1)
+    },
+    orphan: ({ tracked }) => tracked && reaper.add(tracked),
+    persist: (write) => {
+      const schedule = Schedule.spaced(holdTimeToLive / 15)
+      supervisor.fork("record write", Effect.retry(write, { while: ({ reason }) => reason === "store", schedule }))
+    }
+  }
+})

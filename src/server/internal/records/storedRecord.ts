@@ -1,0 +1,151 @@
+import { Effect, Option, Result } from "effect"
+import type { StoreError } from "../../../core/Errors.ts"
+import type { Tracked } from "../../../core/internal/reaper/reaping.ts"
+import { compareAndSwap } from "../../../core/internal/store/compareAndSwap.ts"
+import type { SessionStore } from "../../../core/SessionStore.ts"
+import type { HostError } from "../../HostError.ts"
+import { fail, hostError } from "../failures.ts"
+import { format, type HostRecord, type Kind, keyOf } from "./format.ts"
+
+/** One space of the store. */
+export interface RecordSpace {
+  readonly store: SessionStore.Service
+  readonly space: string
+  /** The deadline of a hold, and of a record that waits for the reaper: after it, another replica takes over. */
+  readonly holdTimeToLive: number
+  readonly onError: (error: StoreError) => void
+}
+
+/** How the records of one kind are kept. */
+export interface RecordPolicy {
+  readonly kind: Kind
+  /** Absent if they live in memory alone, because nothing would ever be resumed or deleted from them. */
+  readonly space: RecordSpace | undefined
+  /** How long a record lasts after its last sign of life. */
+  readonly timeToLive: number
+  /** Whether other replicas may serve them too. */
+  readonly isShared: boolean
+}
+
+const reported = <A>(space: RecordSpace, operation: Effect.Effect<A, StoreError>): Effect.Effect<A, HostError> =>
+  Effect.mapError(operation, (error) => {
+    space.onError(error)
+    return hostError("store")
+  })
+
+const read = Effect.fnUntraced(function* (space: RecordSpace, key: string) {
+  const found = yield* reported(space, space.store.read({ space: space.space, id: key }))
+  if (Option.isNone(found)) return yield* fail("gone")
+  const { version, claimed, expired } = found.value
+  const decoded = format.decode(found.value.value)
+  if (Result.isSuccess(decoded)) {
+    return { value: decoded.success, version, expired, isEnded: claimed || decoded.success.ended === true }
+  }
+  space.onError(decoded.failure)
+  // A newer replica may be able to serve a newer format. None can serve a corrupt record, so its client starts anew.
+  return yield* fail(decoded.failure.reason === "corrupt" ? "gone" : "store")
+})
+
+/**
+ * One record, as this process last saw it. Every change is conditional on the version, and a record that has ended or
+ * been claimed never comes back. So a change that succeeds also proves that the record was alive.
+ */
+export class StoredRecord {
+  readonly kind: Kind
+  /** The session id or `conversationId`. It is a secret, and only `key` reaches the store. */
+  readonly id: string
+  readonly key: string
+  readonly timeToLive: number
+  readonly isShared: boolean
+  value: HostRecord
+  private readonly space: RecordSpace | undefined
+  /** Absent until it is first saved. */
+  private version: string | undefined
+  /** `endedHere`: the last write to the ended record was this process's, which must hand it to the reaper. */
+  private life: "alive" | "endedHere" | "endedElsewhere" = "alive"
+
+  constructor({ kind, space, timeToLive, isShared }: RecordPolicy, id: string, value: HostRecord, version?: string) {
+    this.kind = kind
+    this.id = id
+    this.key = keyOf(kind, id)
+    this.timeToLive = timeToLive
+    this.isShared = isShared
+    this.value = value
+    this.space = space
+    this.version = version
+  }
+
+  /** A record that has neither ended nor been claimed. */
+  static load(policy: RecordPolicy, id: string): Effect.Effect<{ record: StoredRecord; expired: boolean }, HostError> {
+    if (!policy.space) return fail("gone")
+    return Effect.flatMap(read(policy.space, keyOf(policy.kind, id)), ({ value, version, expired, isEnded }) =>
+      isEnded ? fail("gone") : Effect.succeed({ record: new StoredRecord(policy, id, value, version), expired })
+    )
+  }
+
+  get isSaved(): boolean {
+    return this.version !== undefined
+  }
+
+  get endedHere(): boolean {
+    return this.life === "endedHere"
+  }
+
+  /** What the reaper needs of it, once it is saved. */
+  get tracked(): Tracked | undefined {
+    const { key: id, version } = this
+    return version === undefined ? undefined : { id, value: format.encode(this.value), version }
+  }
+
+  /** Moves the deadline later, and catches up with what other replicas have written. */
+  extend(timeToLive = this.timeToLive): Effect.Effect<void, HostError> {
+    return this.update(false, ({ store, space }, version) =>
+      version === undefined ? Effect.succeed(true) : store.extend({ space, id: this.key, version, timeToLive })
+    )
+  }
+
+  /** `change` may run again, on a newer value. Only a caller with a hold may write `evenIfEnded`; it revives nothing. */
+  save(change: (value: HostRecord) => HostRecord, { evenIfEnded = false } = {}): Effect.Effect<void, HostError> {
+    if (!this.space) {
+      return Effect.sync(() => {
+        this.value = change(this.value)
+      })
+    }
+    return this.update(evenIfEnded, ({ store, space, holdTimeToLive }, version) => {
+      const value = change(this.value)
+      const isEnded = this.life !== "alive" || value.ended === true
+      const timeToLive = isEnded ? holdTimeToLive : this.timeToLive
+      const input = { space, id: this.key, value: format.encode(value), timeToLive }
+      return Effect.map(version === undefined ? store.create(input) : store.write({ ...input, version }), (written) => {
+        if (Option.isNone(written)) return false
+        this.value = value
+        this.version = written.value
+        this.life = isEnded ? "endedHere" : "alive"
+        return true
+      })
+    })
+  }
+
+  /** Runs a conditional operation, and after each conflict reads the record and tries again. */
+  private update(
+    evenIfEnded: boolean,
+    operation: (space: RecordSpace, version: string | undefined) => Effect.Effect<boolean, StoreError>
+  ): Effect.Effect<void, HostError> {
+    const { space } = this
+    if (!space) return Effect.void
+    const attempt = Effect.gen({ self: this }, function* () {
+      if (this.life !== "alive" && !evenIfEnded) return yield* fail("gone")
+      const { version } = this
+      if (yield* reported(space, operation(space, version))) return Option.void
+      const current = yield* read(space, this.key)
+      // If another fiber of this process has written meanwhile, what it wrote is newer than what was read.
+      if (this.version === version) {
+        this.value = current.value
+        this.version = current.version
+        this.life = current.isEnded ? "endedElsewhere" : "alive"
+      }
+      return Option.none()
+    })
+    return Effect.flatMap(compareAndSwap(attempt), (done) => (Option.isSome(done) ? Effect.void : fail("store")))
+  }
+}

@@ -1,0 +1,137 @@
+import { randomUUID } from "node:crypto"
+import { Effect, type Scope } from "effect"
+import { type Generation, Leases, type Stats } from "../../../core/internal/lease/leases.ts"
+import { Places } from "../../../core/internal/limits/places.ts"
+import { HostError } from "../../HostError.ts"
+import type { Backend } from "../backend/backend.ts"
+import { fail, hostError } from "../failures.ts"
+import type { Kind } from "../records/format.ts"
+import type { RecordRepository } from "../records/repository.ts"
+import type { StoredRecord } from "../records/storedRecord.ts"
+import type { Settings } from "../settings.ts"
+import type { HostedSession, Place } from "./hostedSession.ts"
+import { Quota } from "./quota.ts"
+
+export interface OpenOptions {
+  readonly kind: Kind
+  readonly principal: string | undefined
+  /** Builds the session's backend. Its scope closes after the session has, once the last use has ended. */
+  readonly open: (session: HostedSession) => Effect.Effect<Backend | undefined, HostError, Scope.Scope>
+}
+
+export interface SessionRegistry {
+  readonly stats: () => Stats
+  /** A new session, in use until the scope closes. */
+  readonly create: (options: OpenOptions) => Effect.Effect<HostedSession, HostError, Scope.Scope>
+  /**
+   * A session that is loaded or in a durable store, in use until the scope closes. Unknown, expired and foreign ids all
+   * fail as `gone`, and none of them takes a place or counts as use.
+   */
+  readonly use: (id: string, options: OpenOptions) => Effect.Effect<HostedSession, HostError, Scope.Scope>
+  /** `use`, without counting as use. The session may close at any time. */
+  readonly peekOrLoad: (id: string, options: OpenOptions) => Effect.Effect<HostedSession, HostError>
+  /** A session that takes no new requests, while shutdown waits for those that it has. */
+  readonly findDraining: (id: string, options: OpenOptions) => HostedSession | undefined
+}
+
+const ifOwned = (session: HostedSession | undefined, { kind, principal }: OpenOptions): HostedSession | undefined =>
+  session?.owner.record.kind === kind && session.principal === principal ? session : undefined
+
+/** Begins the use at once, so run the result at once too. */
+const useInScope = (session: HostedSession): Effect.Effect<HostedSession, never, Scope.Scope> => {
+  session.beginUse()
+  const endUse = Effect.sync(() => session.endUse())
+  return Effect.as(
+    Effect.addFinalizer(() => endUse),
+    session
+  )
+}
+
+/** The sessions loaded in this process: at most `capacity`, each until it has been idle for `idleTimeToLive`. */
+export const makeSessionRegistry = Effect.fnUntraced(function* (
+  settings: Pick<Settings, "name" | "capacity" | "idleTimeToLive" | "drainTimeout" | "maxSessionsPerPrincipal">,
+  records: Pick<RecordRepository, "draft" | "load">,
+  makeSession: (record: StoredRecord, place: Place) => HostedSession,
+  onChange?: (stats: Stats) => void
+): Effect.fn.Return<SessionRegistry, never, Scope.Scope> {
+  const quota = new Quota(settings.maxSessionsPerPrincipal)
+  const draining = new Map<string, HostedSession>()
+  const leases: Leases<string, HostedSession, HostError> = yield* Leases.make<string, HostedSession, HostError>(
+    {
+      ...settings,
+      acquireTimeout: 0,
+      maxWaiters: Infinity,
+      maxLifetime: undefined,
+      evictable: ({ owner }) => owner.isEvictable,
+      onRetire: (session, reason) => reason === "shutdown" && draining.set(session.owner.record.id, session),
+      onChange: () => onChange?.(leases.stats)
+    },
+    new Places(settings.capacity)
+  )
+
+  const open = Effect.fnUntraced(function* (record: StoredRecord, options: OpenOptions, slot: Generation<string>) {
+    const resumed = record.isSaved
+    const session: HostedSession = makeSession(record, {
+      borrow: () => {
+        quota.touch(session)
+        return leases.retain(slot)
+      },
+      vacate: (reason) => {
+        quota.remove(session)
+        leases.invalidate(record.id, slot.generation, reason)
+        draining.delete(record.id)
+      }
+    })
+    if (!quota.admit(session)) return yield* fail("capacity")
+    // Added last, so that it runs first: callers get their answer before their backend is closed.
+    const closeWithSlot = Effect.addFinalizer(() => Effect.sync(() => session.close(slot.reason ?? "closed")))
+    session.markOpen(yield* Effect.ensuring(options.open(session), closeWithSlot), resumed)
+    return session
+  })
+
+  /** Gives the record's session a place, unless another caller just has, and keeps it there while `take` runs. */
+  const load = <R>(
+    record: StoredRecord,
+    options: OpenOptions,
+    take: (session: HostedSession) => Effect.Effect<HostedSession, never, R>
+  ): Effect.Effect<HostedSession, HostError, R> =>
+    Effect.mapError(
+      leases.use(record.id, (slot) => open(record, options, slot), take),
+      (error) => (error instanceof HostError ? error : hostError(error._tag === "PoolClosed" ? "shutdown" : "capacity"))
+    )
+
+  const touched = (session: HostedSession): Effect.Effect<HostedSession> => {
+    quota.touch(session)
+    return Effect.succeed(session)
+  }
+
+  const readRecord = (id: string, { kind, principal }: OpenOptions): Effect.Effect<StoredRecord, HostError> =>
+    leases.isShutdown ? fail("shutdown") : records.load(kind, id, principal)
+
+  return {
+    stats: () => leases.stats,
+    create: (options) =>
+      Effect.suspend(() => {
+        const { kind, principal } = options
+        return load(records.draft(kind, randomUUID(), { principal }), options, useInScope)
+      }),
+    use: (id, options) =>
+      Effect.suspend(() => {
+        const session = ifOwned(leases.peek(id), options)
+        if (session) return useInScope(session)
+        return Effect.flatMap(readRecord(id, options), (record) => load(record, options, useInScope))
+      }),
+    peekOrLoad: (id, options) =>
+      Effect.suspend(() => {
+        const session = ifOwned(leases.peek(id), options)
+        if (!session) return Effect.flatMap(readRecord(id, options), (record) => load(record, options, touched))
+        if (!session.owner.record.isShared) return Effect.succeed(session)
+        // Another replica may have ended it. A store that is away proves nothing.
+        return Effect.matchEffect(readRecord(id, options), {
+          onSuccess: () => Effect.succeed(session),
+          onFailure: (error) => (error.reason === "store" ? Effect.succeed(session) : Effect.fail(error))
+        })
+      }),
+    findDraining: (id, options) => ifOwned(draining.get(id), options)
+  }
+})
