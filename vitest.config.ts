@@ -11,7 +11,7 @@ const alias = Object.entries(tsconfig.compilerOptions.paths).map(([name, [path]]
 export default defineConfig({
   resolve: { alias },
   test: {
-    include: ["test/**/*.test.ts", "examples/*.test.ts"],
+    include: ["test/**/*.test.ts", "examples/*.test.ts", "examples/tutorial/*.test.ts"],
     // Those need the git history, and run with `npm run releases`.
     exclude: [...configDefaults.exclude, "test/releases/**"],
     testTimeout: 90_000,
