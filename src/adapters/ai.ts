@@ -46,7 +46,7 @@ const fields = {
   callOptions: Opt.optional(Opt.callback<ToolkitOptions["callOptions"]>())
 }
 
-/** The pool has checked it already. */
+/** Accepts anything, because the pool has validated the result already. */
 const success = Schema.Unknown as Schema.Codec<CallToolResult, unknown>
 
 const failure: Schema.Codec<Failures.SessionError, unknown> = Schema.Union([
@@ -62,13 +62,16 @@ const failure: Schema.Codec<Failures.SessionError, unknown> = Schema.Union([
   PoolClosed
 ])
 
-/** `failureMode` is all or nothing, so the one failure that is the model's business is turned into a result here. */
-const toModel = (error: Failures.ToolError): Stream.Stream<Tool.HandlerResult<SessionTool>> => {
+/**
+ * Turns a `ToolError` into a failed result for the model. `failureMode: "return"` cannot be used for this, because it
+ * would hand the model every other `SessionError` too.
+ */
+const toFailedResult = (error: Failures.ToolError): Stream.Stream<Tool.HandlerResult<SessionTool>> => {
   const { _tag, reason, tool } = error
   const { _meta, ...result } = error.result
   return Stream.succeed({
     result: error,
-    // It must fit the failure schema. The error's own message names the server, which the model need not know.
+    // This must fit the `failure` schema. The error's own message is replaced, because it names the server.
     encodedResult: { _tag, reason, message: "The tool failed.", tool, result },
     modelOutput: modelOutput(error.result),
     isFailure: true,
@@ -78,10 +81,22 @@ const toModel = (error: Failures.ToolError): Stream.Stream<Tool.HandlerResult<Se
 }
 
 /**
- * Lists the session's tools, and gives them as the `toolkit` of `LanguageModel.generateText` and its kin.
+ * Lists the session's tools, and gives them as the `toolkit` of `LanguageModel.generateText` or `streamText`.
  *
  * A `ToolError` goes to the model as a failed result. Every other `SessionError` fails the program, so that a model
  * never repeats a call whose outcome is unknown. Run the effect again to see a changed list.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import { LanguageModel } from "effect/ai"
+ * import type { Session } from "mcp-sessions"
+ * import { toolkit } from "mcp-sessions/ai"
+ *
+ * export const ask = Effect.fn(function* (session: Session, prompt: string) {
+ *   const tools = yield* toolkit(session, { filter: ({ tool }) => tool.name !== "drop-table" })
+ *   return yield* LanguageModel.generateText({ prompt, toolkit: tools })
+ * })
+ * ```
  */
 export const toolkit = Effect.fnUntraced(function* (
   session: Session,
@@ -89,7 +104,7 @@ export const toolkit = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Toolkit.WithHandler<Record<string, SessionTool>>, Failures.SessionError | InvalidConfig> {
   const { prefix, filter, needsApproval, callOptions } = yield* Opt.read("toolkit", fields, options)
   const offered = (yield* session.listTools()).filter((tool) => filter?.({ tool }) ?? true)
-  const bound = offered.map((tool) => ({
+  const entries = offered.map((tool) => ({
     tool: Tool.dynamic(modelName(prefix + tool.name), {
       description: tool.description ?? tool.title,
       parameters: tool.inputSchema as JsonSchema.JsonSchema,
@@ -97,25 +112,35 @@ export const toolkit = Effect.fnUntraced(function* (
       failure,
       needsApproval: needsApproval && ((args: Session.Params) => needsApproval({ tool, args })),
       toModelOutput: modelOutput
-      // A provider's strict mode refuses most schemas that servers publish.
+      // Strict mode is off, because in it model providers refuse most schemas that servers publish.
     }).annotate(Tool.Strict, false),
-    // The pool refuses arguments that are not an object.
+    // The casts are safe: `callTool` fails if the arguments are not an object.
     call: (args: unknown) =>
       Effect.suspend(() =>
         session.callTool(tool.name, args as Session.Params, callOptions?.({ tool, args: args as Session.Params }))
       )
   }))
-  const unbound = Toolkit.make(...bound.map(({ tool }) => tool))
-  const handlers = yield* unbound.toHandlers(Object.fromEntries(bound.map(({ tool, call }) => [tool.name, call])))
-  const { tools, handle } = yield* Effect.provideContext(unbound, handlers)
-  return { tools, handle: (...call) => Effect.map(handle(...call), Stream.catchTag("ToolError", toModel)) }
+  const declared = Toolkit.make(...entries.map(({ tool }) => tool))
+  const handlers = yield* declared.toHandlers(Object.fromEntries(entries.map(({ tool, call }) => [tool.name, call])))
+  const { tools, handle } = yield* Effect.provideContext(declared, handlers)
+  return { tools, handle: (...call) => Effect.map(handle(...call), Stream.catchTag("ToolError", toFailedResult)) }
 })
 
 type ToolOf<T> = T extends Toolkit.WithHandler<infer Tools> ? Tools[keyof Tools] : never
 
 /**
  * Joins toolkits that have their handlers: those of several sessions, and your own. `Toolkit.merge` takes only
- * toolkits without. Fails with `InvalidConfig` if two tools have one name.
+ * toolkits that have none yet. Fails with `InvalidConfig` if two tools have the same name.
+ *
+ * ```ts
+ * import { Effect } from "effect"
+ * import type { Session } from "mcp-sessions"
+ * import { merge, toolkit } from "mcp-sessions/ai"
+ *
+ * export const both = Effect.fn(function* (files: Session, mail: Session) {
+ *   return yield* merge(yield* toolkit(files, { prefix: "files_" }), yield* toolkit(mail, { prefix: "mail_" }))
+ * })
+ * ```
  */
 export const merge = <const Toolkits extends ReadonlyArray<{ readonly tools: object; readonly handle: unknown }>>(
   ...toolkits: Toolkits
@@ -135,10 +160,10 @@ export const merge = <const Toolkits extends ReadonlyArray<{ readonly tools: obj
         owners.set(name, each as Merged)
       }
     }
-    // An empty toolkit refuses an unknown name in the usual way.
-    const nobody = (yield* Toolkit.empty) as unknown as Merged
+    // An unknown name goes to an empty toolkit, which fails with `effect/ai`'s own error for that.
+    const empty = (yield* Toolkit.empty) as unknown as Merged
     return {
       tools: Object.fromEntries([...owners].map(([name, { tools }]) => [name, tools[name]])) as Merged["tools"],
-      handle: (name, ...rest) => (owners.get(name) ?? nobody).handle(name, ...rest)
+      handle: (name, ...rest) => (owners.get(name) ?? empty).handle(name, ...rest)
     }
   })

@@ -52,6 +52,7 @@ export type Fault = {
   | { readonly type: "delay"; readonly duration: Duration.Input }
 )
 
+/** A session, as the server sees it. It is `deleted` by the client's DELETE, and `forgotten` by `forgetSessions`. */
 export interface SessionRecord {
   readonly id: string
   readonly state: "open" | "deleted" | "forgotten"
@@ -59,6 +60,7 @@ export interface SessionRecord {
   readonly headers: Readonly<Record<string, string>>
 }
 
+/** An HTTP request that has reached the server. */
 export interface RequestRecord {
   /** The JSON-RPC method; or `"GET"`, `"DELETE"` or `"response"`. */
   readonly method: string
@@ -69,12 +71,14 @@ export interface RequestRecord {
   readonly ran: boolean
 }
 
+/** What a fake's tool is given. */
 export interface ToolInput {
   readonly args: Params
   readonly sessionId: string
   readonly headers: Readonly<Record<string, string>>
   /** A place for the tools' state. Each session has its own. */
   readonly state: Map<string, unknown>
+  /** Sends the client a progress notification for this call. */
   readonly progress: (progress: Progress) => Effect.Effect<void>
   /** Sends the client a request, such as `elicitation/create`. Fails with the JSON-RPC error, if the client answers with one. */
   readonly ask: (method: string, params?: Params) => Effect.Effect<unknown, unknown>
@@ -99,7 +103,10 @@ type Requirements<O> = O extends { readonly tools?: infer Tools }
   ? Session.Requirements<{ readonly handlers: Tools }>
   : never
 
-/** Infers `O`, and checks the argument, as the `options` parameter of a `Session`'s calls does. */
+/**
+ * Infers `O` from the argument, in a branch that is never taken, and checks the argument as `Options`. So the compiler
+ * sees what each tool requires, and still names a misspelt option.
+ */
 type OptionsParameter<O> =
   Options | (O extends never ? O : O extends infer Given ? (unknown extends Given ? never : Options<unknown>) : never)
 
@@ -114,8 +121,9 @@ const fields = {
   authorize: Opt.optional(Opt.callback<Options["authorize"]>())
 }
 
-const FAULTS: ReadonlyArray<unknown> = ["status", "cut", "hang", "delay"]
-let fakes = 0
+const FAULT_TYPES: ReadonlyArray<unknown> = ["status", "cut", "hang", "delay"]
+/** Gives each fake a URL of its own. */
+let fakeCount = 0
 
 /**
  * Makes a server that stops when the scope closes.
@@ -139,12 +147,12 @@ export const make = Effect.fnUntraced(function* <O = Options>(
 ): Effect.fn.Return<FakeServer, InvalidConfig, Scope.Scope | Requirements<O>> {
   const fake = new Fake(yield* Opt.read("FakeServer", fields, options), yield* Supervisor.make("FakeServer"))
   return {
-    endpoint: makeEndpoint("http", connectHttp("http", `http://fake-${++fakes}.invalid/mcp`, undefined, fake.wire)),
+    endpoint: makeEndpoint("http", connectHttp("http", `http://fake-${++fakeCount}.invalid/mcp`, undefined, fake.wire)),
     forgetSessions: Effect.sync(() => fake.forgetSessions()),
     failNext: (fault) =>
-      FAULTS.includes(fault?.type)
+      FAULT_TYPES.includes(fault?.type)
         ? Effect.sync(() => void fake.faults.push(fault))
-        : Effect.die(Opt.invalid("FakeServer.failNext", "type", `one of ${FAULTS.join(", ")}`)),
+        : Effect.die(Opt.invalid("FakeServer.failNext", "type", `one of ${FAULT_TYPES.join(", ")}`)),
     down: Effect.sync(() => fake.setReachable(false)),
     up: Effect.sync(() => fake.setReachable(true)),
     notify: (notification) => Effect.sync(() => fake.notify(notification)),

@@ -3,17 +3,17 @@ import { createHash } from "node:crypto"
 import type { CallToolResult, ContentBlock } from "@modelcontextprotocol/client"
 import * as Prompt from "effect/ai/Prompt"
 
-const MAX_NAME = 64
+const MAX_NAME_LENGTH = 64
 
 /**
  * MCP allows names that model providers refuse. Those are rewritten, and end in a digest of the original, so that
  * `a.b` and `a_b` stay two tools and neither changes its name when the other comes or goes.
  */
 export const modelName = (name: string): string => {
-  const plain = name.replace(/[^\w-]/g, "_")
-  if (plain === name && name.length > 0 && name.length <= MAX_NAME) return name
+  const sanitized = name.replace(/[^\w-]/g, "_")
+  if (sanitized === name && name.length > 0 && name.length <= MAX_NAME_LENGTH) return name
   const digest = createHash("sha256").update(name).digest("hex").slice(0, 8)
-  return `${plain.slice(0, MAX_NAME - digest.length - 1)}_${digest}`
+  return `${sanitized.slice(0, MAX_NAME_LENGTH - digest.length - 1)}_${digest}`
 }
 
 const text = (text: string): Prompt.TextPart => Prompt.textPart({ text })
@@ -41,7 +41,10 @@ const toPart = (block: ContentBlock): Prompt.ToolModelOutputPart => {
   }
 }
 
-/** Structured content repeats the text where there is any. `_meta` is for the program alone. */
+/**
+ * What the model sees of a result. `structuredContent` is included only if there is no text block, because servers
+ * usually repeat it as text. `_meta` is never included.
+ */
 export const modelOutput = ({ content, structuredContent }: CallToolResult): Array<Prompt.ToolModelOutputPart> =>
   structuredContent === undefined || content.some(({ type }) => type === "text")
     ? content.map(toPart)

@@ -20,12 +20,12 @@ export interface SessionPool extends Lifetime {
   ) => Promise<SessionPool.Lease>
   /** Drains the identity's session, ends it on the server, and waits for that. */
   readonly close: (identity?: Identity) => Promise<void>
-  /** `close` without the wait: the next call gets a fresh session. */
+  /** Like `close`, but does not wait: the next call gets a fresh session. */
   readonly invalidate: (identity?: Identity) => Promise<void>
-  /** Logout: closes every session of the principal, stored ones too. With no principal, everybody's. */
+  /** Logout: closes every session of the principal, stored ones too. Without a principal, it closes all. */
   readonly closeAll: (filter?: { readonly principal?: string }) => Promise<void>
   readonly stats: () => Promise<SessionPool.Stats>
-  /** Ends at shutdown. */
+  /** Each session's opening, loss and closing. The iteration ends at shutdown. */
   readonly events: AsyncIterable<SessionPool.Event>
 }
 
@@ -61,6 +61,7 @@ export declare namespace SessionPool {
   }
 }
 
+/** Wraps each async callback as one that gives an effect. The result is `unknown` because `makePool` validates it. */
 const toEffectOptions = (
   { store: _store, logger: _logger, ...options }: SessionPool.Options,
   runner: Runner
@@ -75,12 +76,25 @@ const toEffectOptions = (
   handlers: liftHandlers(options.handlers, runner)
 })
 
-/** Makes a pool, which connects on first use. Rejects with `InvalidConfig` if an option is wrong. */
+/**
+ * Makes a pool, which connects on first use. Rejects with `InvalidConfig` if an option is wrong.
+ *
+ * ```ts
+ * import { createSessionPool, Endpoint } from "mcp-sessions/promise"
+ *
+ * const pool = await createSessionPool({ endpoint: Endpoint.http("http://127.0.0.1:3001/mcp") })
+ * try {
+ *   console.log(await pool.session({ principal: "alice" }).callTool("echo", { request: "hi" }))
+ * } finally {
+ *   await pool.shutdown()
+ * }
+ * ```
+ */
 export const createSessionPool = async (options: SessionPool.Options): Promise<SessionPool> => {
-  // Callbacks run only once the pool has started.
+  // The callbacks need `run` and `iterate` before `start` has given them. That is safe, since none runs until then.
   const runner: Runner = { run: (effect, signal) => run(effect, signal), iterate: (stream) => iterate(stream) }
-  const made = makePool(Predicate.isObject(options) ? toEffectOptions(options, runner) : options)
-  const [pool, { run, iterate, lifetime }] = await start("SessionPool", options, made)
+  const makeEffectPool = makePool(Predicate.isObject(options) ? toEffectOptions(options, runner) : options)
+  const [pool, { run, iterate, lifetime }] = await start("SessionPool", options, makeEffectPool)
 
   const lease: SessionPool["lease"] = async (identity, options) => {
     const scope = Scope.makeUnsafe()

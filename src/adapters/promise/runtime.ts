@@ -1,8 +1,9 @@
-/** What the Promise pool and host share: a scope, a way to run effects in it, and `store` and `logger`. */
+/** What the Promise pool and host share: a scope, a way to run effects in it, and the options `store` and `logger`. */
 import { Cause, Context, Effect, Exit, Layer, Logger, type LogLevel, References, Scope, Stream } from "effect"
 import * as Opt from "../../core/internal/options.ts"
 import { layerFromUrl } from "./storeUrl.ts"
 
+/** One log line, as the `logger` option is given it. */
 export interface LogEntry {
   readonly level: LogLevel.LogLevel
   readonly message: string
@@ -47,7 +48,7 @@ const toLogger = (log: (entry: LogEntry) => void): Logger.Logger<unknown, void> 
     }
   })
 
-const runner = (context: Context.Context<never>): Runtime["run"] => {
+const makeRun = (context: Context.Context<never>): Runtime["run"] => {
   const runExit = Effect.runPromiseExitWith(context)
   return async (effect, signal) => {
     signal?.throwIfAborted()
@@ -72,13 +73,13 @@ export const start = async <A, E>(
     const context = yield* Layer.build(store ? Layer.provideMerge(layerFromUrl(store), logging) : logging)
     return { context, service: yield* Effect.provideContext(make, context) }
   })
-  const { context, service } = await runner(Context.empty())(
+  const { context, service } = await makeRun(Context.empty())(
     build.pipe(
       Scope.provide(scope),
       Effect.onError(() => Scope.close(scope, Exit.void))
     )
   )
-  const run = runner(context)
+  const run = makeRun(context)
   let stopping: Promise<void> | undefined
   const shutdown = (): Promise<void> => {
     stopping ??= run(Scope.close(scope, Exit.void))

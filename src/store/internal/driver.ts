@@ -1,8 +1,24 @@
-/** Loading a driver, and reading the URL that it is given. */
+/** Loads a database driver, reads its URL, and reports its errors without the password. */
 import { Effect, Option, Predicate, Redacted } from "effect"
 import { InvalidConfig } from "../../core/Errors.ts"
 import type * as Opt from "../../core/internal/options.ts"
-import { explain } from "./durable.ts"
+
+/**
+ * The message of a driver error's innermost cause, with `secrets` masked. Report this and never the error itself, whose
+ * fields may hold the URL or a record.
+ */
+export const safeMessage = (error: unknown, secrets: ReadonlyArray<string> = []): string => {
+  let inner = error
+  for (let depth = 0; depth < 10 && inner instanceof Error; depth++) {
+    const cause: unknown = inner instanceof AggregateError ? inner.errors[0] : inner.cause
+    if (!(cause instanceof Error)) break
+    inner = cause
+  }
+  const message = Predicate.hasProperty(inner, "message") ? String(inner.message) : String(inner)
+  // Redis quotes the arguments of a command that it does not know, and those may hold a record.
+  const shortened = message.replace(/, with args beginning with.*|\.$/s, "")
+  return secrets.reduce((text, secret) => text.replaceAll(secret, "***"), shortened)
+}
 
 /** Drivers are optional peers, so each is imported only when its store is built. */
 export const load = <Module>(
@@ -13,8 +29,8 @@ export const load = <Module>(
   Effect.tryPromise({
     try: importer,
     catch: (error) => {
-      const absent = Predicate.hasProperty(error, "code") && error.code === "ERR_MODULE_NOT_FOUND"
-      const problem = absent ? "is not installed" : `could not be loaded (${explain(error)})`
+      const isAbsent = Predicate.hasProperty(error, "code") && error.code === "ERR_MODULE_NOT_FOUND"
+      const problem = isAbsent ? "is not installed" : `could not be loaded (${safeMessage(error)})`
       const message = `SessionStore: the ${store} driver ${problem}. Run: npm install ${packages}`
       return new InvalidConfig({ reason: "missing", option: "store", message })
     }
@@ -24,7 +40,7 @@ export interface Address {
   readonly url: URL
   readonly username: string
   readonly password: string
-  /** Every spelling of the password. */
+  /** The password as the URL spells it, decoded, and as a query parameter: all are masked in errors. */
   readonly secrets: ReadonlyArray<string>
 }
 
@@ -35,16 +51,19 @@ const parse = Option.liftThrowable((text: string): Address => {
   return { url, username: decodeURIComponent(url.username), password, secrets }
 })
 
-/** A password with a bare `/`, `?` or `#` would be taken for a host, port or path, which errors do print. */
-const isUnambiguous = ({ pathname, search, hash }: URL): boolean => !`${pathname}${search}${hash}`.includes("@")
+/**
+ * An unencoded `/`, `?` or `#` in a password makes `URL` read parts of it as the host, port or path, which errors print.
+ * The sign of that mistake is an `@` after the host.
+ */
+const hasAtAfterHost = ({ pathname, search, hash }: URL): boolean => `${pathname}${search}${hash}`.includes("@")
 
-/** An option that is a URL, as text or redacted. */
-export const address = (shape: string, accepts: (url: URL) => boolean): Opt.Field<Address> => ({
-  expected: `a URL such as ${shape}, with any special character in its user or password percent-encoded`,
+/** An option that is a URL, as a string or a `Redacted`. `example` is shown when the URL is refused. */
+export const urlOption = (example: string, accepts: (url: URL) => boolean): Opt.Field<Address> => ({
+  expected: `a URL such as ${example}, with any special character in its user or password percent-encoded`,
   read: (input) =>
     Option.some(Redacted.isRedacted(input) ? Redacted.value(input) : input).pipe(
       Option.filter(Predicate.isString),
       Option.flatMap(parse),
-      Option.filter(({ url }) => isUnambiguous(url) && accepts(url))
+      Option.filter(({ url }) => !hasAtAfterHost(url) && accepts(url))
     )
 })

@@ -1,30 +1,39 @@
-/** What the SQL and Redis stores share: escaping, limits, versions, the timeout, and what becomes of a bad answer. */
+/**
+ * Turns an `Engine` into a `SessionStore`. It adds what the SQL and Redis stores share: escaping, size limits, versions,
+ * the timeout, and the handling of driver errors and damaged rows.
+ */
 import { randomUUID } from "node:crypto"
-import { Array as Arr, Cause, Effect, Fiber, Option, Predicate, Schema, type Scope } from "effect"
+import { Array as Arr, Cause, Effect, Fiber, Option, Schema, type Scope } from "effect"
 import { StoreError } from "../../core/Errors.ts"
 import * as Opt from "../../core/internal/options.ts"
 import { checkSize, toCount, toMillis } from "../../core/internal/store/limits.ts"
 import { Supervisor } from "../../core/internal/supervisor.ts"
 import type { SessionStore } from "../../core/SessionStore.ts"
+import { safeMessage } from "./driver.ts"
 import { escapeKey, escapeValue, keyRange, unescapeKey, unescapeValue } from "./escape.ts"
 
 type Key = SessionStore.Key
-type Match = Key & { readonly version: string }
-/** The version that a record gets, and its time to live in milliseconds. */
-type Revision = { readonly next: string; readonly millis: number }
-type Rows = Effect.Effect<ReadonlyArray<unknown>, unknown>
-type Applied = Effect.Effect<boolean, unknown>
+export type Match = Key & { readonly version: string }
+/** `next` is the version that a changed record gets, and `millis` its new time to live. */
+type NextVersion = { readonly next: string; readonly millis: number }
+type Change = NextVersion & { readonly value: string }
+export type Rows = Effect.Effect<ReadonlyArray<unknown>, unknown>
+/** False if nothing changed, because the record existed already or its version did not match. */
+export type Applied = Effect.Effect<boolean, unknown>
 
-/** The operations of `SessionStore`, each one atomic step in a database. All text is escaped; rows are to match `Row`. */
+/**
+ * The operations of `SessionStore`, each as one atomic step in a database. An engine is given text that is already
+ * escaped. A row that it returns counts as damaged unless it matches `Row`.
+ */
 export interface Engine {
-  /** In errors and logs. */
+  /** The database's name, for errors and logs. */
   readonly name: string
   readonly read: (input: Key) => Rows
-  readonly create: (input: Key & Revision & { readonly value: string }) => Applied
-  readonly write: (input: Match & Revision & { readonly value: string }) => Applied
+  readonly create: (input: Key & Change) => Applied
+  readonly write: (input: Match & Change) => Applied
   readonly remove: (input: Match) => Applied
   readonly extend: (input: Match & { readonly millis: number }) => Applied
-  readonly claim: (input: Revision & { readonly space: string; readonly limit: number }) => Rows
+  readonly claim: (input: NextVersion & { readonly space: string; readonly limit: number }) => Rows
   readonly list: (input: {
     readonly space: string
     readonly from: string
@@ -35,7 +44,7 @@ export interface Engine {
 
 export interface Settings {
   readonly timeout: number
-  /** Masked wherever a driver's message repeats them. */
+  /** Passwords, which are masked wherever a driver's message repeats them. */
   readonly secrets?: ReadonlyArray<string>
 }
 
@@ -60,20 +69,6 @@ const toRecords = (rows: ReadonlyArray<unknown>): Array<SessionStore.Record> =>
     claimed: claimed === "1"
   }))
 
-/** The innermost message. The error itself is never passed on: its fields may hold the URL or a record. */
-export const explain = (error: unknown, secrets: ReadonlyArray<string> = []): string => {
-  let inner = error
-  for (let depth = 0; depth < 10 && inner instanceof Error; depth++) {
-    const cause: unknown = inner instanceof AggregateError ? inner.errors[0] : inner.cause
-    if (!(cause instanceof Error)) break
-    inner = cause
-  }
-  const message = Predicate.hasProperty(inner, "message") ? String(inner.message) : String(inner)
-  // Redis repeats the arguments of a command that it does not know.
-  const shortened = message.replace(/, with args beginning with.*|\.$/s, "")
-  return secrets.reduce((text, secret) => text.replaceAll(secret, "***"), shortened)
-}
-
 export const make = Effect.fnUntraced(function* (
   engine: Engine,
   { timeout, secrets }: Settings
@@ -89,13 +84,14 @@ export const make = Effect.fnUntraced(function* (
       ? failure("timeout", `did not answer within ${timeout} ms. Check that it is up and not locked, or raise timeout`)
       : failure(
           "unavailable",
-          `failed: ${explain(error, secrets)}. Check that it is up and that its settings are right`
+          `failed: ${safeMessage(error, secrets)}. Check that it is up and that its settings are right`
         )
   }
 
   /**
-   * Work runs in the store's own fiber, so it joins no transaction of the caller's, and is interrupted only by the
-   * timeout or by shutdown. Nobody waits for that interruption: a driver may need the hung server to complete it.
+   * Runs `operation` in a fiber of the store's own, so that it cannot join the caller's transaction, and only the timeout
+   * or shutdown interrupts it. The timeout does not wait for that interruption to finish, because a driver may need an
+   * answer from the hung server to finish it.
    */
   const run = <A>(operation: () => Effect.Effect<A, unknown>): Effect.Effect<A, StoreError> =>
     Effect.suspend(() => {
@@ -109,12 +105,12 @@ export const make = Effect.fnUntraced(function* (
     })
 
   const escaped = ({ space, id }: Key): Key => ({ space: escapeKey(space), id: escapeKey(id) })
-  const matching = (input: Match): Match => ({ ...escaped(input), version: escapeKey(input.version) })
+  const escapedMatch = (input: Match): Match => ({ ...escaped(input), version: escapeKey(input.version) })
 
-  /** Versions are random, so that none repeats even after the database has lost writes or been restored. */
+  /** Creates or writes a record. Versions are random, so none repeats even after a failover or a restore. */
   const put = (
     input: Parameters<SessionStore.Service["create"]>[0],
-    apply: (change: Revision & { readonly value: string }) => Applied
+    apply: (change: Change) => Applied
   ): Effect.Effect<Option.Option<string>, StoreError> =>
     Effect.flatMap(checkSize(input), () => {
       const change = { next: randomUUID(), millis: toMillis(input.timeToLive), value: escapeValue(input.value) }
@@ -138,13 +134,13 @@ export const make = Effect.fnUntraced(function* (
       return yield* failure("corrupt", `holds a damaged record in ${escapeKey(key.space)}. Delete it by hand`)
     }),
     create: (input) => put(input, (change) => engine.create({ ...escaped(input), ...change })),
-    write: (input) => put(input, (change) => engine.write({ ...matching(input), ...change })),
-    remove: (input) => run(() => engine.remove(matching(input))),
-    extend: (input) => run(() => engine.extend({ ...matching(input), millis: toMillis(input.timeToLive) })),
+    write: (input) => put(input, (change) => engine.write({ ...escapedMatch(input), ...change })),
+    remove: (input) => run(() => engine.remove(escapedMatch(input))),
+    extend: (input) => run(() => engine.extend({ ...escapedMatch(input), millis: toMillis(input.timeToLive) })),
     claim: Effect.fnUntraced(function* ({ space, limit, timeToLive }) {
-      const revision = { next: randomUUID(), millis: toMillis(timeToLive) }
-      // A damaged record gets a new deadline like the rest, which sends it to the back.
-      const rows = yield* run(() => engine.claim({ space: escapeKey(space), limit: toCount(limit), ...revision }))
+      const nextVersion = { next: randomUUID(), millis: toMillis(timeToLive) }
+      // A damaged record gets a new deadline too, so it cannot fill every claim and starve the others.
+      const rows = yield* run(() => engine.claim({ space: escapeKey(space), limit: toCount(limit), ...nextVersion }))
       const records = toRecords(rows)
       yield* reportDamaged(rows.length - records.length, space)
       return records
@@ -152,7 +148,7 @@ export const make = Effect.fnUntraced(function* (
     list: Effect.fnUntraced(function* ({ space, prefix, after, limit }) {
       const range = { space: escapeKey(space), ...keyRange(prefix, after) }
       const wanted = toCount(limit)
-      // A short page means the end, so damaged records are made up for.
+      // Callers take a short page for the last one. If damaged rows made it short, ask again for twice as many.
       for (let asked = wanted; ; asked *= 2) {
         const rows = yield* run(() => engine.list({ ...range, limit: asked }))
         const records = toRecords(rows)

@@ -1,6 +1,6 @@
 /**
- * A connection to a Redis server or cluster, made when it is needed. It never reconnects and never queues: one that
- * fails or goes silent is retired, and the next command makes another.
+ * A connection to a Redis server or cluster, opened on first use. The driver's own reconnecting and offline queue are
+ * off: a connection that fails or times out is discarded, and the next command opens another.
  */
 import { setMaxListeners } from "node:events"
 import { isIP } from "node:net"
@@ -22,11 +22,11 @@ interface Connection {
   readonly isBroken: () => boolean
 }
 
-/** A node of a cluster says so about a key that it does not hold, without running the command. */
+/** A cluster node answers MOVED or ASK for a key that it does not hold. It has not run the command. */
 const isRedirect = ({ cause }: Error): boolean => cause instanceof Error && /^(MOVED|ASK) /.test(cause.message)
 
-/** Some versions of the driver throw if the connection has failed already. */
-const destroyLater = (client: { readonly destroy: () => void }): Effect.Effect<void, never, Scope.Scope> =>
+/** Errors are ignored, because some versions of the driver throw if the connection has failed already. */
+const destroyOnClose = (client: { readonly destroy: () => void }): Effect.Effect<void, never, Scope.Scope> =>
   Effect.addFinalizer(() => Effect.ignore(Effect.try(() => client.destroy())))
 
 export const make = Effect.fnUntraced(function* (
@@ -34,12 +34,13 @@ export const make = Effect.fnUntraced(function* (
   timeout: number
 ): Effect.fn.Return<Send, InvalidConfig, Scope.Scope> {
   const { createClient, createCluster } = yield* Driver.load("Redis", "redis", () => import("redis"))
-  const first: Node = { host: url.hostname.replace(/^\[|\]$/g, "") || "localhost", port: Number(url.port || 6379) }
-  const tls = url.protocol === "rediss:" && { tls: true as const, ...(!isIP(first.host) && { servername: first.host }) }
+  const urlNode: Node = { host: url.hostname.replace(/^\[|\]$/g, "") || "localhost", port: Number(url.port || 6379) }
+  const serverName = !isIP(urlNode.host) && { servername: urlNode.host }
+  const tls = url.protocol === "rediss:" && { tls: true as const, ...serverName }
   const login = { ...(username && { username }), ...(password && { password }), disableOfflineQueue: true }
   let mode: Mode = "server"
-  /** The cluster as it last was, so that it can be found again when the node in the URL is gone. */
-  let known: ReadonlyArray<Node> = []
+  /** From the last connect to the cluster. They let the next connect succeed when the node in the URL is gone. */
+  let knownMasters: ReadonlyArray<Node> = []
 
   const connect = Effect.fnUntraced(function* (mode: Mode): Effect.fn.Return<Connection, unknown, Scope.Scope> {
     // Aborting ends the sockets that are still connecting, which the driver cannot destroy.
@@ -47,25 +48,25 @@ export const make = Effect.fnUntraced(function* (
     setMaxListeners(0, signal)
     const socket = { ...tls, signal, connectTimeout: timeout, reconnectStrategy: false as const }
     let broken = false
-    const breaks = (): void => {
+    const markBroken = (): void => {
       broken = true
     }
     const isBroken = (): boolean => broken
 
     if (mode === "server") {
       const database = Number(url.pathname.slice(1))
-      const client = createClient({ ...login, RESP: 2, database, socket: { ...socket, ...first } })
-      yield* destroyLater(client)
-      yield* Effect.tryPromise(() => client.on("error", breaks).connect())
+      const client = createClient({ ...login, RESP: 2, database, socket: { ...socket, ...urlNode } })
+      yield* destroyOnClose(client)
+      yield* Effect.tryPromise(() => client.on("error", markBroken).connect())
       return { send: (_, command) => client.sendCommand(command), isBroken }
     }
-    const rootNodes = [first, ...known].map((node) => ({ socket: node }))
+    const rootNodes = [urlNode, ...knownMasters].map((node) => ({ socket: node }))
     const cluster = createCluster({ RESP: 2, rootNodes, defaults: { ...login, socket }, minimizeConnections: true })
-    yield* destroyLater(cluster)
-    yield* Effect.tryPromise(() => cluster.on("error", breaks).on("node-error", breaks).connect())
-    // A root node that could not be reached was passed over.
+    yield* destroyOnClose(cluster)
+    yield* Effect.tryPromise(() => cluster.on("error", markBroken).on("node-error", markBroken).connect())
+    // An error while connecting only means that the driver skipped a root node that it could not reach.
     broken = false
-    known = cluster.masters.map(({ host, port }) => ({ host, port }))
+    knownMasters = cluster.masters.map(({ host, port }) => ({ host, port }))
     return { send: (key, command) => cluster.sendCommand(key, false, command), isBroken }
   })
 
@@ -75,19 +76,20 @@ export const make = Effect.fnUntraced(function* (
     drainTimeout: 0
   })
 
+  /** Resends only a command that has not run: when the connection was broken beforehand, or a cluster node redirects. */
   const attempt = (key: string, command: Array<string>, isFirst: boolean): Effect.Effect<unknown, unknown> => {
-    const used = mode
-    return connections.use(used, ({ value: connection, generation }) => {
-      const retire = connections.invalidate(used, generation)
-      const again = Effect.andThen(retire, () => attempt(key, command, false))
-      if (isFirst && connection.isBroken()) return again
+    const usedMode = mode
+    return connections.use(usedMode, ({ value: connection, generation }) => {
+      const discard = connections.invalidate(usedMode, generation)
+      const resend = Effect.andThen(discard, () => attempt(key, command, false))
+      if (isFirst && connection.isBroken()) return resend
       return Effect.tryPromise(() => connection.send(key, command)).pipe(
-        Effect.onError(() => retire),
+        Effect.onError(() => discard),
         Effect.catchIf(
-          (error) => used === "server" && isRedirect(error),
+          (error) => usedMode === "server" && isRedirect(error),
           () => {
             mode = "cluster"
-            return again
+            return resend
           }
         )
       )

@@ -1,13 +1,13 @@
 /**
- * Format 1 in Redis, and the store's operations on it. Each is one script, and so atomic. A space is three keys, which
- * share a hash tag and so a node of a cluster:
+ * Format 1 in Redis, and the store's operations on it. Each operation is one Lua script, and so atomic. A space is three
+ * keys, which share a hash tag so that a cluster keeps them on one node:
  *
  * - `records`, a hash from id to `<version> <claimed> <value>`;
  * - `deadlines`, the ids scored by deadline;
- * - `ids`, the ids all scored 0, and so in order.
+ * - `ids`, the ids all scored 0, which makes Redis sort them by name for `list`.
  */
 import { Effect } from "effect"
-import type { Engine } from "./durable.ts"
+import type { Applied, Engine, Rows } from "./durable.ts"
 
 /** Sends a command to whichever server holds `key`. */
 export type Send = (key: string, command: string, args: ReadonlyArray<string>) => Effect.Effect<unknown, unknown>
@@ -62,8 +62,8 @@ redis.call('ZADD', deadlines, 'GT', now + millis, id)
 return 1`
 
 /**
- * Its first write only frees memory, so a full server, which judges a script by that, still lets orphans be reaped.
- * An id whose record was deleted by hand leaves the indexes.
+ * Redis at `maxmemory` refuses a script only if its first write may use more memory. This one begins with ZREM, so
+ * orphans can still be reaped on a full server. An id whose record was deleted by hand is removed from both indexes.
  */
 const CLAIM = `
 local limit, next, millis = unpack(ARGV)
@@ -94,15 +94,15 @@ const toRow = ([id, record, expired]: readonly [string, string, string]): unknow
 })
 
 export const make = (send: Send): Engine => {
-  // Scripts are short and sent whole, so a server that has restarted or taken over needs no preparing.
+  // EVAL, not EVALSHA: the scripts are short, and nothing has to be loaded again after a restart or a failover.
   const evaluate = (script: string, space: string, args: Array<string | number>): Effect.Effect<unknown, unknown> => {
     const key = (part: string): string => `mcp-sessions:{v1:${space}}:${part}`
     const keys = ["records", "deadlines", "ids"].map(key)
     return send(key("records"), "EVAL", [PRELUDE + script, keys.length, ...keys, ...args].map(String))
   }
-  const applied = (script: string, space: string, ...args: Array<string | number>): Effect.Effect<boolean, unknown> =>
+  const applied = (script: string, space: string, ...args: Array<string | number>): Applied =>
     Effect.map(evaluate(script, space, args), (reply) => Number(reply) === 1)
-  const rows = (script: string, space: string, ...args: Array<string | number>): Effect.Effect<unknown[], unknown> =>
+  const rows = (script: string, space: string, ...args: Array<string | number>): Rows =>
     Effect.map(evaluate(script, space, args), (reply) => (reply as Array<[string, string, string]>).map(toRow))
 
   return {

@@ -12,14 +12,17 @@ export interface Dialect {
   readonly name: string
   /** The database's clock, in milliseconds since 1970. It stands still during a statement. */
   readonly now: string
+  /** The name of the function that gives the larger of two values. */
   readonly greatest: string
   /** Selects an expression as text. */
   readonly text: (expression: string) => string
-  /** A condition that holds for the ids which `select` finds, and for nobody else meanwhile. */
-  readonly taken: (select: Fragment) => Fragment
+  /** The condition "`id` is among those that `select` finds", written so that concurrent statements get different rows. */
+  readonly lockedIds: (select: Fragment) => Fragment
   /** Creates the table and its index unless they exist, even if other processes are doing the same. */
   readonly prepare: Effect.Effect<unknown, SqlError>
+  /** Runs a statement that only reads. */
   readonly query: (statement: Statement<object>) => Rows
+  /** Runs a statement that writes, and commits it. */
   readonly change: (statement: Statement<object>) => Rows
 }
 
@@ -35,7 +38,7 @@ const SQLITE_TABLE = `CREATE TABLE IF NOT EXISTS ${TABLE} (
   PRIMARY KEY (space, id)
 ) STRICT`
 
-/** The first check lets a role without the right to create use a table that exists. */
+/** `to_regclass` is checked first, so that a role that may not create tables can use one that exists. */
 const POSTGRES_SCHEMA = `DO $$ BEGIN
   IF to_regclass('${TABLE}') IS NULL THEN
     PERFORM pg_advisory_xact_lock(hashtext('${TABLE}'));
@@ -66,12 +69,13 @@ export const sqlite = (sql: SqlClient): Dialect => {
     greatest: "max",
     // libSQL aborts the process when it reads text that is not UTF-8, so text is read as bytes.
     text: (expression) => `CAST(${expression} AS BLOB)`,
-    taken: (select) => sql`id IN (${select})`,
+    lockedIds: (select) => sql`id IN (${select})`,
     prepare: Effect.flatMap(sql`SELECT 1 FROM sqlite_master WHERE name = ${`${TABLE}_deadline`}`, (found) =>
       found.length > 0 ? Effect.void : sql.batch([sql.unsafe(SQLITE_TABLE), sql.unsafe(CREATE_INDEX)])
     ),
     query: run,
-    // A batch ends in a COMMIT. Once a statement has met a lock, libSQL may report a lone write that it did not commit.
+    // Once a statement has met a lock, libSQL may report success for a write that it did not commit. A batch ends in
+    // an explicit COMMIT, which fails in that case.
     change: (statement) => run(Effect.map(sql.batch([statement]), ([rows]) => rows))
   }
 }
@@ -81,7 +85,7 @@ export const postgres = (sql: SqlClient): Dialect => ({
   now: "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS bigint)",
   greatest: "greatest",
   text: (expression) => `CAST(${expression} AS text)`,
-  taken: (select) => sql`id = ANY (ARRAY(${select} FOR UPDATE SKIP LOCKED))`,
+  lockedIds: (select) => sql`id = ANY (ARRAY(${select} FOR UPDATE SKIP LOCKED))`,
   prepare: sql.unsafe(POSTGRES_SCHEMA).unprepared,
   query: (statement) => statement,
   change: (statement) => statement

@@ -3,11 +3,10 @@ import { Effect, Schedule, Semaphore } from "effect"
 import type { SqlClient } from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
 import type { Fragment, Statement } from "effect/sql/Statement"
-import type { SessionStore } from "../../core/SessionStore.ts"
-import type { Engine } from "./durable.ts"
+import type { Engine, Match } from "./durable.ts"
 import { type Dialect, TABLE } from "./sqlDialects.ts"
 
-/** The statement lost to another and changed nothing, so it can be repeated until the store's timeout. */
+/** The statement conflicted with another and changed nothing, so it can be retried until the store's timeout. */
 const isContention = ({ reason }: SqlError): boolean =>
   reason._tag === "LockTimeoutError" || reason._tag === "SerializationError" || reason._tag === "DeadlockError"
 
@@ -23,14 +22,14 @@ export const make = (sql: SqlClient, dialect: Dialect): Engine => {
       .join(", ")
   )
   const integer = (value: number): Fragment => sql`CAST(${value} AS bigint)`
-  const after = (millis: number): Fragment => sql`${now} + ${integer(millis)}`
-  const matches = ({ space, id, version }: SessionStore.Key & { readonly version: string }): Fragment =>
+  const fromNow = (millis: number): Fragment => sql`${now} + ${integer(millis)}`
+  const matches = ({ space, id, version }: Match): Fragment =>
     sql`space = ${space} AND id = ${id} AND version = ${version}`
 
-  // After a failure the table is looked for again: the database that comes back may be an empty one.
+  // Whether the table is known to exist. Any failure resets it, because the database may come back empty.
   let prepared = false
-  const turn = Semaphore.makeUnsafe(1)
-  const prepare = turn.withPermit(
+  const prepareLock = Semaphore.makeUnsafe(1)
+  const prepare = prepareLock.withPermit(
     Effect.suspend(() => (prepared ? Effect.void : Effect.map(dialect.prepare, () => (prepared = true))))
   )
   const run = <A>(statement: Effect.Effect<A, SqlError>): Effect.Effect<A, SqlError> =>
@@ -48,23 +47,23 @@ export const make = (sql: SqlClient, dialect: Dialect): Engine => {
     create: ({ space, id, next, millis, value }) =>
       applied(sql`
         INSERT INTO ${table} (space, id, version, deadline, claimed, value)
-        VALUES (${space}, ${id}, ${next}, ${after(millis)}, 0, ${value})
+        VALUES (${space}, ${id}, ${next}, ${fromNow(millis)}, 0, ${value})
         ON CONFLICT DO NOTHING`),
     write: ({ next, millis, value, ...key }) =>
       applied(sql`
-        UPDATE ${table} SET version = ${next}, deadline = ${after(millis)}, value = ${value} WHERE ${matches(key)}`),
+        UPDATE ${table} SET version = ${next}, deadline = ${fromNow(millis)}, value = ${value} WHERE ${matches(key)}`),
     remove: (key) => applied(sql`DELETE FROM ${table} WHERE ${matches(key)}`),
     extend: ({ millis, ...key }) =>
       applied(sql`
-        UPDATE ${table} SET deadline = ${sql.literal(dialect.greatest)}(deadline, ${after(millis)})
+        UPDATE ${table} SET deadline = ${sql.literal(dialect.greatest)}(deadline, ${fromNow(millis)})
         WHERE ${matches(key)}`),
     claim: ({ space, limit, next, millis }) => {
       const due = sql`
         SELECT id FROM ${table} WHERE space = ${space} AND deadline <= ${now} ORDER BY deadline LIMIT ${integer(limit)}`
       return run(
         dialect.change(sql`
-          UPDATE ${table} SET version = ${next}, deadline = ${after(millis)}, claimed = 1
-          WHERE space = ${space} AND ${dialect.taken(due)} RETURNING ${columns}`)
+          UPDATE ${table} SET version = ${next}, deadline = ${fromNow(millis)}, claimed = 1
+          WHERE space = ${space} AND ${dialect.lockedIds(due)} RETURNING ${columns}`)
       )
     },
     list: ({ space, from, to, limit }) =>

@@ -7,10 +7,9 @@ import { Effect, Predicate, type Scope } from "effect"
 import type { Reactivity } from "effect/reactivity/Reactivity"
 import type { SqlClient } from "effect/sql/SqlClient"
 import { type InvalidConfig, StoreError } from "../../core/Errors.ts"
-import * as Driver from "./driver.ts"
-import { explain } from "./durable.ts"
+import { load, safeMessage } from "./driver.ts"
 
-/** SQLite gives the files that it adds later the mode of the database. */
+/** Creates the file if need be, and restricts it to its owner. WAL files that SQLite adds later inherit its mode. */
 const makePrivate = (path: string): void => {
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
   try {
@@ -24,20 +23,21 @@ const makePrivate = (path: string): void => {
     try {
       if (statSync(file).mode & 0o077) chmodSync(file, 0o600)
     } catch (error) {
-      // The last connection to close takes the WAL files with it, at any moment.
+      // Another process may have just closed the last connection, which deletes the WAL files.
       if (existsSync(file)) throw error
     }
   }
 }
 
 /**
- * libSQL leaves a prepared statement running when it meets a lock. Until that is garbage-collected, its connection
- * commits nothing and locks everyone out. Scripts do not have the fault, so every lock is taken by a script first.
- * Nothing waits for a lock here, since that would block the event loop: the engine tries again.
+ * Works around a bug in libSQL: a prepared statement that meets a lock is left running, and until it is garbage-collected
+ * its connection commits nothing and locks everyone out. `executeMultiple` does not have the bug, so this client takes
+ * each lock with that before it runs the statements. It never waits for a lock, which would block the event loop: the
+ * statement fails, and `sqlEngine.ts` retries it.
  */
-const lockingFirst = (client: Client): Client => {
+const withExplicitLocks = (client: Client): Client => {
   let configured = false
-  const locked = async (lock: string, statements: Array<InStatement>): Promise<Array<ResultSet>> => {
+  const runLocked = async (lock: string, statements: Array<InStatement>): Promise<Array<ResultSet>> => {
     if (!configured) await client.executeMultiple("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
     configured = true
     const transaction = await client.transaction("deferred")
@@ -52,16 +52,16 @@ const lockingFirst = (client: Client): Client => {
   }
   return {
     protocol: client.protocol,
-    execute: async (statement: InStatement) => (await locked("PRAGMA schema_version", [statement]))[0],
-    batch: (statements: Array<InStatement>) => locked("COMMIT; BEGIN IMMEDIATE", statements)
+    execute: async (statement: InStatement) => (await runLocked("PRAGMA schema_version", [statement]))[0],
+    batch: (statements: Array<InStatement>) => runLocked("COMMIT; BEGIN IMMEDIATE", statements)
   } as Client
 }
 
-/** The client is for the SQLite dialect alone: it reads by statement, and writes by batch. */
+/** Opens the file for the SQLite `Dialect` only: a single statement takes a read lock, so a write must be a batch. */
 export const open = Effect.fnUntraced(function* (
   path: string
 ): Effect.fn.Return<SqlClient, InvalidConfig | StoreError, Scope.Scope | Reactivity> {
-  const [LibsqlClient, { createClient }] = yield* Driver.load("SQLite", "@effect/sql-libsql @libsql/client", () =>
+  const [LibsqlClient, { createClient }] = yield* load("SQLite", "@effect/sql-libsql @libsql/client", () =>
     Promise.all([import("@effect/sql-libsql/LibsqlClient"), import("@libsql/client")])
   )
   const connect = Effect.try({
@@ -70,10 +70,11 @@ export const open = Effect.fnUntraced(function* (
       return createClient({ url: pathToFileURL(path).href, concurrency: 1 })
     },
     catch: (error) => {
-      const message = `The SQLite store cannot open ${path}: ${explain(error)}. Choose a file that this user may write.`
+      const problem = safeMessage(error)
+      const message = `The SQLite store cannot open ${path}: ${problem}. Choose a file that this user may write.`
       return new StoreError({ reason: "unavailable", message })
     }
   })
   const client = yield* Effect.acquireRelease(connect, (client) => Effect.sync(() => client.close()))
-  return yield* LibsqlClient.make({ liveClient: lockingFirst(client) })
+  return yield* LibsqlClient.make({ liveClient: withExplicitLocks(client) })
 })
