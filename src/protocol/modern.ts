@@ -17,6 +17,9 @@ export interface Mirror {
   readonly path: ReadonlyArray<string>
 }
 
+/** By the name of the tool. */
+export type Mirrors = ReadonlyMap<string, ReadonlyArray<Mirror>>
+
 export const envelope = (clientInfo: Implementation, capabilities: ClientCapabilities): Params => ({
   [PROTOCOL_VERSION_META_KEY]: MODERN_REVISION,
   [CLIENT_INFO_META_KEY]: clientInfo,
@@ -39,7 +42,7 @@ const nameOf = (method: string, params: Params | undefined): unknown => {
 export const mirroredHeaders = (
   method: string,
   params: Params | undefined,
-  mirrors: ReadonlyMap<string, ReadonlyArray<Mirror>> | undefined
+  mirrors: Mirrors | undefined
 ): HeaderMap => {
   const headers: Record<string, string> = { "mcp-method": method }
   const name = nameOf(method, params)

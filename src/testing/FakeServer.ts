@@ -1,14 +1,15 @@
-import type { CallToolResult, Progress } from "@modelcontextprotocol/client"
-import { type Duration, Effect, Predicate, type Scope } from "effect"
+import { Effect, Predicate, type Scope } from "effect"
 import type { Session } from "../client/Session.ts"
 import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
-import type { Endpoint } from "../transport/Endpoint.ts"
-import { connectHttp, makeEndpoint } from "../transport/internal/connectors.ts"
+import type { Params } from "../protocol/messages.ts"
+import { type Endpoint, makeEndpoint } from "../transport/Endpoint.ts"
+import { httpConnector } from "../transport/internal/connectors.ts"
 import { Fake } from "./internal/fake.ts"
+import type { Fault, Options, RequestRecord, SessionRecord, Tool } from "./types.ts"
 
-type Params = { readonly [name: string]: unknown }
+export type * from "./types.ts"
 
 /**
  * A Streamable HTTP server in memory. It uses no socket and no real timer, so `TestClock` is exact, while the pool
@@ -30,72 +31,6 @@ export interface FakeServer {
   readonly sessions: Effect.Effect<ReadonlyArray<SessionRecord>>
   /** Every request that has reached the server, oldest first. */
   readonly requests: Effect.Effect<ReadonlyArray<RequestRecord>>
-}
-
-/** What goes wrong with one request. */
-export type Fault = {
-  /** The JSON-RPC method, or `"GET"` or `"DELETE"`. Default: the next request that is not `initialize`. */
-  readonly method?: string | undefined
-} & (
-  | {
-      /** Answers with this status, and runs nothing. */
-      readonly type: "status"
-      readonly status: number
-      readonly body?: string | undefined
-      readonly headers?: Readonly<Record<string, string>> | undefined
-    }
-  /** Runs the request, and then drops the connection in place of the answer. */
-  | { readonly type: "cut" }
-  /** Takes the request, runs nothing and never answers. */
-  | { readonly type: "hang" }
-  /** Waits before it handles the request. */
-  | { readonly type: "delay"; readonly duration: Duration.Input }
-)
-
-/** A session, as the server sees it. It is `deleted` by the client's DELETE, and `forgotten` by `forgetSessions`. */
-export interface SessionRecord {
-  readonly id: string
-  readonly state: "open" | "deleted" | "forgotten"
-  /** The headers of the session's `initialize` request. */
-  readonly headers: Readonly<Record<string, string>>
-}
-
-/** An HTTP request that has reached the server. */
-export interface RequestRecord {
-  /** The JSON-RPC method; or `"GET"`, `"DELETE"` or `"response"`. */
-  readonly method: string
-  readonly params: Params | undefined
-  readonly sessionId: string | undefined
-  readonly headers: Readonly<Record<string, string>>
-  /** Whether the request started a tool. */
-  readonly ran: boolean
-}
-
-/** What a fake's tool is given. */
-export interface ToolInput {
-  readonly args: Params
-  readonly sessionId: string
-  readonly headers: Readonly<Record<string, string>>
-  /** A place for the tools' state. Each session has its own. */
-  readonly state: Map<string, unknown>
-  /** Sends the client a progress notification for this call. */
-  readonly progress: (progress: Progress) => Effect.Effect<void>
-  /** Sends the client a request, such as `elicitation/create`. Fails with the JSON-RPC error, if the client answers with one. */
-  readonly ask: (method: string, params?: Params) => Effect.Effect<unknown, unknown>
-}
-
-/**
- * A failure becomes a result with `isError`, and a cancelled call is interrupted. `R` is what the tool requires: it runs
- * with the services that `make` was given, and with a `Scope` that closes when the call ends.
- */
-export type Tool<R = never> = (
-  input: ToolInput
-) => string | CallToolResult | Effect.Effect<string | CallToolResult, unknown, R>
-
-export interface Options<R = never> {
-  readonly tools?: Readonly<Record<string, Tool<R>>> | undefined
-  /** Requests for which this is false get 401. */
-  readonly authorize?: ((request: { readonly headers: Readonly<Record<string, string>> }) => boolean) | undefined
 }
 
 /** What the tools among the options `O` require. Like a handler, a tool is given a `Scope` of its own. */
@@ -147,7 +82,10 @@ export const make = Effect.fnUntraced(function* <O = Options>(
 ): Effect.fn.Return<FakeServer, InvalidConfig, Scope.Scope | Requirements<O>> {
   const fake = new Fake(yield* Opt.read("FakeServer", fields, options), yield* Supervisor.make("FakeServer"))
   return {
-    endpoint: makeEndpoint("http", connectHttp("http", `http://fake-${++fakeCount}.invalid/mcp`, undefined, fake.wire)),
+    endpoint: makeEndpoint(
+      "http",
+      httpConnector("http", `http://fake-${++fakeCount}.invalid/mcp`, undefined, fake.wire)
+    ),
     forgetSessions: Effect.sync(() => fake.forgetSessions()),
     failNext: (fault) =>
       FAULT_TYPES.includes(fault?.type)

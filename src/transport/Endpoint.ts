@@ -1,10 +1,24 @@
 import type { Redacted } from "effect"
 import type { Dispatcher } from "undici"
-import { connectHttp, connectStdio, makeEndpoint } from "./internal/connectors.ts"
+import { type CheckedConnector, httpConnector, stdioConnector } from "./internal/connectors.ts"
+import { EndpointValue } from "./internal/endpointValue.ts"
 
 declare const TypeId: unique symbol
 
-/** Where a pool's server is, and how to reach it. Its options are checked when the pool is made. */
+/**
+ * Where a pool's server is, and how to reach it. A bad option fails the construction of the pool that it is given to.
+ *
+ * It is a value, fit to be a key: two are `Equal` exactly when their transport, address and options are, a `Redacted`
+ * by its content and a `dispatcher` by reference. Printing one shows no secret.
+ *
+ * ```ts
+ * import { Redacted } from "effect"
+ * import { Endpoint } from "mcp-sessions"
+ *
+ * export const remote = Endpoint.http("https://example.com/mcp", { headers: { "x-api-key": Redacted.make("key") } })
+ * export const local = Endpoint.stdio("node", ["server.js"])
+ * ```
+ */
 export interface Endpoint {
   readonly [TypeId]: typeof TypeId
   readonly transport: "http" | "sse" | "stdio"
@@ -42,16 +56,20 @@ export declare namespace Endpoint {
   }
 }
 
+/** @internal */
+export const makeEndpoint = (transport: Endpoint["transport"], connector: CheckedConnector): Endpoint =>
+  Object.freeze(new EndpointValue(transport, connector)) as unknown as Endpoint
+
 export const Endpoint = {
   /** Streamable HTTP. */
   http: (url: string | URL, options?: Endpoint.HttpOptions): Endpoint =>
-    makeEndpoint("http", connectHttp("http", url, options)),
+    makeEndpoint("http", httpConnector("http", url, options)),
 
   /** The older HTTP+SSE transport. */
   sse: (url: string | URL, options?: Endpoint.SseOptions): Endpoint =>
-    makeEndpoint("sse", connectHttp("sse", url, options)),
+    makeEndpoint("sse", httpConnector("sse", url, options)),
 
   /** A child process for each session. No shell reads the command or its arguments. */
   stdio: (command: string, args: ReadonlyArray<string> = [], options?: Endpoint.StdioOptions): Endpoint =>
-    makeEndpoint("stdio", connectStdio(command, args, options))
+    makeEndpoint("stdio", stdioConnector(command, args, options))
 } as const

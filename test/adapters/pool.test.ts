@@ -123,6 +123,7 @@ describe("the Promise pool", () => {
           entries.map(({ level, message }) => [level, /onProgress failed/.test(message)]),
           [["Warn", true]]
         )
+        assert.include(String(entries[0]!.cause), "oops")
       })
     })
   )

@@ -4,6 +4,7 @@ import { acceptedContent, createMcpHandler, inputRequired, McpServer } from "@mo
 import { Effect, Fiber, Stream } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
 import { z } from "zod"
+import { killFirstRunOf } from "../support/defects.ts"
 import { listen, sdkServer } from "../support/httpServer.ts"
 import { never, textOf, until } from "../support/pool.ts"
 
@@ -147,8 +148,9 @@ describe("a server that speaks only 2026-07-28", () => {
     })
   )
 
-  it.live("is subscribed to for list changes", () =>
+  it.live.each([0, 1])("is subscribed to for list changes, after %i defects in that loop", (defects) =>
     Effect.gen(function* () {
+      const killed = yield* killFirstRunOf(defects ? "subscription" : "no task")
       const server = yield* modernServer()
       const pool = yield* SessionPool.make({ endpoint: Endpoint.http(server.url) })
       const heard = yield* Effect.forkChild(Stream.runHead(pool.session().notifications))
@@ -157,6 +159,7 @@ describe("a server that speaks only 2026-07-28", () => {
         return heard.pollUnsafe() !== undefined
       })
       assert.deepNestedInclude(yield* Fiber.join(heard), { "value.method": "notifications/tools/list_changed" })
+      assert.strictEqual(killed.deaths, defects)
     })
   )
 

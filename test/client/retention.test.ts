@@ -3,7 +3,8 @@ import { assert, describe, it } from "@effect/vitest"
 import { Effect, Exit, Fiber, Scope } from "effect"
 import { TestClock } from "effect/testing"
 import { SessionPool, SessionStore, StoreError } from "mcp-sessions"
-import { connectHttp, makeEndpoint } from "../../src/transport/internal/connectors.ts"
+import { makeEndpoint } from "../../src/transport/Endpoint.ts"
+import { httpConnector } from "../../src/transport/internal/connectors.ts"
 import { advance, never, settle, textOf, times, withFake } from "../support/pool.ts"
 
 const alice = { principal: "alice" }
@@ -246,7 +247,7 @@ describe("stored records", () => {
         requests.push(request)
         return () => {}
       }
-      const endpoint = makeEndpoint("http", connectHttp("http", url, {}, wire))
+      const endpoint = makeEndpoint("http", httpConnector("http", url, {}, wire))
       const pool = yield* Effect.provideService(SessionPool.make({ endpoint, retain: "1 hour" }), SessionStore, store)
       assert.deepInclude(yield* pool.session(identity).info, {
         sessionId: "6f1c2a9e-session",

@@ -24,6 +24,7 @@ interface Turn {
 /** What is settled about a call. The dice decide the rest. */
 interface Plan {
   readonly job?: string
+  readonly leased?: boolean
   readonly idempotent?: boolean
   readonly behaviour?: Behaviour
   readonly conversationId?: string | undefined
@@ -52,6 +53,14 @@ const behaviourOf = (dice: Dice): Behaviour => ({
 
 const labelOf = (outcome: NonNullable<Call["outcome"]>): string =>
   typeof outcome === "string" ? outcome : `${outcome._tag} ${outcome.reason}`
+
+/** A workflow may well go on after a step has failed. */
+const carryOn = <R>(step: Effect.Effect<unknown, SessionError, R>) =>
+  Effect.catchIf(
+    step,
+    ({ _tag }) => _tag !== "SessionTerminated",
+    () => Effect.void
+  )
 
 export class Callers {
   private readonly world: World
@@ -100,9 +109,10 @@ export class Callers {
     const { identity } = turn.persona
     const session = service.session(identity)
     const roll = dice.next()
-    if (roll < 0.55) return this.call(turn, session)
+    if (roll < 0.45) return this.call(turn, session)
+    if (roll < 0.55) return this.acrossSessions(turn)
     if (roll < 0.67) return this.together([1, 2, 3].map(() => this.impatiently(this.call(turn, session))))
-    if (roll < 0.8) return this.workflow(turn)
+    if (roll < 0.8) return this.underOneLease(turn)
     if (roll < 0.85) return this.other(turn, "listTools", session.listTools())
     if (roll < 0.89) return this.closing(turn, "close", [turn.persona], service.close(identity))
     if (roll < 0.93) return this.closing(turn, "invalidate", [turn.persona], service.invalidate(identity))
@@ -145,8 +155,32 @@ export class Callers {
     )
   }
 
-  /** Steps under one lease, run again as the docs advise. */
-  private workflow(turn: Turn): Effect.Effect<unknown, SessionError> {
+  /** A workflow whose steps each have a lease or a handle of their own, so that no lease knows all that has run. */
+  private acrossSessions({ pool }: Turn): Effect.Effect<unknown, SessionError> {
+    const { world } = this
+    const { dice, scenario } = world
+    const steps = Array.from({ length: dice.between(2, 3) }, () => {
+      const persona = dice.pick(PERSONAS.slice(0, scenario.identities))
+      const plan = { job: world.name("job"), idempotent: dice.chance(0.3), leased: dice.chance(0.8) }
+      const session = plan.leased
+        ? world.within(`the lease for ${plan.job}`, scenario.pool.totalTimeout, pool.service.lease(persona.identity))
+        : Effect.succeed(pool.service.session(persona.identity))
+      const pause = dice.pick([0, 300, 1000, 3000])
+      return Effect.map(session, (session) => carryOn(Effect.delay(this.call({ pool, persona }, session, plan), pause)))
+    })
+    const concurrency = dice.chance(0.3) ? "unbounded" : 1
+    const isWorkflow = dice.chance(0.5)
+    let rounds = 0
+    const round = Effect.suspend(() => {
+      if (rounds++ > 0) world.note("the steps run again", isWorkflow ? "workflow repeated" : "scope repeated")
+      // The leases are taken first, so that a session can be lost between two steps.
+      return Effect.flatMap(Effect.all(steps), (calls) => Effect.all(calls, { concurrency }))
+    })
+    return isWorkflow ? Retry.workflow(round) : Effect.retry(Effect.scoped(round), Retry.onFreshSession)
+  }
+
+  /** Steps under one lease, run again by `onFreshSession`. */
+  private underOneLease(turn: Turn): Effect.Effect<unknown, SessionError> {
     const { world } = this
     const { dice, history, scenario } = world
     const jobs = Array.from({ length: dice.between(2, 3) }, () => ({
@@ -156,20 +190,16 @@ export class Callers {
     const parallel = dice.chance(0.3)
     let rounds = 0
     const round = Effect.gen({ self: this }, function* () {
-      if (rounds++ > 0) world.note(`the workflow of ${jobs[0]!.job} runs again`, "workflow repeated")
+      if (rounds++ > 0) world.note(`the workflow of ${jobs[0]!.job} runs again`, "lease repeated")
       const calls: Array<Call> = []
       const leased = turn.pool.service.lease(turn.persona.identity)
       const session = yield* world.within(`the lease for ${jobs[0]!.job}`, scenario.pool.totalTimeout, leased)
       const steps = jobs.map((job) =>
-        this.call(turn, session, { ...job, onStart: (call) => calls.push(call) }).pipe(
+        this.call(turn, session, { ...job, leased: true, onStart: (call) => calls.push(call) }).pipe(
           Effect.tapErrorTag("SessionTerminated", ({ completedCalls }) =>
             Effect.sync(() => history.leaseLosses.push({ calls: [...calls], completedCalls }))
           ),
-          // A workflow may well go on after a step has failed.
-          Effect.catchIf(
-            ({ _tag }) => _tag !== "SessionTerminated",
-            () => Effect.void
-          )
+          carryOn
         )
       )
       yield* Effect.all(steps, { concurrency: parallel ? "unbounded" : 1 })
@@ -200,7 +230,7 @@ export class Callers {
         pool: pool.process,
         who: persona.label,
         user: persona.user,
-        leased: plan.job !== undefined,
+        leased: plan.leased ?? false,
         idempotent: plan.idempotent ?? dice.chance(0.25),
         behaviour: plan.behaviour ?? behaviourOf(dice),
         heard: [],
@@ -233,7 +263,7 @@ export class Callers {
           onProgress: dice.chance(0.5) ? ({ message }) => heard.push(String(message)) : undefined
         }
       )
-      return world.within(token, (timeout ?? scenario.pool.totalTimeout) + (plan.job ? SIBLING_WAIT : 0), sent)
+      return world.within(token, (timeout ?? scenario.pool.totalTimeout) + (plan.leased ? SIBLING_WAIT : 0), sent)
     }
     return Effect.acquireUseRelease(begin, send, (call, exit) =>
       Effect.sync(() => {

@@ -42,6 +42,8 @@ export const RARE: ReadonlyArray<string> = [
   "delete is slow",
   "foreign conversation id",
   "workflow repeated",
+  "scope repeated",
+  "lease repeated",
   "call OutcomeUnknown closed",
   "call OutcomeUnknown unfinished",
   "call SessionTerminated forgotten",

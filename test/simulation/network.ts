@@ -1,7 +1,7 @@
 /** Carries requests from pools through a gateway to the hosts' `fetch`, and spoils some of them on the way. */
 import { Cause, Effect } from "effect"
 import type { SessionHost } from "mcp-sessions/server"
-import type { Wire, WireRequest } from "../../src/transport/internal/wire.ts"
+import type { Wire, WireRequest } from "../../src/transport/internal/http/wire.ts"
 import type { Accounts } from "./accounts.ts"
 import type { Member } from "./fleet.ts"
 import { isGone } from "./history.ts"

@@ -1,7 +1,8 @@
 /** Real `SessionPool`s, each as if in a process of its own. */
 import { Effect, Stream } from "effect"
 import { type Identity, SessionPool, SessionStore } from "mcp-sessions"
-import { connectHttp, makeEndpoint } from "../../src/transport/internal/connectors.ts"
+import { makeEndpoint } from "../../src/transport/Endpoint.ts"
+import { httpConnector } from "../../src/transport/internal/connectors.ts"
 import { type Accounts, WHO_HEADER } from "./accounts.ts"
 import { Fleet } from "./fleet.ts"
 import type { Process, Resource } from "./history.ts"
@@ -59,7 +60,7 @@ export const makePools = (world: World, store: Store, network: Network, accounts
     const pool = SessionPool.make({
       ...scenario.pool,
       ...hooksOf(world, accounts, process),
-      endpoint: makeEndpoint("http", connectHttp("http", URL, scenario.endpoint, network.wireOf(life))),
+      endpoint: makeEndpoint("http", httpConnector("http", URL, scenario.endpoint, network.wireOf(life))),
       capabilities: { elicitation: { form: {} } },
       ignoreHeaders: [WHO_HEADER]
     }).pipe(

@@ -13,21 +13,35 @@ export interface Safeguard {
 export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   {
     name: "pool: only a safe call is repeated after an unknown outcome",
-    file: "client/internal/call.ts",
-    text: "!this.isRepeatable ||",
+    file: "client/internal/call/decision.ts",
+    text: "facts.isRepeatable &&",
     without: "",
     breaks: "no tool that is not idempotent ran twice"
   },
   {
     name: "pool: a call that times out in flight may have run",
-    file: "client/internal/call.ts",
-    text: "if (this.outgoing?.sent) {",
-    without: "if (false) {",
+    file: "client/internal/call/decision.ts",
+    text: 'wasTaken ? "abandoned" : "no"',
+    without: '"no"',
     breaks: "whatever said it did not run did not"
   },
   {
+    name: "pool: a workflow is not repeated once an unsafe call in it may have run",
+    file: "client/Retry.ts",
+    text: "tally.count === 0 &&",
+    without: "",
+    breaks: "no tool that is not idempotent ran twice"
+  },
+  {
+    name: "pool: onFreshSession counts the calls of every session in its scope",
+    file: "client/Retry.ts",
+    text: " && isScopeClean(error)",
+    without: "",
+    breaks: "no tool that is not idempotent ran twice"
+  },
+  {
     name: "pool: the conversation is part of a session's key",
-    file: "client/internal/identity.ts",
+    file: "client/internal/auth/identity.ts",
     text: "[principal, conversation, sessionId, keyed]",
     without: "[principal, null, sessionId, keyed]",
     breaks: "nobody got another's session or result"
@@ -41,14 +55,14 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   },
   {
     name: "pool: ending a session has a time limit",
-    file: "client/internal/lifecycle.ts",
-    text: "Effect.timeoutOption(END_TIMEOUT),",
-    without: "",
+    file: "client/internal/lifecycle/close.ts",
+    text: "Effect.timeoutOption(close(connection), END_TIMEOUT)",
+    without: "close(connection)",
     breaks: "every call ended"
   },
   {
     name: "pool: a cancelled request frees its socket",
-    file: "client/internal/pending.ts",
+    file: "client/internal/connection/pendingRequest.ts",
     text: "this.abandon?.()",
     without: "",
     breaks: "everything opened was closed once"

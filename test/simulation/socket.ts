@@ -1,6 +1,6 @@
 /** The pool's end of one request. It keeps the contract of `Wire`, and records what the pool sent and was told. */
 import { Latch } from "effect"
-import type { WireRequest, WireSink } from "../../src/transport/internal/wire.ts"
+import type { WireRequest, WireSink } from "../../src/transport/internal/http/wire.ts"
 import { CALL_HEADER, userOf, WHO_HEADER } from "./accounts.ts"
 import type { Process, Request } from "./history.ts"
 import type { World } from "./world.ts"

@@ -2,20 +2,20 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Result } from "effect"
 import fc from "fast-check"
-import { decodeSaved, encodeSaved, type SavedSession } from "../../src/client/internal/savedSession.ts"
+import { decodeSaved, encodeSaved, type SavedSession } from "../../src/client/internal/retention/savedSession.ts"
 import { Supervisor } from "../../src/core/internal/supervisor.ts"
 import { Timers } from "../../src/core/internal/timers.ts"
 import { FIELD_VALUE, TOKEN } from "../../src/protocol/headers.ts"
 import { type Inbound, parseMessages } from "../../src/protocol/messages.ts"
 import { mirroredHeaders, mirrorsOf } from "../../src/protocol/modern.ts"
 import { MODERN_REVISION } from "../../src/protocol/revisions.ts"
-import type { Fault, Outcome } from "../../src/transport/internal/channel.ts"
-import { absorb, type Cookie, cookieHeader } from "../../src/transport/internal/cookies.ts"
-import { Exchange, type Site } from "../../src/transport/internal/exchange.ts"
+import type { Fault, RequestResult } from "../../src/transport/internal/channel.ts"
+import { absorb, type Cookie, cookieHeader } from "../../src/transport/internal/http/cookies.ts"
+import { Exchange, type HttpTarget } from "../../src/transport/internal/http/exchange.ts"
+import { StreamableHttp } from "../../src/transport/internal/http/streamableHttp.ts"
 import { type Circumstances, judge, parseRetryAfter } from "../../src/transport/internal/judge.ts"
-import { splitLines } from "../../src/transport/internal/lines.ts"
 import { secretsOf } from "../../src/transport/internal/secrets.ts"
-import { StreamableHttp } from "../../src/transport/internal/streamableHttp.ts"
+import { splitLines } from "../../src/transport/internal/stdio/lines.ts"
 
 fc.configureGlobal({ seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 300) })
 
@@ -119,14 +119,14 @@ describe("HTTP replies", () => {
   const LIMIT = 100_000
   const STREAM = "text/event-stream"
 
-  type Script = (status: number, type: string, chunks: ReadonlyArray<Buffer>) => Site
+  type Script = (status: number, type: string, chunks: ReadonlyArray<Buffer>) => HttpTarget
 
   /** Runs a property that makes sites whose wire answers at once with the given chunks. */
   const scripted = (property: (script: Script) => fc.IProperty<any>) => () =>
     Effect.map(Supervisor.make("test"), (supervisor) => {
       const timers = new Timers(supervisor)
       const script: Script = (status, type, chunks) => ({
-        supervisor,
+        clock: supervisor.clock,
         timers,
         maxMessageSize: LIMIT,
         url: new URL("http://localhost/mcp"),
@@ -143,10 +143,10 @@ describe("HTTP replies", () => {
     })
 
   /** In the revision that never resumes a stream, so that the reply alone decides. */
-  const ask = (site: Site): { outcomes: Array<Outcome>; messages: Array<Inbound> } => {
-    const seen = { outcomes: [] as Array<Outcome>, messages: [] as Array<Inbound> }
+  const ask = (target: HttpTarget): { outcomes: Array<RequestResult>; messages: Array<Inbound> } => {
+    const seen = { outcomes: [] as Array<RequestResult>, messages: [] as Array<Inbound> }
     const receiver = { onMessage: () => assert.fail("It belongs to the request"), onEnd: () => assert.fail("It ended") }
-    const channel = new StreamableHttp(site, { headers: {}, env: {}, resume: undefined, receiver })
+    const channel = new StreamableHttp(target, { headers: {}, env: {}, resume: undefined, receiver })
     channel.revision = MODERN_REVISION
     channel.request({
       id: ID,
@@ -159,11 +159,11 @@ describe("HTTP replies", () => {
     return seen
   }
 
-  const eventsOf = (site: Site): Array<unknown> => {
+  const eventsOf = (target: HttpTarget): Array<unknown> => {
     const seen: Array<unknown> = []
     const note = (what: unknown): unknown => seen.push(what)
-    const request = { method: "GET", path: site.path, headers: {}, body: undefined } as const
-    new Exchange(site, { cookies: [] }, request, { onEvent: note, onRetry: note, onDone: note }).start()
+    const request = { method: "GET", path: target.path, headers: {}, body: undefined } as const
+    new Exchange(target, { cookies: [] }, request, { onEvent: note, onRetry: note, onDone: note }).start()
     return seen
   }
 
@@ -255,7 +255,7 @@ describe("refusals", () => {
   )
 
   const refusal: fc.Arbitrary<Fault> = fc.record({
-    _tag: fc.constant("Refused" as const),
+    _tag: fc.constant("HttpError" as const),
     status,
     body: damaged(
       fc.oneof(
@@ -308,9 +308,9 @@ describe("refusals", () => {
     fc.tuple(status, code, fc.nat(320), fc.nat(4)).map(([status, code, offset, place]) => (secret) => {
       const message = `${"#".repeat(offset)}${encode(secret)} is wrong`
       const faults: Array<Fault> = [
-        { _tag: "Refused", status, body: message },
-        { _tag: "Refused", status, body: JSON.stringify({ error: { code, message } }) },
-        { _tag: "Rejected", error: { code, message, data: { seen: [message] } } },
+        { _tag: "HttpError", status, body: message },
+        { _tag: "HttpError", status, body: JSON.stringify({ error: { code, message } }) },
+        { _tag: "RpcError", error: { code, message, data: { seen: [message] } } },
         { _tag: "Cut", detail: message },
         { _tag: "Unsent", detail: message }
       ]
@@ -330,7 +330,7 @@ describe("refusals", () => {
   it("masks a credential that is a key in an error's data", () =>
     assertMasked(
       code.map((code) => (secret) => ({
-        _tag: "Rejected",
+        _tag: "RpcError",
         error: { code, message: "", data: { [secret]: "expired" } }
       }))
     ))

@@ -7,9 +7,9 @@
  */
 import { AsyncResource } from "node:async_hooks"
 import { Effect } from "effect"
-import { Overhearer } from "../../client/internal/call.ts"
-import type { Connection, Watcher } from "../../client/internal/connection.ts"
-import { watch } from "../../client/internal/notifications.ts"
+import { ConnectionObserver } from "../../client/internal/call/call.ts"
+import type { Connection } from "../../client/internal/connection/connection.ts"
+import { watchNotifications } from "../../client/internal/connection/listen.ts"
 import type { Timer } from "../../core/internal/timers.ts"
 import type { Params } from "../../protocol/messages.ts"
 import { envelope } from "./bridge.ts"
@@ -35,7 +35,7 @@ export class Listener {
   /** Listens beside a request. */
   during<A>(request: Effect.Effect<A>): Effect.Effect<A> {
     const used: Array<Connection> = []
-    const overheard = Effect.provideService(request, Overhearer, (connection) => {
+    const overheard = Effect.provideService(request, ConnectionObserver, (connection) => {
       used.push(connection)
       this.join(connection)
     })
@@ -54,32 +54,27 @@ export class Listener {
 
   private join(connection: Connection): void {
     if (this.closed) return
-    const entry = this.watches.get(connection) ?? { stop: watch(connection, this.watcher()), requests: 0 }
+    const entry = this.watches.get(connection) ?? { stop: watchNotifications(connection, this.watcher()), requests: 0 }
     this.watches.set(connection, entry)
-    connection.pool.timers.clear(entry.timer)
+    connection.timers.clear(entry.timer)
     entry.requests++
   }
 
   private leave(connection: Connection): void {
     const entry = this.watches.get(connection)
     if (entry && --entry.requests === 0)
-      entry.timer = connection.pool.timers.after(LINGER, () => this.drop(connection), true)
+      entry.timer = connection.timers.after(LINGER, () => this.drop(connection), true)
   }
 
   private drop(connection: Connection): void {
     const entry = this.watches.get(connection)
     this.watches.delete(connection)
-    connection.pool.timers.clear(entry?.timer)
+    connection.timers.clear(entry?.timer)
     entry?.stop()
   }
 
   /** Bound, because a socket has the `AsyncLocalStorage` of whoever opened it, and the client may answer with a call. */
-  private watcher(): Watcher {
-    return {
-      onNotification: AsyncResource.bind(({ method, params }) =>
-        this.send(envelope(params ? { method, params } : { method }))
-      ),
-      onRetire: () => {}
-    }
+  private watcher(): Parameters<typeof watchNotifications>[1] {
+    return AsyncResource.bind(({ method, params }) => this.send(envelope(params ? { method, params } : { method })))
   }
 }

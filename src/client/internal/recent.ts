@@ -24,7 +24,7 @@ export class Recent<V> {
     this.entries.delete(key)
   }
 
-  deleteWithPrefix(prefix: string): void {
-    for (const key of this.entries.keys()) if (key.startsWith(prefix)) this.entries.delete(key)
+  clear(): void {
+    this.entries.clear()
   }
 }

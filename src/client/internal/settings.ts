@@ -1,23 +1,28 @@
-import type { ClientCapabilities, Implementation } from "@modelcontextprotocol/client"
-import { isSpecType } from "@modelcontextprotocol/client"
+import {
+  type ClientCapabilities,
+  type Implementation,
+  isSpecType,
+  type OAuthClientProvider
+} from "@modelcontextprotocol/client"
 import { Effect, Predicate, Schedule } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import { Leases } from "../../core/internal/lease/leases.ts"
 import * as Opt from "../../core/internal/options.ts"
-import { endpointField } from "../../transport/internal/connectors.ts"
+import type { Unauthorized } from "../../transport/Failures.ts"
+import type { Connector } from "../../transport/internal/channel.ts"
+import { EndpointValue } from "../../transport/internal/endpointValue.ts"
+import type { Identity } from "../Identity.ts"
 import * as Retry from "../Retry.ts"
 import type { Session } from "../Session.ts"
-import type { SessionPool } from "../SessionPool.ts"
 
-type Given = SessionPool.Options
+type Hook<Input> = (input: Input) => unknown
 
-const hook = <Name extends keyof Given>(): Opt.Field<Given[Name] | undefined> =>
-  Opt.optional(Opt.callback<Given[Name]>())
+const hook = <Input>(): Opt.Field<Hook<Input> | undefined> => Opt.optional(Opt.callback<Hook<Input>>())
 
-const provider = <Name extends keyof Given>(): Opt.Field<Given[Name] | undefined> => ({
-  ...hook<Name>(),
+const provider = {
+  ...hook<Identity>(),
   expected: "a function of the identity. Fixed values go in the endpoint's options"
-})
+}
 
 export const handlerFields = {
   elicitation: Opt.optional(Opt.callback<Session.Handlers["elicitation"]>()),
@@ -25,11 +30,11 @@ export const handlerFields = {
   roots: Opt.optional(Opt.callback<Session.Handlers["roots"]>())
 }
 
-export const isOAuthProvider = (input: unknown): boolean =>
+export const isOAuthProvider = (input: unknown): input is OAuthClientProvider =>
   Predicate.hasProperty(input, "tokens") && Predicate.hasProperty(input, "clientInformation")
 
 const fields = {
-  endpoint: endpointField,
+  endpoint: EndpointValue.field,
   name: Opt.optional(Opt.text),
   ...Leases.options,
   capacity: Opt.optional(Opt.count()),
@@ -44,20 +49,20 @@ const fields = {
   pooling: Opt.withDefault(Opt.boolean, true),
   onLost: Opt.withDefault(Opt.oneOf("replace", "fail"), "replace"),
   retry: Opt.withDefault(
-    Opt.field<NonNullable<Given["retry"]>>(
+    Opt.field<Schedule.Schedule<unknown, Retry.Repeatable>>(
       "an Effect Schedule, such as Schedule.recurs(0) for no retries",
       Schedule.isSchedule
     ),
     Retry.default
   ),
-  headers: provider<"headers">(),
-  meta: hook<"meta">(),
-  env: provider<"env">(),
+  headers: provider,
+  meta: hook<Identity>(),
+  env: provider,
   ignoreHeaders: Opt.withDefault(Opt.texts, []),
-  onOpen: hook<"onOpen">(),
-  onUnauthorized: hook<"onUnauthorized">(),
+  onOpen: hook<{ readonly session: Session; readonly identity: Identity }>(),
+  onUnauthorized: hook<{ readonly identity: Identity; readonly error: Unauthorized }>(),
   authProvider: Opt.optional(
-    Opt.field<Given["authProvider"]>(
+    Opt.field<OAuthClientProvider | Hook<Identity>>(
       "an OAuthClientProvider, or a function that gives one",
       (input) => Predicate.isFunction(input) || isOAuthProvider(input)
     )
@@ -70,23 +75,25 @@ const fields = {
   })
 }
 
-export type Options = Opt.Values<typeof fields>
-
-/** The options, with the defaults that depend on the endpoint. */
-export type Settings = Options & { readonly name: string; readonly capacity: number }
-
-export const readOptions = (input: unknown): Effect.Effect<Options, InvalidConfig> =>
-  Effect.tap(Opt.read("SessionPool", fields, input), ({ handlers }) =>
-    Opt.read("SessionPool", handlerFields, handlers, "handlers.")
-  )
-
-/** Refuses options that this kind of endpoint would silently ignore. */
-export const checkAgainst = (options: Options, kind: "http" | "sse" | "stdio"): Effect.Effect<void, InvalidConfig> => {
-  const refuse = (option: string, expected: string): Effect.Effect<never, InvalidConfig> =>
-    Effect.fail(Opt.invalid("SessionPool", option, expected))
-  if (options.env && kind !== "stdio") return refuse("env", "left out: only a stdio endpoint has an environment")
-  if (options.authProvider && kind === "stdio") return refuse("authProvider", "left out for a stdio endpoint")
-  if (options.retain && kind !== "http") return refuse("retain", "0: only Streamable HTTP sessions can be resumed")
-  if (options.retain && !options.pooling) return refuse("retain", "0 when pooling is false")
-  return Effect.void
+/** The options, with every default filled in. All durations are milliseconds. */
+export interface Settings extends Omit<Opt.Values<typeof fields>, "endpoint"> {
+  readonly connector: Connector
+  readonly name: string
+  readonly capacity: number
 }
+
+export const readSettings = Effect.fnUntraced(function* (input: unknown): Effect.fn.Return<Settings, InvalidConfig> {
+  const { endpoint, ...options } = yield* Opt.read("SessionPool", fields, input)
+  yield* Opt.read("SessionPool", handlerFields, options.handlers, "handlers.")
+  const connector = yield* Effect.fromResult(endpoint)
+  const { kind } = connector
+  // An option that this kind of endpoint would ignore is refused.
+  const refuse = (option: string, expected: string): InvalidConfig => Opt.invalid("SessionPool", option, expected)
+  if (options.env && kind !== "stdio") return yield* refuse("env", "left out: only a stdio endpoint has an environment")
+  if (options.authProvider && kind === "stdio") return yield* refuse("authProvider", "left out for a stdio endpoint")
+  if (options.retain && kind !== "http")
+    return yield* refuse("retain", "0: only Streamable HTTP sessions can be resumed")
+  if (options.retain && !options.pooling) return yield* refuse("retain", "0 when pooling is false")
+  const capacity = options.capacity ?? (kind === "stdio" ? 32 : 1000)
+  return { ...options, connector, name: options.name ?? connector.name, capacity }
+})

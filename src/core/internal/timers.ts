@@ -64,6 +64,7 @@ export class Timers {
 
   /** `Effect.timeoutOrElse` with one fiber in place of two. `late` runs once `effect` has stopped, at `end` at the latest. */
   limit<A, E>(effect: Effect.Effect<A, E>, millis: number, late: () => Effect.Effect<A, E>): Effect.Effect<A, E> {
+    if (millis <= 0 || this.isEnded) return late()
     return Effect.uninterruptibleMask((restore) =>
       Effect.flatMap(Effect.forkChild(effect, { startImmediately: true }), (fiber) => {
         let expired = false

@@ -8,7 +8,7 @@ const EPISODE_GAP = 60_000
 export type Warn = (
   topic: string,
   message: string,
-  options?: { readonly cause?: Cause.Cause<unknown>; readonly gap?: number }
+  options?: { readonly cause?: Cause.Cause<unknown> | undefined; readonly gap?: number }
 ) => void
 
 export const makeWarn = (supervisor: Supervisor): Warn => {

@@ -4,8 +4,8 @@ import { runCallback } from "../../core/internal/callback.ts"
 import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { HeaderMap } from "../../protocol/headers.ts"
 import { Code, type Id, isReply, type Message, type Params, parseMessages } from "../../protocol/messages.ts"
-import type { Wire } from "../../transport/internal/wire.ts"
-import type { Fault, Options, RequestRecord, SessionRecord, Tool, ToolInput } from "../FakeServer.ts"
+import type { Wire } from "../../transport/internal/http/wire.ts"
+import type { Fault, Options, RequestRecord, SessionRecord, Tool, ToolInput } from "../types.ts"
 import { FakeResponse } from "./response.ts"
 
 type Mutable<A> = { -readonly [K in keyof A]: A[K] }

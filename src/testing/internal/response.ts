@@ -1,5 +1,5 @@
 import { eventOf } from "../../protocol/eventStream.ts"
-import type { ResponseHeaders, WireSink } from "../../transport/internal/wire.ts"
+import type { ResponseHeaders, WireSink } from "../../transport/internal/http/wire.ts"
 
 const toJsonRpc = (message: object): string => JSON.stringify({ jsonrpc: "2.0", ...message })
 

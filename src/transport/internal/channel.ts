@@ -1,11 +1,10 @@
 /** What the client needs of a transport. Callbacks stop at this edge: everything above it is an effect. */
-import { type Effect, Result, type Scope } from "effect"
+import { type Clock, type Effect, Result, type Scope } from "effect"
 import type { Dispatcher } from "undici"
-import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { Timers } from "../../core/internal/timers.ts"
 import type { HeaderMap } from "../../protocol/headers.ts"
 import type { Inbound, Reply, RpcError } from "../../protocol/messages.ts"
-import type { Cookie } from "./cookies.ts"
+import type { Cookie } from "./http/cookies.ts"
 
 export interface ChildExit {
   readonly code: number | null
@@ -13,8 +12,8 @@ export interface ChildExit {
   readonly stderr: string
 }
 
-export interface Refused {
-  readonly _tag: "Refused"
+export interface HttpError {
+  readonly _tag: "HttpError"
   readonly status: number
   readonly body: string
   readonly retryAfter?: string | undefined
@@ -23,8 +22,8 @@ export interface Refused {
 
 /** What the wire did, with no verdict: `judge` gives that. */
 export type Fault =
-  | Refused
-  | { readonly _tag: "Rejected"; readonly error: RpcError }
+  | HttpError
+  | { readonly _tag: "RpcError"; readonly error: RpcError }
   | { readonly _tag: "Unsent"; readonly detail: string }
   | { readonly _tag: "Unspawned"; readonly detail: string }
   | { readonly _tag: "Redirected"; readonly status: number }
@@ -34,21 +33,21 @@ export type Fault =
   | { readonly _tag: "Oversized"; readonly limit: number }
   /** The child or the event stream that was the session has ended. */
   | { readonly _tag: "Ended"; readonly sent: boolean; readonly exit?: ChildExit | undefined }
-  /** We closed the session under the request. */
+  /** The pool closed the session while the request was pending. */
   | { readonly _tag: "Closed"; readonly sent: boolean; readonly shutdown: boolean }
 
-export type Outcome = Result.Result<unknown, Fault>
+export type RequestResult = Result.Result<unknown, Fault>
 
 /** One request. The transport calls `settle` at most once, and never after it was abandoned. */
-export interface Outgoing {
+export interface OutgoingRequest {
   readonly id: string
   readonly body: string
   readonly headers: HeaderMap
-  /** Kept by the transport: true from when the request is written. */
+  /** Set by the transport: true from when the request is written. */
   sent: boolean
   /** A message that the server sent as part of its answer to this request. */
   onMessage(message: Inbound): void
-  settle(outcome: Outcome): void
+  settle(outcome: RequestResult): void
 }
 
 /** Stops waiting for an answer, and frees the socket. */
@@ -65,7 +64,7 @@ export interface Channel {
   readonly cookies: ReadonlyArray<Cookie>
   /** Set after the handshake. */
   revision: string | undefined
-  request(outgoing: Outgoing): Abandon
+  request(outgoing: OutgoingRequest): Abandon
   /** Sends a notification or a reply. */
   send(body: string, headers: HeaderMap): Effect.Effect<void, Fault>
   /** Holds the stream of unsolicited messages until it ends. Gives the delay that the server asked for, if any. */
@@ -90,7 +89,9 @@ export interface Receiver {
 
 export type Protocol = "auto" | "legacy" | "modern"
 
-/** An endpoint whose options have been checked, with the sockets that its sessions share. */
+export type OpenChannel = (input: ChannelInput) => Effect.Effect<Channel, Fault, Scope.Scope>
+
+/** An endpoint whose options have been checked. */
 export interface Connector {
   readonly kind: "http" | "sse" | "stdio"
   /** The host or the command. */
@@ -102,14 +103,17 @@ export interface Connector {
   readonly secrets: ReadonlyArray<string>
   readonly protocol: Protocol
   readonly listen: boolean
-  readonly open: (input: ChannelInput) => Effect.Effect<Channel, Fault, Scope.Scope>
+  /** Its address and options as text, and the objects among them. Equal exactly for equal endpoints. It holds secrets. */
+  readonly content: readonly [text: string, ...objects: ReadonlyArray<unknown>]
+  /** Sets up what the sessions of one pool share, such as sockets. */
+  readonly start: (environment: Environment) => Effect.Effect<OpenChannel, never, Scope.Scope>
 }
 
 export interface Environment {
-  readonly supervisor: Supervisor
+  readonly clock: Clock.Clock
   readonly timers: Timers
   readonly maxMessageSize: number
 }
 
-export const outcomeOf = (reply: Reply): Outcome =>
-  reply.kind === "result" ? Result.succeed(reply.result) : Result.fail({ _tag: "Rejected", error: reply.error })
+export const resultOf = (reply: Reply): RequestResult =>
+  reply.kind === "result" ? Result.succeed(reply.result) : Result.fail({ _tag: "RpcError", error: reply.error })

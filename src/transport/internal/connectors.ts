@@ -1,30 +1,19 @@
 /** Checks an endpoint's options, and ties it to its transport. */
-import { Effect, Option, Predicate, Result, type Scope } from "effect"
+import { Effect, Option, Predicate, Result } from "effect"
 import type { Dispatcher } from "undici"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import * as Opt from "../../core/internal/options.ts"
 import { readHeaders, reveal } from "../../protocol/headers.ts"
-import type { Endpoint } from "../Endpoint.ts"
-import type { Connector, Environment } from "./channel.ts"
-import { openHttpSse } from "./httpSse.ts"
-import { openStdio } from "./stdio.ts"
-import { StreamableHttp } from "./streamableHttp.ts"
-import { overDispatcher, overSockets, type Wire } from "./wire.ts"
+import type { Connector } from "./channel.ts"
+import { openHttpSse } from "./http/httpSse.ts"
+import { StreamableHttp } from "./http/streamableHttp.ts"
+import { overDispatcher, overSockets, type Wire } from "./http/wire.ts"
+import { openStdio } from "./stdio/stdio.ts"
 
-export type Connect = (environment: Environment) => Effect.Effect<Connector, InvalidConfig, Scope.Scope>
+export type CheckedConnector = Result.Result<Connector, InvalidConfig>
 
-const connects = new WeakMap<object, Connect>()
-
-export const makeEndpoint = (transport: Endpoint["transport"], connect: Connect): Endpoint => {
-  const endpoint = Object.freeze({ transport }) as Endpoint
-  connects.set(endpoint, connect)
-  return endpoint
-}
-
-export const endpointField: Opt.Field<Connect> = {
-  expected: "made by Endpoint.http, Endpoint.sse or Endpoint.stdio",
-  read: (input) => Option.fromUndefinedOr(connects.get(input as object))
-}
+const sorted = (record: Readonly<Record<string, string>>): unknown =>
+  Object.entries(record).sort(([a], [b]) => (a < b ? -1 : 1))
 
 /** Variables for a child, or `undefined` if they are not all strings that a process can be given. */
 export const readEnv = (input: unknown): Record<string, string> | undefined => {
@@ -45,44 +34,43 @@ const sseFields = {
 }
 const httpFields = { ...sseFields, listen: Opt.withDefault(Opt.boolean, true), protocol }
 
-const readUrl = (subject: string, input: unknown): Effect.Effect<URL, InvalidConfig> => {
+const readUrl = (subject: string, input: unknown): Result.Result<URL, InvalidConfig> => {
   const text = String(reveal(input))
   const url = URL.parse(text)
   if (url?.username || url?.password) {
-    return Effect.fail(Opt.invalid(subject, "url", "free of a user name and password; send an authorization header"))
+    return Result.fail(Opt.invalid(subject, "url", "free of a user name and password; send an authorization header"))
   }
-  if (url?.protocol === "http:" || url?.protocol === "https:") return Effect.succeed(url)
+  if (url?.protocol === "http:" || url?.protocol === "https:") return Result.succeed(url)
   const shown = text.replace(/[?#].*/s, "").replace(/[^/]*@/s, "")
-  return Effect.fail(Opt.invalid(subject, "url", `an http or https URL, not ${JSON.stringify(shown.slice(0, 200))}`))
+  return Result.fail(Opt.invalid(subject, "url", `an http or https URL, not ${JSON.stringify(shown.slice(0, 200))}`))
 }
 
 /** `wire` takes the place of sockets. */
-export const connectHttp = (kind: "http" | "sse", address: unknown, options: unknown, wire?: Wire): Connect =>
-  Effect.fnUntraced(function* (environment) {
+export const httpConnector = (
+  kind: "http" | "sse",
+  address: unknown,
+  options: unknown,
+  wire?: Wire
+): CheckedConnector =>
+  Result.gen(function* () {
     const subject = `Endpoint.${kind}`
     const url = yield* readUrl(subject, address)
-    const settings =
+    const { dispatcher, listen, protocol, ...given } =
       kind === "http"
-        ? yield* Opt.read(subject, httpFields, options)
-        : { ...(yield* Opt.read(subject, sseFields, options)), listen: false, protocol: "legacy" as const }
-    const headers = readHeaders(settings.headers)
-    if (Result.isFailure(headers)) return yield* Opt.invalid(subject, "headers", `valid: ${headers.failure}`)
-    const { dispatcher } = settings
-    const site = {
-      ...environment,
-      url,
-      path: url.pathname + url.search,
-      wire: wire ?? (dispatcher ? overDispatcher(dispatcher, url.origin) : yield* overSockets(url.origin))
-    }
-    return {
-      ...settings,
-      kind,
-      name: url.host,
-      url,
-      headers: headers.success,
-      secrets: [...url.searchParams.values()],
-      open: (input) => (kind === "http" ? Effect.sync(() => new StreamableHttp(site, input)) : openHttpSse(site, input))
-    }
+        ? yield* Opt.parse(subject, httpFields, options)
+        : { ...(yield* Opt.parse(subject, sseFields, options)), listen: false, protocol: "legacy" as const }
+    const headers = yield* Result.mapError(readHeaders(given.headers), (problem) =>
+      Opt.invalid(subject, "headers", `valid: ${problem}`)
+    )
+    const start: Connector["start"] = Effect.fnUntraced(function* (environment) {
+      const sockets = wire ?? (dispatcher ? overDispatcher(dispatcher, url.origin) : yield* overSockets(url.origin))
+      const target = { ...environment, url, path: url.pathname + url.search, wire: sockets }
+      return (input) =>
+        kind === "http" ? Effect.sync(() => new StreamableHttp(target, input)) : openHttpSse(target, input)
+    })
+    const content = [JSON.stringify([kind, url, sorted(headers), listen, protocol]), dispatcher, wire] as const
+    const secrets = [...url.searchParams.values()]
+    return { kind, name: url.host, url, dispatcher, headers, secrets, listen, protocol, content, start }
   })
 
 const stdioFields = {
@@ -94,17 +82,19 @@ const stdioFields = {
   protocol
 }
 
-export const connectStdio = (command: unknown, args: unknown, options: unknown): Connect =>
-  Effect.fnUntraced(function* (environment) {
-    const line = yield* Opt.read("Endpoint.stdio", { command: Opt.text, args: Opt.texts }, { command, args })
-    const settings = yield* Opt.read("Endpoint.stdio", stdioFields, options)
+export const stdioConnector = (command: unknown, args: unknown, options: unknown): CheckedConnector =>
+  Result.gen(function* () {
+    const line = yield* Opt.parse("Endpoint.stdio", { command: Opt.text, args: Opt.texts }, { command, args })
+    const { cwd, env, protocol } = yield* Opt.parse("Endpoint.stdio", stdioFields, options)
+    const child = { command: line.command, args: [...line.args], cwd, env }
     return {
       kind: "stdio",
-      name: line.command,
+      name: child.command,
       headers: {},
-      secrets: Object.values(settings.env),
-      protocol: settings.protocol,
+      secrets: Object.values(env),
+      protocol,
       listen: true,
-      open: (input) => openStdio(environment, { ...line, ...settings }, input)
-    }
+      content: [JSON.stringify(["stdio", line, cwd, sorted(env), protocol])],
+      start: (environment) => Effect.succeed((input) => openStdio(environment, child, input))
+    } satisfies Connector
   })

@@ -12,7 +12,7 @@ import {
   Unauthorized,
   Unavailable
 } from "../Failures.ts"
-import type { ChildExit, Fault, Refused } from "./channel.ts"
+import type { ChildExit, Fault, HttpError } from "./channel.ts"
 import { excerpt, mask, maskJson } from "./secrets.ts"
 
 export interface Circumstances {
@@ -22,6 +22,8 @@ export interface Circumstances {
   readonly opening: boolean
   /** The request carried a session id. */
   readonly hasSession: boolean
+  /** The server has reported progress on the request or asked a question about it, so it has begun to run. */
+  readonly hasBegun?: boolean
   readonly secrets: ReadonlyArray<string | undefined>
   /** Epoch milliseconds. */
   readonly now: number
@@ -30,8 +32,8 @@ export interface Circumstances {
 export interface Verdict {
   readonly error: SessionError
   /**
-   * `lost`: it is gone. `unclear`: it may be, and then this call did not run, so ping before answering.
-   * `suspect`: it may be, but that changes nothing for this call.
+   * What the fault says of the session. `unclear`: it may be lost, and then this call did not run, so ping and ask
+   * `judgeWithPing`. `suspect`: it may be lost, but that changes nothing for this call.
    */
   readonly session: "kept" | "lost" | "unclear" | "suspect"
 }
@@ -47,8 +49,8 @@ export const parseRetryAfter = (header: string | undefined, now: number): number
 }
 
 export const rpcErrorOf = (fault: Fault): RpcError | undefined => {
-  if (fault._tag === "Rejected") return fault.error
-  const [message] = fault._tag === "Refused" ? parseMessages(fault.body) : []
+  if (fault._tag === "RpcError") return fault.error
+  const [message] = fault._tag === "HttpError" ? parseMessages(fault.body) : []
   return message?.kind === "error" ? message.error : undefined
 }
 
@@ -62,8 +64,8 @@ const ABOUT_THE_REQUEST: ReadonlySet<number | undefined> = new Set([
 
 const ABOUT_THE_MESSAGE: ReadonlySet<number> = new Set([411, 413, 414, 415, 431])
 
-/** A challenge means that a "session" in the text is the user's login, unless it clearly is ours. */
-const namesSession = ({ body, challenge }: Refused): boolean =>
+/** With a `WWW-Authenticate` challenge, a "session" in the body is the user's login, unless it clearly is MCP's. */
+const namesSession = ({ body, challenge }: HttpError): boolean =>
   challenge === undefined ? /session/i.test(body) : /session not found|mcp.session/i.test(body)
 
 const kept = (error: SessionError): Verdict => ({ error, session: "kept" })
@@ -80,7 +82,7 @@ const describeExit = ({ code, signal, stderr }: ChildExit): string => {
   return `the server process ${how}${said && ` (stderr: ${said})`}`
 }
 
-export const terminated = (
+const terminated = (
   name: string,
   reason: SessionTerminated["reason"],
   cause: string,
@@ -129,7 +131,7 @@ const rejected = (error: RpcError, circumstances: Circumstances, status?: number
     ...(error.data !== undefined && { data: maskJson(error.data, circumstances.secrets) })
   })
 
-const unauthorized = ({ status, challenge = "" }: Refused, said: string, { name }: Circumstances): Unauthorized => {
+const unauthorized = ({ status, challenge = "" }: HttpError, said: string, { name }: Circumstances): Unauthorized => {
   const response = { headers: { get: () => challenge } } as unknown as Response
   const { error, scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response)
   const advice =
@@ -143,22 +145,23 @@ const unauthorized = ({ status, challenge = "" }: Refused, said: string, { name 
   })
 }
 
-const judgeStatus = (fault: Refused, circumstances: Circumstances): Verdict => {
-  const { name, hasSession, opening } = circumstances
+const judgeStatus = (fault: HttpError, circumstances: Circumstances): Verdict => {
+  const { name, hasSession, opening, hasBegun } = circumstances
   const { status } = fault
   const rpc = rpcErrorOf(fault)
   const said = `HTTP ${status}${quote(rpc?.message ?? fault.body, circumstances)}`
   const retryAfter = parseRetryAfter(fault.retryAfter, circumstances.now)
   const named = hasSession && namesSession(fault)
 
-  if (status === 429 || (status === 503 && retryAfter !== undefined)) {
+  const isBusy = status === 429 || (status === 503 && retryAfter !== undefined)
+  // Timeout middleware, tower-http's for one, answers 408 while the handler is running.
+  if (hasBegun || (!isBusy && (status >= 500 || status === 408))) {
+    const { error } = unanswered(circumstances, "server-error", `the server failed (${said})`, { status })
+    return { error, session: named || status === 404 ? "suspect" : "kept" }
+  }
+  if (isBusy) {
     const reason = status === 429 ? "rate-limited" : "overloaded"
     return unavailable(circumstances, reason, `the server is busy (${said})`, { status, retryAfter })
-  }
-  // Timeout middleware, tower-http's for one, answers 408 while the handler is running.
-  if (status >= 500 || status === 408) {
-    const { error } = unanswered(circumstances, "server-error", `the server failed (${said})`, { status })
-    return { error, session: named ? "suspect" : "kept" }
   }
   if (status === 401 || status === 403) {
     return { error: unauthorized(fault, said, circumstances), session: named ? "unclear" : "kept" }
@@ -178,15 +181,16 @@ const judgeStatus = (fault: Refused, circumstances: Circumstances): Verdict => {
 export const judge = (fault: Fault, circumstances: Circumstances): Verdict => {
   const { name, hasSession, opening } = circumstances
   switch (fault._tag) {
-    case "Refused":
+    case "HttpError":
       return judgeStatus(fault, circumstances)
-    case "Rejected": {
+    case "RpcError": {
       // How a `SessionHost` answers a call that it had to stop. That is no rejection.
       if (Predicate.isTagged(fault.error.data, "OutcomeUnknown")) {
         return unanswered(circumstances, "server-error", "the server stopped the call before it had finished")
       }
       const named = hasSession && /session/i.test(fault.error.message) && !ABOUT_THE_REQUEST.has(fault.error.code)
-      return { error: rejected(fault.error, circumstances), session: named ? "unclear" : "kept" }
+      const doubt = circumstances.hasBegun ? "suspect" : "unclear"
+      return { error: rejected(fault.error, circumstances), session: named ? doubt : "kept" }
     }
     case "Unsent":
       return unavailable(circumstances, "connect", `could not reach the server${quote(fault.detail, circumstances)}`)
@@ -232,8 +236,8 @@ export const judge = (fault: Fault, circumstances: Circumstances): Verdict => {
   }
 }
 
-/** What a ping says about an unclear `fault`. `undefined` is a ping that was answered. */
-export const judgePing = (
+/** What a ping says of the session in which `fault` occurred. A `ping` of `undefined` was answered. */
+const judgePing = (
   fault: Fault,
   ping: Fault | undefined,
   circumstances: Circumstances
@@ -243,8 +247,30 @@ export const judgePing = (
   if (session === "lost") return "lost"
   if (session === "kept") return error._tag === "RequestError" || error._tag === "Unauthorized" ? "alive" : "unknown"
   const same =
-    fault._tag === "Refused"
-      ? ping._tag === "Refused" && ping.status === fault.status && rpcErrorOf(ping)?.code === rpcErrorOf(fault)?.code
-      : ping._tag === "Rejected" && ping.error.message === rpcErrorOf(fault)?.message
+    fault._tag === "HttpError"
+      ? ping._tag === "HttpError" && ping.status === fault.status && rpcErrorOf(ping)?.code === rpcErrorOf(fault)?.code
+      : ping._tag === "RpcError" && ping.error.message === rpcErrorOf(fault)?.message
   return same ? "lost" : "alive"
+}
+
+/** Settles a verdict that left the session in doubt: the request's failure, and the loss if the ping shows one. */
+export const judgeWithPing = (
+  fault: Fault,
+  ping: Fault | undefined,
+  circumstances: Circumstances
+): { readonly error: SessionError; readonly loss?: SessionTerminated } => {
+  const { name, hasSession } = circumstances
+  const { error } = judge(fault, circumstances)
+  const finding = judgePing(fault, ping, circumstances)
+  if (finding === "lost") {
+    const evidence = fault._tag === "HttpError" ? `HTTP ${fault.status}` : "an error"
+    const loss = hasSession
+      ? terminated(name, "forgotten", `the server has forgotten the session (${evidence}, confirmed by a ping)`)
+      : terminated(name, "revision", "the server no longer speaks the revision that was agreed")
+    // A tool may fail and take its session down. Only the same error for a ping shows that it was not the tool's.
+    return { error: fault._tag === "RpcError" && ping?._tag !== "RpcError" ? error : loss, loss }
+  }
+  if (finding === "alive" || error._tag !== "RequestError" || fault._tag !== "HttpError") return { error }
+  const cause = `the server refused the request (HTTP ${fault.status}), and then did not answer a ping`
+  return unavailable(circumstances, "overloaded", cause, { status: fault.status })
 }

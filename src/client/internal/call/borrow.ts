@@ -1,0 +1,68 @@
+/** The second step of a call: a session to send it on. */
+import { Effect, Scope } from "effect"
+import { PoolClosed } from "../../../core/Errors.ts"
+import type { Leases, Open } from "../../../core/internal/lease/leases.ts"
+import { CREDENTIALS, type HeaderMap } from "../../../protocol/headers.ts"
+import type { SessionError } from "../../../transport/Failures.ts"
+import { unpooledKey } from "../auth/identity.ts"
+import type { Connection } from "../connection/connection.ts"
+import type { RequestContext } from "../connection/context.ts"
+import type { OpenSession } from "../lifecycle/fresh.ts"
+import type { Settings } from "../settings.ts"
+import type { Call, HandleSource } from "./model.ts"
+import { refusalOf } from "./tally.ts"
+
+type Use<A> = (connection: Connection) => Effect.Effect<A, SessionError>
+
+export type Borrow = <A>(call: Call, context: RequestContext, use: Use<A>) => Effect.Effect<A, SessionError>
+
+/** The headers with which each refused open was made. */
+const refusedWith = new WeakMap<SessionError, HeaderMap>()
+
+/** Callers share an open, and it may have been refused for the token of the caller who started it. */
+const refusedSomebodyElse = (error: SessionError, own: HeaderMap): boolean => {
+  const theirs = refusedWith.get(error)
+  return theirs !== undefined && [...CREDENTIALS].some((name) => theirs[name] !== own[name])
+}
+
+export const makeBorrow = (
+  { name, pooling }: Settings,
+  sessions: Leases<string, Connection, SessionError>,
+  openSession: OpenSession
+): Borrow => {
+  /** The session outlives the call, so its open is given neither the call's services nor its `onProgress`. */
+  const opener =
+    ({ caller, headers, meta, handlers }: RequestContext): Open<string, Connection, SessionError> =>
+    (slot) =>
+      Effect.tapErrorTag(openSession(slot, { caller, headers, meta, handlers }), "Unauthorized", (error) =>
+        Effect.sync(() => refusedWith.set(error, caller.headers))
+      )
+
+  const fromPool = <A>(source: HandleSource, context: RequestContext, use: Use<A>): Effect.Effect<A, SessionError> => {
+    const { caller } = context
+    const key = pooling ? caller.key : unpooledKey(caller.key)
+    const borrowed: Use<A> = (connection) => {
+      // Without pooling, a session is retired at once, and so ends when its one borrower leaves.
+      if (!pooling) sessions.invalidate(key, connection.slot.generation, "released")
+      return use(connection)
+    }
+    const used = source.scope
+      ? Effect.flatMap(Scope.provide(sessions.get(key, opener(context)), source.scope), ({ value }) => borrowed(value))
+      : sessions.use(key, opener(context), borrowed)
+    return Effect.catchIf(
+      used,
+      (error) => refusedSomebodyElse(error, caller.headers),
+      () => fromPool(source, context, use)
+    )
+  }
+
+  return ({ source, workflows }, context, use) => {
+    const refusal = refusalOf(name, workflows)
+    if (refusal) return Effect.fail(refusal)
+    if (source._tag === "Handle") return fromPool(source, context, use)
+    if (source._tag === "Hook" || !source.released.isOpen()) return use(source.connection)
+    return Effect.fail(
+      new PoolClosed({ reason: "closed", message: `${name}: this lease has been released. Take another.` })
+    )
+  }
+}

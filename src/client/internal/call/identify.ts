@@ -1,0 +1,71 @@
+/** The first step of a call: whose it is, and which headers and `_meta` it carries. */
+import { Effect, Predicate } from "effect"
+import type { Params } from "../../../protocol/messages.ts"
+import type { SessionError } from "../../../transport/Failures.ts"
+import type { Account, Accounts } from "../auth/accounts.ts"
+import type { Credentials } from "../auth/credentials.ts"
+import { identityError, type ResolvedIdentity } from "../auth/identity.ts"
+import type { RequestContext } from "../connection/context.ts"
+import type { Hooks } from "../hooks.ts"
+import type { Settings } from "../settings.ts"
+import type { Call, Source } from "./model.ts"
+import { traceMeta } from "./tracing.ts"
+
+/** After a refresh it runs again, with the refreshed account and the `_meta` from the first time. */
+export type Identify = (
+  call: Call,
+  again?: { readonly account: Account | undefined; readonly meta: Params | undefined }
+) => Effect.Effect<RequestContext, SessionError>
+
+const ANOTHER_SESSION =
+  "the provider's headers now mean another session than this lease's. Give a principal, or use ignoreHeaders"
+
+export const makeIdentify = (
+  settings: Settings,
+  hooks: Hooks,
+  credentials: Credentials,
+  accounts: Accounts
+): Identify => {
+  const resolve = (source: Source, isRefreshed: boolean): Effect.Effect<ResolvedIdentity, SessionError> => {
+    switch (source._tag) {
+      case "Handle":
+        return source.resolve
+      case "Lease":
+        return Effect.filterOrFail(
+          source.resolve,
+          ({ key }) => key === source.key,
+          () => identityError(settings.name, ANOTHER_SESSION)
+        )
+      case "Hook": {
+        const { caller } = source.trigger
+        return isRefreshed
+          ? Effect.orElseSucceed(credentials.resolveAgain(caller), () => caller)
+          : credentials.current(caller)
+      }
+    }
+  }
+
+  const metaOf = Effect.fnUntraced(function* ({ source, options, isTraced }: Call) {
+    const { meta: provider } = settings
+    const provided =
+      source._tag === "Hook"
+        ? source.trigger.meta
+        : provider && (yield* hooks.run("meta", () => provider(source.identity.identity)))
+    if (provided !== undefined && !Predicate.isObject(provided)) return yield* hooks.error("meta", "gave no object")
+    return { ...provided, ...(isTraced && (yield* traceMeta)), ...options.meta }
+  })
+
+  return Effect.fnUntraced(function* (call, again) {
+    const { source, options, services, progress } = call
+    const resolved = yield* resolve(source, again !== undefined)
+    const presented = options.credentials && { ...resolved.presented, ...options.credentials }
+    const caller = yield* accounts.authenticate(
+      presented ? { ...resolved, presented, headers: presented } : resolved,
+      again?.account
+    )
+    const headers = options.headers ? { ...caller.headers, ...options.headers } : caller.headers
+    const hasMoreMeta = settings.meta || call.isTraced || source._tag === "Hook"
+    const meta = again ? again.meta : hasMoreMeta ? yield* metaOf(call) : options.meta
+    return { caller, headers, meta, services, handlers: options.handlers, onProgress: progress?.report }
+  })
+}

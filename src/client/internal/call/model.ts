@@ -1,0 +1,106 @@
+/** A call as data: where it comes from, what it asks for, and what it has done so far. */
+import type { specTypeSchemas } from "@modelcontextprotocol/client"
+import type { Context, Effect, Latch, Scope } from "effect"
+import type { Params } from "../../../protocol/messages.ts"
+import type { HookError } from "../../../transport/Failures.ts"
+import type { CheckedIdentity, ResolvedIdentity } from "../auth/identity.ts"
+import type { Connection } from "../connection/connection.ts"
+import type { RequestContext } from "../connection/context.ts"
+import type { History } from "./history.ts"
+import type { CallOptions } from "./options.ts"
+import type { ProgressReporter } from "./progress.ts"
+import type { Tally } from "./tally.ts"
+
+/** From `pool.session()`: each attempt borrows the identity's session. With a `scope`, until that closes. */
+export interface HandleSource {
+  readonly _tag: "Handle"
+  readonly identity: CheckedIdentity
+  readonly resolve: Effect.Effect<ResolvedIdentity, HookError>
+  readonly scope?: Scope.Scope
+}
+
+/** From `pool.lease()`: every call uses the session that the lease holds. */
+export interface LeaseSource extends Pick<HandleSource, "identity" | "resolve"> {
+  readonly _tag: "Lease"
+  readonly connection: Connection
+  readonly key: string
+  readonly scope: Scope.Scope
+  readonly released: Latch.Latch
+  /** Gives a loss its `completedCalls`. */
+  readonly tally: Tally
+}
+
+/** Given to `onOpen` or a handler. It needs no permit, and reuses the credentials and `_meta` of the call that triggered it. */
+export interface HookSource extends Pick<HandleSource, "identity"> {
+  readonly _tag: "Hook"
+  readonly connection: Connection
+  readonly trigger: RequestContext
+}
+
+export type Source = HandleSource | LeaseSource | HookSource
+
+export type SpecType = keyof typeof specTypeSchemas
+
+export interface ListOperation {
+  readonly kind: "list"
+  readonly method: string
+  readonly type: SpecType
+  /** The member of a page that holds the items. */
+  readonly field: string
+  /** The members that tell one item from another. */
+  readonly idFields: ReadonlyArray<string>
+  /** A server that declares this capability must know the method. */
+  readonly capability?: "tools" | "resources" | "prompts"
+}
+
+/** `info` and `hold` send nothing: they give the session's `Info`, and its `Connection`. */
+export type Operation = { readonly method: string; readonly params?: Params | undefined } & (
+  | { readonly kind: "tool" | "raw" | "ping" | "info" | "hold" }
+  | { readonly kind: "read"; readonly type: SpecType }
+  | ListOperation
+)
+
+export interface Call {
+  readonly source: Source
+  readonly operation: Operation
+  readonly options: CallOptions
+  /** Those of the calling fiber. */
+  readonly services: Context.Context<never>
+  readonly timeout: number
+  /** By `Timers.now`. */
+  readonly deadline: number
+  /** It changes nothing on the server. */
+  readonly isSafe: boolean
+  /** It is safe, or marked `idempotent`. */
+  readonly isRepeatable: boolean
+  readonly isTraced: boolean
+  /** The attempts of `Retry.workflow` that it is inside. */
+  readonly workflows: ReadonlyArray<Tally>
+  readonly progress: ProgressReporter | undefined
+  readonly history: History
+}
+
+/** One try of a call, on one session. */
+export interface Attempt {
+  readonly call: Call
+  readonly connection: Connection
+  readonly context: RequestContext
+}
+
+const SAFE_METHODS =
+  /^(ping|server\/discover|(tools|prompts|resources|resources\/templates)\/list|resources\/read|prompts\/get|completion\/complete)$/
+
+/** A call that sends nothing needs no permit, and is neither traced nor timed. */
+export const sendsNothing = ({ kind }: Operation): boolean => kind === "info" || kind === "hold"
+
+export const isSafe = (operation: Operation): boolean =>
+  operation.kind === "raw" ? SAFE_METHODS.test(operation.method) : operation.kind !== "tool"
+
+export const LIST_TOOLS: ListOperation = {
+  kind: "list",
+  method: "tools/list",
+  type: "ListToolsResult",
+  field: "tools",
+  idFields: ["name"],
+  capability: "tools"
+}

@@ -1,0 +1,101 @@
+import { Effect } from "effect"
+import { PoolExhausted } from "../../../core/Errors.ts"
+import { tooManyWaiters } from "../../../core/internal/lease/leases.ts"
+import type { Permits, Waiter } from "../../../core/internal/limits/permits.ts"
+import type { Timers } from "../../../core/internal/timers.ts"
+import type { Settings } from "../settings.ts"
+import { type Attempt, sendsNothing } from "./model.ts"
+
+export interface AdmissionParts {
+  readonly settings: Settings
+  readonly timers: Timers
+  /** Bounds the calls in flight on all sessions together. */
+  readonly permits: Permits
+  /** How many callers wait for a session. They count towards `maxWaiters` too. */
+  readonly waitingForSession: () => number
+  readonly onChange: () => void
+  readonly onAdmitted: (waited: number) => void
+}
+
+type Limit = "maxConcurrency" | "maxConcurrencyPerSession"
+
+/** The third step of a call: a permit of its session, and one of the pool. */
+export class Admission {
+  private readonly parts: AdmissionParts
+  private waiters = 0
+
+  constructor(parts: AdmissionParts) {
+    this.parts = parts
+  }
+
+  get waiting(): number {
+    return this.waiters
+  }
+
+  /** The session's permit comes first, so that a queue for one session holds none of the pool's. */
+  permit<A, E>(
+    { call, connection }: Attempt,
+    since: number,
+    send: () => Effect.Effect<A, E>
+  ): Effect.Effect<A, E | PoolExhausted> {
+    if (call.source._tag === "Hook" || sendsNothing(call.operation)) return send()
+    const { timers, permits, onAdmitted } = this.parts
+    const admitted = Effect.suspend(() => {
+      onAdmitted(timers.now() - since)
+      return send()
+    })
+    // The two waits share one `acquireTimeout`.
+    const wait = { until: undefined }
+    return this.holding(
+      connection.permits,
+      "maxConcurrencyPerSession",
+      wait,
+      this.holding(permits, "maxConcurrency", wait, admitted)
+    )
+  }
+
+  private holding<A, E>(
+    permits: Permits,
+    limit: Limit,
+    wait: { until: number | undefined },
+    effect: Effect.Effect<A, E>
+  ): Effect.Effect<A, E | PoolExhausted> {
+    return Effect.uninterruptibleMask((restore): Effect.Effect<A, E | PoolExhausted> => {
+      if (permits.tryTake()) return Effect.onExit(restore(effect), () => Effect.sync(() => permits.release()))
+      const { settings, timers, waitingForSession } = this.parts
+      const { name, maxWaiters, acquireTimeout } = settings
+      if (this.waiters + waitingForSession() >= maxWaiters) return Effect.fail(tooManyWaiters(name, maxWaiters))
+      wait.until ??= timers.now() + acquireTimeout
+      const waiter = permits.enqueue()
+      const late = (): PoolExhausted => {
+        const message = `${name}: ${permits.capacity} calls were still in flight after ${acquireTimeout} ms. Raise ${limit} or acquireTimeout.`
+        return new PoolExhausted({ reason: "concurrency", message })
+      }
+      const granted = this.untilGranted(waiter, wait.until, late)
+      return Effect.onExit(restore(Effect.andThen(granted, effect)), () => Effect.sync(() => permits.leave(waiter)))
+    })
+  }
+
+  private untilGranted(waiter: Waiter, until: number, late: () => PoolExhausted): Effect.Effect<void, PoolExhausted> {
+    const { timers, onChange } = this.parts
+    return Effect.callback((resume) => {
+      if (waiter.granted) return resume(Effect.void)
+      const stop = (): void => {
+        if (!waiter.wake) return
+        waiter.wake = undefined
+        timers.clear(timer)
+        this.waiters--
+        onChange()
+      }
+      const end = (): void => {
+        stop()
+        resume(waiter.granted ? Effect.void : Effect.fail(late()))
+      }
+      const timer = timers.after(until - timers.now(), end)
+      waiter.wake = end
+      this.waiters++
+      onChange()
+      return Effect.sync(stop)
+    })
+  }
+}

@@ -1,0 +1,367 @@
+/** One session with the server: its state, the requests in flight on it, and what arrives unasked. */
+import type { Implementation, Progress, ServerCapabilities } from "@modelcontextprotocol/client"
+import { Effect, Fiber, Predicate, Result, type Scope } from "effect"
+import type { CloseReason, Generation } from "../../../core/internal/lease/leases.ts"
+import { Permits } from "../../../core/internal/limits/permits.ts"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import type { Timers } from "../../../core/internal/timers.ts"
+import type { Warn } from "../../../core/internal/warnings.ts"
+import type { Inbound, Params } from "../../../protocol/messages.ts"
+import type { Mirrors } from "../../../protocol/modern.ts"
+import { isModern } from "../../../protocol/revisions.ts"
+import type { RequestError, SessionTerminated } from "../../../transport/Failures.ts"
+import type { Channel, ChannelInput, Fault, OpenChannel, Receiver } from "../../../transport/internal/channel.ts"
+import { type Circumstances, judge } from "../../../transport/internal/judge.ts"
+import { secretsOf } from "../../../transport/internal/secrets.ts"
+import type { Session } from "../../Session.ts"
+import type { Credentials, Send } from "../auth/credentials.ts"
+import type { ResolvedIdentity } from "../auth/identity.ts"
+import type { Hooks } from "../hooks.ts"
+import type { Settings } from "../settings.ts"
+import type { RequestContext } from "./context.ts"
+import { encodeRequest, envelopeOf } from "./encode.ts"
+import { type HandlerFailure, runHandler } from "./handlers.ts"
+import { PendingRequest, type RequestOwner } from "./pendingRequest.ts"
+import { type Responder, ServerRequests } from "./serverRequests.ts"
+
+/**
+ * The state only moves down this list, and may skip any step. Only the methods of `Connection` change it.
+ *
+ * - `Opening`: the handshake or `onOpen` is running.
+ * - `Open`: the pool hands it to callers.
+ * - `Retired`: those who have borrowed it go on, and it closes when they have left.
+ * - `Lost`: the server no longer knows it. Requests in flight may still be answered, but no call starts another.
+ * - `Closed`: nothing is in flight, and no request can be sent.
+ */
+type State =
+  | { readonly _tag: "Opening" | "Open"; readonly reason?: undefined; readonly loss?: undefined }
+  | { readonly _tag: "Retired"; readonly reason: CloseReason; readonly loss?: undefined }
+  | { readonly _tag: "Lost"; readonly reason: "lost"; readonly loss: SessionTerminated }
+  | { readonly _tag: "Closed"; readonly reason: CloseReason; readonly loss: SessionTerminated | undefined }
+
+export type Origin = "fresh" | "stored" | "attached"
+
+/** What the handshake agreed. An attached session has had none, and knows nothing of this. */
+export interface Handshake {
+  readonly revision?: string | undefined
+  readonly server?: Implementation | undefined
+  readonly capabilities?: ServerCapabilities | undefined
+  readonly instructions?: string | undefined
+}
+
+export interface Watcher {
+  readonly onNotification?: (notification: Session.Notification) => void
+  readonly onStateChange?: () => void
+}
+
+export interface ConnectionParts {
+  readonly settings: Settings
+  readonly supervisor: Supervisor
+  readonly timers: Timers
+  readonly warn: Warn
+  readonly hooks: Hooks
+  readonly credentials: Credentials
+  /** Makes the `Session` that a handler is given. */
+  readonly sessionForHook: (connection: Connection, context: RequestContext) => Session
+  readonly onLost: (connection: Connection, loss: SessionTerminated, wasOpen: boolean) => void
+  /** The first call has got a result, which shows that sessions with this key work. */
+  readonly onProven: (key: string) => void
+}
+
+/** How long a notification or a response may take to deliver. */
+const ONE_WAY_TIMEOUT = 5000
+
+export class Connection implements Receiver, RequestOwner, Responder {
+  /** Its key and generation in the pool's map. */
+  readonly slot: Generation<string>
+  readonly origin: Origin
+  /** Bounds the calls in flight on this session. */
+  readonly permits: Permits
+  readonly timers: Timers
+  readonly requestTimeout: number
+  private readonly parts: ConnectionParts
+  private readonly pending = new Map<unknown, PendingRequest>()
+  /** Its fibers, each with whether `close` lets it finish. */
+  private readonly fibers = new Map<Fiber.Fiber<unknown, unknown>, boolean>()
+  private state: State = { _tag: "Opening" }
+  private openChannel: Channel | undefined
+  private env: ChannelInput["env"] | undefined
+  private agreed: Handshake | undefined
+  private lastAccepted: ResolvedIdentity
+  private results = 0
+  private mirrors: Mirrors | undefined
+  private serverRequests: ServerRequests | undefined
+  private watchers: Set<Watcher> | undefined
+
+  constructor(parts: ConnectionParts, slot: Generation<string>, origin: Origin, caller: ResolvedIdentity) {
+    this.parts = parts
+    this.slot = slot
+    this.origin = origin
+    this.lastAccepted = caller
+    this.permits = new Permits(parts.settings.maxConcurrencyPerSession)
+    this.timers = parts.timers
+    this.requestTimeout = parts.settings.requestTimeout
+  }
+
+  /** Its transport, once `connect` has succeeded. */
+  get channel(): Readonly<Channel> {
+    return this.openChannel as Channel
+  }
+
+  get poolName(): string {
+    return this.parts.settings.name
+  }
+
+  get handshake(): Handshake {
+    return this.agreed ?? {}
+  }
+
+  get isModern(): boolean {
+    return isModern(this.channel.revision)
+  }
+
+  /** The endpoint's `listen` option. */
+  get mayListen(): boolean {
+    return this.parts.settings.connector.listen
+  }
+
+  get loss(): SessionTerminated | undefined {
+    return this.state.loss
+  }
+
+  /** Why it is closing or closed. Absent while it opens or is open. */
+  get closeReason(): CloseReason | undefined {
+    return this.state.reason
+  }
+
+  get isClosed(): boolean {
+    return this.state._tag === "Closed"
+  }
+
+  /** How many results calls have got since it opened. */
+  get resultCount(): number {
+    return this.results
+  }
+
+  get inFlight(): ReadonlyArray<PendingRequest> {
+    return [...this.pending.values()]
+  }
+
+  /** The context of a request that no call makes: the last caller whose headers the server accepted. */
+  get backgroundContext(): RequestContext {
+    return { caller: this.lastAccepted, headers: this.lastAccepted.headers }
+  }
+
+  connect(open: OpenChannel, input: Omit<ChannelInput, "receiver">): Effect.Effect<void, Fault, Scope.Scope> {
+    this.env = input.env
+    return Effect.map(open({ ...input, receiver: this }), (channel) => {
+      this.openChannel = channel
+    })
+  }
+
+  /** During the handshake: the revision that further requests name. */
+  proposeRevision(revision: string | undefined): void {
+    if (this.openChannel) this.openChannel.revision = revision
+  }
+
+  agree(handshake: Handshake): void {
+    this.proposeRevision(handshake.revision)
+    this.agreed = handshake
+  }
+
+  markOpen(): void {
+    if (this.state._tag === "Opening") this.moveTo({ _tag: "Open" })
+  }
+
+  retire(reason: CloseReason): void {
+    if (!this.state.reason) this.moveTo({ _tag: "Retired", reason })
+  }
+
+  /** Gives the loss that counts, which is the first. */
+  markLost(loss: SessionTerminated): SessionTerminated {
+    const before = this.state
+    if (before._tag === "Lost" || before._tag === "Closed") return before.loss ?? loss
+    this.moveTo({ _tag: "Lost", reason: "lost", loss }, () => this.parts.onLost(this, loss, before._tag !== "Opening"))
+    return loss
+  }
+
+  /** Fails what is in flight and stops its fibers. The result waits for cancellations to be delivered. */
+  close(reason: CloseReason): Effect.Effect<void> {
+    this.moveTo({ _tag: "Closed", reason: this.state.reason ?? reason, loss: this.state.loss })
+    for (const request of this.inFlight) request.cancel(this.closedFault(request.sent))
+    for (const [fiber, mayFinish] of [...this.fibers]) if (!mayFinish) fiber.interruptUnsafe()
+    return Effect.asVoid(Fiber.awaitAll([...this.fibers.keys()]))
+  }
+
+  closedFault(sent: boolean): Fault {
+    return { _tag: "Closed", sent, shutdown: this.state.reason === "shutdown" }
+  }
+
+  /** Adds a watcher, and gives the function that removes it. Watching does not keep the session from eviction. */
+  watch(watcher: Watcher): () => void {
+    this.watchers ??= new Set()
+    this.watchers.add(watcher)
+    return () => this.watchers?.delete(watcher)
+  }
+
+  /** Waits until a change of state has made `isReached` true. */
+  until(isReached: () => boolean): Effect.Effect<void> {
+    return Effect.callback((resume) => {
+      const check = (): void => {
+        if (!isReached()) return
+        stop()
+        resume(Effect.void)
+      }
+      const stop = this.watch({ onStateChange: check })
+      check()
+      return Effect.sync(stop)
+    })
+  }
+
+  prepare(
+    method: string,
+    params: Params | undefined,
+    context: RequestContext
+  ): Result.Result<PendingRequest, RequestError> {
+    const modern = this.isModern ? { mirrors: this.mirrors } : undefined
+    const encoded = encodeRequest(this.parts.settings, method, params, context, modern)
+    return Result.map(encoded, (request) => new PendingRequest(this, request, context))
+  }
+
+  /** Sends a request and waits for its result. Interruption cancels it on the server. */
+  send(request: PendingRequest): Effect.Effect<unknown, Fault> {
+    return Effect.callback((resume) => {
+      if (this.isClosed) return resume(Effect.fail(this.closedFault(false)))
+      this.pending.set(request.id, request)
+      request.start(this.channel, resume)
+      return Effect.sync(() => request.cancel())
+    })
+  }
+
+  /** `prepare` and `send`, for one of the pool's own requests. */
+  requestRaw(method: string, params: Params | undefined, context: RequestContext): Effect.Effect<unknown, Fault> {
+    return Effect.suspend(() => {
+      const request = this.prepare(method, params, context)
+      const limit = this.parts.settings.maxMessageSize
+      return Result.isSuccess(request) ? this.send(request.success) : Effect.fail<Fault>({ _tag: "Oversized", limit })
+    })
+  }
+
+  /** Sends a notification or a response, for a call if `context` is given. A failure is ignored. */
+  sendOneWay(message: object, context: RequestContext | undefined): Effect.Effect<void> {
+    const body = JSON.stringify({ jsonrpc: "2.0", ...message })
+    const send: Send<void> = (headers) => this.channel.send(body, { ...context?.headers, ...headers })
+    const inBackground = this.sendInBackground(send)
+    const sent = context
+      ? this.parts.credentials.sendForCall(
+          { ...context.caller, headers: context.headers },
+          send,
+          (fault) => (this.isClosed ? undefined : judge(fault, this.circumstances(context)).error),
+          inBackground
+        )
+      : inBackground
+    return Effect.ignore(Effect.timeout(sent, ONE_WAY_TIMEOUT))
+  }
+
+  sendInBackground<A>(send: Send<A>): Effect.Effect<A, Fault> {
+    return Effect.suspend(() => this.parts.credentials.sendInBackground(this.lastAccepted, send))
+  }
+
+  /** The server has given this caller a result, so it accepts the caller's headers. */
+  noteResult(caller: ResolvedIdentity): void {
+    this.lastAccepted = caller
+    if (this.state._tag !== "Opening" && this.results++ === 0) this.parts.onProven(caller.key)
+  }
+
+  /** From now on, calls of these tools carry these arguments in headers too. */
+  useMirrors(mirrors: Mirrors): void {
+    this.mirrors = mirrors
+  }
+
+  /** Runs the handler for one of the server's questions. */
+  answer(method: string, params: Params, context: RequestContext): Effect.Effect<Params, HandlerFailure> {
+    const { settings, hooks, sessionForHook } = this.parts
+    const input = { params, identity: context.caller.identity, session: sessionForHook(this, context) }
+    return hooks.provide(runHandler(method, input, context.handlers, settings.handlers))
+  }
+
+  /** Starts work that ends when the session closes. */
+  fork<A, E>(task: string, effect: Effect.Effect<A, E>): Fiber.Fiber<A, E> {
+    return this.own(this.parts.supervisor.fork(task, this.isClosed ? Effect.interrupt : effect), false)
+  }
+
+  /** `fork`, for a loop that restarts after a defect. */
+  loop(task: string, effect: Effect.Effect<void>): void {
+    if (!this.isClosed) this.own(this.parts.supervisor.loop(task, effect), false)
+  }
+
+  circumstances({ headers }: RequestContext, hasBegun = false): Circumstances {
+    const { settings, supervisor } = this.parts
+    // A child may exit before its channel is in place.
+    const { sessionId, cookies = [] } = this.openChannel ?? {}
+    const ofSession = [sessionId, ...cookies.map(({ value }) => value), ...Object.values(this.env ?? {})]
+    return {
+      name: settings.name,
+      opening: this.agreed === undefined,
+      hasSession: sessionId !== undefined,
+      hasBegun,
+      secrets: [...ofSession, ...secretsOf(headers), ...settings.connector.secrets],
+      now: supervisor.clock.currentTimeMillisUnsafe()
+    }
+  }
+
+  onMessage(message: Inbound, about?: PendingRequest): void {
+    if (this.isClosed) return
+    const { method, params } = message
+    if (message.kind === "request") {
+      this.serverRequests ??= new ServerRequests(this, this.parts.settings, this.parts.warn)
+      this.serverRequests.start(message, about)
+    } else if (method === "notifications/progress") {
+      const { progressToken, ...progress } = params ?? {}
+      const request = this.pending.get(progressToken)
+      request?.onProgress()
+      if (Predicate.isNumber(progress.progress)) request?.context.onProgress?.(progress as Progress)
+    } else if (method === "notifications/cancelled") {
+      this.serverRequests?.stop(params?.requestId)
+    } else if (method !== "notifications/subscriptions/acknowledged") {
+      for (const watcher of this.watchers ?? []) watcher.onNotification?.({ method, params })
+    }
+  }
+
+  onEnd(fault: Fault): void {
+    const { error } = judge(fault, { ...this.circumstances(this.backgroundContext), opening: false })
+    if (error._tag === "SessionTerminated") this.markLost(error)
+  }
+
+  isAnsweringFor(request: PendingRequest): boolean {
+    return this.serverRequests?.mayDelay(request) ?? false
+  }
+
+  onRequestEnd(request: PendingRequest, wasCancelled: boolean): void {
+    this.pending.delete(request.id)
+    this.serverRequests?.stopAllFor(request)
+    if (wasCancelled && request.sent) this.cancelOnServer(request)
+  }
+
+  /** A handshake cannot be cancelled. Over HTTP in revision 2026-07-28, closing the stream was the cancellation. */
+  private cancelOnServer({ id, method, context }: PendingRequest): void {
+    const { settings, supervisor } = this.parts
+    if (method === "initialize" || this.loss || (this.isModern && settings.connector.kind === "http")) return
+    const _meta = this.isModern ? envelopeOf(settings, context) : undefined
+    const params = { requestId: id, reason: "The caller stopped waiting", _meta }
+    this.own(supervisor.fork("cancel", this.sendOneWay({ method: "notifications/cancelled", params }, context)), true)
+  }
+
+  private own<A, E>(fiber: Fiber.Fiber<A, E>, mayFinish: boolean): Fiber.Fiber<A, E> {
+    this.fibers.set(fiber, mayFinish)
+    fiber.addObserver(() => this.fibers.delete(fiber))
+    return fiber
+  }
+
+  /** `tellPool` runs before the watchers, since one of them may ask the pool for a session at once. */
+  private moveTo(state: State, tellPool?: () => void): void {
+    this.state = state
+    tellPool?.()
+    for (const watcher of [...(this.watchers ?? [])]) watcher.onStateChange?.()
+  }
+}

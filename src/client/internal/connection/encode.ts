@@ -1,0 +1,59 @@
+/** Turns a method and its parameters into the body and headers of a request. */
+import { randomBytes } from "node:crypto"
+import { Result } from "effect"
+import type { HeaderMap } from "../../../protocol/headers.ts"
+import { exceeds, type Params } from "../../../protocol/messages.ts"
+import { envelope, type Mirrors, mirroredHeaders } from "../../../protocol/modern.ts"
+import { RequestError } from "../../../transport/Failures.ts"
+import type { Settings } from "../settings.ts"
+import type { RequestContext } from "./context.ts"
+import { capabilitiesOf } from "./handlers.ts"
+
+export interface EncodedRequest {
+  readonly id: string
+  readonly method: string
+  readonly body: string
+  readonly headers: HeaderMap
+}
+
+/** Request ids are unique across processes: two clients may share a session, and must not get each other's results. */
+const ID_PREFIX = randomBytes(9).toString("base64url")
+let requests = 0
+
+/** The `_meta` that revision 2026-07-28 wants on every message. */
+export const envelopeOf = (settings: Settings, { handlers }: RequestContext): Params =>
+  envelope(settings.clientInfo, capabilitiesOf(settings, handlers))
+
+/** `modern` is given for revision 2026-07-28. */
+export const encodeRequest = (
+  settings: Settings,
+  method: string,
+  given: Params | undefined,
+  context: RequestContext,
+  modern: { readonly mirrors: Mirrors | undefined } | undefined
+): Result.Result<EncodedRequest, RequestError> => {
+  const { name, maxMessageSize } = settings
+  const id = `${ID_PREFIX}-${++requests}`
+  // A tool is always asked for progress, which keeps a long call from timing out.
+  const wantsProgress = method === "tools/call" || context.onProgress !== undefined
+  let params = given
+  if (modern || wantsProgress || context.meta) {
+    const own = given?._meta as Params
+    const _meta: Record<string, unknown> = { ...context.meta, ...own, ...(modern && envelopeOf(settings, context)) }
+    if (wantsProgress) _meta.progressToken = id
+    params = { ...given, _meta }
+  }
+  let body: string
+  try {
+    body = JSON.stringify({ jsonrpc: "2.0", id, method, params })
+  } catch {
+    const message = `${name}: the arguments or meta cannot be written as JSON. Remove cycles and BigInt values.`
+    return Result.fail(new RequestError({ reason: "arguments", message }))
+  }
+  if (exceeds(body, maxMessageSize)) {
+    const message = `${name}: the request exceeds ${maxMessageSize} bytes. Send less, or raise maxMessageSize.`
+    return Result.fail(new RequestError({ reason: "too-large", message }))
+  }
+  const headers = modern ? { ...context.headers, ...mirroredHeaders(method, given, modern.mirrors) } : context.headers
+  return Result.succeed({ id, method, body, headers })
+}

@@ -1,0 +1,89 @@
+/** Runs the user's handler for a question of the server's: elicitation, sampling or roots. */
+import { type ClientCapabilities, isSpecType } from "@modelcontextprotocol/client"
+import { type Cause, Effect, Predicate } from "effect"
+import { runCallback } from "../../../core/internal/callback.ts"
+import { Code, type Params, type RpcError } from "../../../protocol/messages.ts"
+import type { Session } from "../../Session.ts"
+import type { Settings } from "../settings.ts"
+
+interface Question {
+  readonly handler: keyof Session.Handlers
+  readonly isRequest: (params: unknown) => boolean
+  readonly isResult: (result: unknown) => boolean
+}
+
+const QUESTIONS = new Map<string, Question>([
+  [
+    "elicitation/create",
+    {
+      handler: "elicitation",
+      // From 2026-07-28 on, a URL elicitation has no id.
+      isRequest: (params) => isSpecType.ElicitRequestParams({ elicitationId: "", ...(params as Params) }),
+      isResult: isSpecType.ElicitResult
+    }
+  ],
+  [
+    "sampling/createMessage",
+    {
+      handler: "sampling",
+      isRequest: isSpecType.CreateMessageRequestParams,
+      isResult: isSpecType.CreateMessageResultWithTools
+    }
+  ],
+  ["roots/list", { handler: "roots", isRequest: () => true, isResult: isSpecType.ListRootsResult }]
+])
+
+export const capabilitiesOf = (settings: Settings, own: Session.Handlers | undefined): ClientCapabilities => {
+  const has = (name: keyof Session.Handlers): boolean => Boolean(own?.[name] ?? settings.handlers?.[name])
+  return {
+    ...(has("elicitation") && { elicitation: { form: {} } }),
+    ...(has("sampling") && { sampling: {} }),
+    ...(has("roots") && { roots: {} }),
+    ...settings.capabilities
+  }
+}
+
+/** Fills the fields that an accepted form left out with the defaults that the server gave. */
+const withDefaults = (params: Params, result: Params): Params => {
+  const { properties } = (params.requestedSchema ?? {}) as { readonly properties?: Record<string, Params> }
+  if (result.action !== "accept" || !properties) return result
+  const defaults = Object.entries(properties).flatMap(([name, field]) =>
+    "default" in field ? [[name, field.default]] : []
+  )
+  return { ...result, content: { ...Object.fromEntries(defaults), ...(result.content as Params | undefined) } }
+}
+
+/** The server gets `error`, and never the text of the handler's own failure. */
+export interface HandlerFailure {
+  readonly error: RpcError
+  readonly cause?: Cause.Cause<unknown> | undefined
+}
+
+export const hasHandler = (handlers: Session.Handlers | undefined, method: string): boolean => {
+  const name = QUESTIONS.get(method)?.handler
+  return name !== undefined && handlers?.[name] !== undefined
+}
+
+/** Runs the call's own handler, or else the pool's. */
+export const runHandler = (
+  method: string,
+  input: Session.HandlerInput<Params>,
+  ofCall: Session.Handlers | undefined,
+  ofPool: Session.Handlers | undefined
+): Effect.Effect<Params, HandlerFailure> => {
+  const refuse = (code: number, message: string, cause?: Cause.Cause<unknown>): Effect.Effect<never, HandlerFailure> =>
+    Effect.fail({ error: { code, message }, cause })
+  const question = QUESTIONS.get(method)
+  const name = question?.handler
+  const handler = name && (ofCall?.[name] ?? ofPool?.[name])
+  if (!question || !handler) return refuse(Code.methodNotFound, `The client has no ${name ?? "such"} handler`)
+  if (!question.isRequest(input.params)) return refuse(Code.invalidParams, `Invalid ${name} request`)
+  return runCallback<unknown>(() => handler(input as never)).pipe(
+    Effect.catchCause((cause) => refuse(Code.internalError, `The ${name} handler failed`, cause)),
+    Effect.flatMap((result) =>
+      Predicate.isObject(result) && question.isResult(result)
+        ? Effect.succeed(name === "elicitation" ? withDefaults(input.params, result) : result)
+        : refuse(Code.internalError, `The ${name} handler gave an invalid result`)
+    )
+  )
+}

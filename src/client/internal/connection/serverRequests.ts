@@ -1,0 +1,88 @@
+import { Effect, type Fiber } from "effect"
+import type { Warn } from "../../../core/internal/warnings.ts"
+import type { Id, Inbound, Params } from "../../../protocol/messages.ts"
+import type { Settings } from "../settings.ts"
+import type { RequestContext } from "./context.ts"
+import { type HandlerFailure, hasHandler } from "./handlers.ts"
+import type { PendingRequest } from "./pendingRequest.ts"
+
+/** What answering needs of the connection. */
+export interface Responder {
+  readonly inFlight: ReadonlyArray<PendingRequest>
+  readonly backgroundContext: RequestContext
+  answer(method: string, params: Params, context: RequestContext): Effect.Effect<Params, HandlerFailure>
+  sendOneWay(message: object, context: RequestContext | undefined): Effect.Effect<void>
+  fork(task: string, effect: Effect.Effect<void>): Fiber.Fiber<void>
+}
+
+interface Running {
+  /** The request of ours that it is about, where that is known. */
+  readonly about: PendingRequest | undefined
+  readonly isPing: boolean
+  readonly fiber: Fiber.Fiber<void>
+}
+
+/** The server's requests on one session that may be answered at a time. */
+const MAX_RUNNING = 256
+
+/** The requests that the server has sent on one session, and that are being answered. */
+export class ServerRequests {
+  private readonly connection: Responder
+  private readonly settings: Pick<Settings, "name" | "handlers">
+  private readonly warn: Warn
+  private readonly running = new Map<unknown, Running>()
+
+  constructor(connection: Responder, settings: Pick<Settings, "name" | "handlers">, warn: Warn) {
+    this.connection = connection
+    this.settings = settings
+    this.warn = warn
+  }
+
+  start({ id, method, params = {} }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
+    // Refusing would cost a request too, so a flood is dropped.
+    if (this.running.size >= MAX_RUNNING || this.running.has(id)) return
+    const about = known ?? this.onlyCandidate(method)
+    const isPing = method === "ping"
+    const answered = Effect.flatMap(Effect.yieldNow, () => this.respond(id, method, params, about?.context))
+    const fiber = this.connection.fork("answer", answered)
+    this.running.set(id, { about, isPing, fiber })
+    fiber.addObserver(() => {
+      this.running.delete(id)
+      if (!isPing) for (const request of about ? [about] : this.connection.inFlight) request.restartSilenceTimer()
+    })
+  }
+
+  /** Whether the server may be waiting for one of these answers before it answers `request`. */
+  mayDelay(request: PendingRequest): boolean {
+    return [...this.running.values()].some(({ about = request, isPing }) => !isPing && about === request)
+  }
+
+  stop(id: unknown): void {
+    this.running.get(id)?.fiber.interruptUnsafe()
+  }
+
+  stopAllFor(request: PendingRequest): void {
+    for (const { about, isPing, fiber } of this.running.values())
+      if (about === request && !isPing) fiber.interruptUnsafe()
+  }
+
+  private respond(id: Id, method: string, params: Params, ofCall: RequestContext | undefined): Effect.Effect<void> {
+    const { connection } = this
+    const context = ofCall ?? connection.backgroundContext
+    const answer = method === "ping" ? Effect.succeed({}) : connection.answer(method, params, context)
+    return Effect.matchEffect(context.services ? Effect.setContext(answer, context.services) : answer, {
+      onSuccess: (result) => connection.sendOneWay({ id, result }, ofCall),
+      onFailure: ({ error, cause }) => {
+        this.warn(error.message, `${this.settings.name}: ${error.message}; the server was told.`, { cause })
+        return connection.sendOneWay({ id, error }, ofCall)
+      }
+    })
+  }
+
+  /** With no pool handler and one request in flight, a question can only be meant for that request's handler. */
+  private onlyCandidate(method: string): PendingRequest | undefined {
+    const [only, another] = this.connection.inFlight
+    const isOnly = !another && !hasHandler(this.settings.handlers, method) && hasHandler(only?.context.handlers, method)
+    return isOnly ? only : undefined
+  }
+}

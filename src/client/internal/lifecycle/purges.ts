@@ -1,0 +1,29 @@
+import { Effect, Fiber } from "effect"
+import { idPrefix } from "../retention/savedSession.ts"
+
+type Purge = Fiber.Fiber<unknown, unknown>
+
+/** The work of logouts that is under way. An open waits for a removal of its record, or it would resume what is being closed. */
+export class Purges {
+  /** By the prefix of the record ids that they remove. */
+  private readonly running = new Map<string | undefined, Set<Purge>>()
+
+  /** Shutdown waits for this. */
+  readonly finished: Effect.Effect<unknown> = Effect.suspend(() => this.awaitAll([...this.running.keys()]))
+
+  /** `prefix` is empty, a principal's `idPrefix`, or a whole id. Without one, no open waits for the fiber. */
+  add<A, E>(fiber: Fiber.Fiber<A, E>, prefix?: string): Fiber.Fiber<A, E> {
+    const fibers = this.running.get(prefix) ?? new Set()
+    this.running.set(prefix, fibers.add(fiber))
+    fiber.addObserver(() => fibers.delete(fiber) && fibers.size === 0 && this.running.delete(prefix))
+    return fiber
+  }
+
+  settled(principal: string | undefined, id: string): Effect.Effect<unknown> {
+    return this.awaitAll(["", idPrefix(principal), id])
+  }
+
+  private awaitAll(prefixes: ReadonlyArray<string | undefined>): Effect.Effect<unknown> {
+    return Fiber.awaitAll(prefixes.flatMap((prefix) => [...(this.running.get(prefix) ?? [])]))
+  }
+}

@@ -1,0 +1,56 @@
+/** Resumes an identity's stored session, or opens one and stores it. Of two processes that open at once, the loser adopts the winner's. */
+import { Clock, Effect, Exit, Scope } from "effect"
+import type { Connection } from "../connection/connection.ts"
+import type { Retention } from "../retention/retention.ts"
+import { idOf } from "../retention/savedSession.ts"
+import type { Connect } from "./connect.ts"
+import type { OpenSession } from "./fresh.ts"
+import type { Purges } from "./purges.ts"
+
+export const makeResumeOrOpen = (parts: {
+  readonly retention: Retention
+  readonly purges: Purges
+  readonly connect: Connect
+  readonly openFresh: OpenSession
+  readonly maxLifetime: number | undefined
+  readonly onExpired: (connection: Connection) => void
+}): OpenSession => {
+  const { retention, purges, connect, openFresh, maxLifetime = Infinity, onExpired } = parts
+
+  /** The map counts a lifetime from the open, but a stored session has used up part of its own. */
+  const expireAt = (connection: Connection, deadline: number): void => {
+    const waited = Effect.flatMap(Clock.currentTimeMillis, (now) => Effect.sleep(deadline - now))
+    if (deadline < Infinity)
+      connection.fork(
+        "lifetime",
+        Effect.map(waited, () => onExpired(connection))
+      )
+  }
+
+  return Effect.fnUntraced(function* (slot, context) {
+    const { caller } = context
+    const id = idOf(caller.identity.principal, caller.key)
+    yield* purges.settled(caller.identity.principal, id)
+    let saved = yield* retention.load(id)
+    const now = yield* Clock.currentTimeMillis
+    if (saved && now - saved.openedAt >= maxLifetime) {
+      yield* retention.remove(id, saved.sessionId)
+      yield* connect.endElsewhere(caller, saved)
+      saved = undefined
+    }
+    if (!saved) {
+      const scope = yield* Scope.fork(yield* Effect.scope)
+      const fresh = yield* Scope.provide(openFresh(slot, context), scope)
+      // A session that was closed while it opened must not be offered to anybody.
+      if (slot.reason !== undefined || fresh.loss) return fresh
+      retention.track(fresh, id, now)
+      saved = yield* retention.offer(fresh)
+      if (!saved) return fresh
+      yield* Scope.close(scope, Exit.void)
+    }
+    const connection = yield* connect.existing(slot, context, "stored", saved)
+    retention.track(connection, id, saved.openedAt, saved)
+    expireAt(connection, saved.openedAt + maxLifetime)
+    return connection
+  })
+}

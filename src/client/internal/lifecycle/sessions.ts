@@ -1,0 +1,125 @@
+/** A pool's sessions: the map that holds them, and what happens when one opens, is lost, is retired and closes. */
+import { Effect, Scope } from "effect"
+import type { InvalidConfig } from "../../../core/Errors.ts"
+import { type CloseReason, Leases } from "../../../core/internal/lease/leases.ts"
+import type { Places } from "../../../core/internal/limits/places.ts"
+import type { SessionError, SessionTerminated } from "../../../transport/Failures.ts"
+import type { PoolEvent } from "../../PoolService.ts"
+import type { Accounts } from "../auth/accounts.ts"
+import { tagsOfKey } from "../auth/identity.ts"
+import type { Connection, ConnectionParts } from "../connection/connection.ts"
+import { makeHandshaker } from "../connection/handshake.ts"
+import { listen } from "../connection/listen.ts"
+import { makeRetention } from "../retention/retention.ts"
+import type { Telemetry } from "../telemetry.ts"
+import { closeReasonOf, makeCloseSession, staysResumable } from "./close.ts"
+import { makeConnect } from "./connect.ts"
+import { makeOpenFresh, type OpenSession } from "./fresh.ts"
+import { type Logout, makeLogout } from "./logout.ts"
+import { OpenPacing } from "./pacing.ts"
+import { Purges } from "./purges.ts"
+import { makeResumeOrOpen } from "./resume.ts"
+
+export interface SessionsParts extends Omit<ConnectionParts, "onLost" | "onProven"> {
+  readonly accounts: Accounts
+  readonly telemetry: Pick<Telemetry, "publish" | "openFailed">
+  readonly places: Places
+  /** Called whenever `map.stats` may have changed. */
+  readonly onChange: () => void
+}
+
+export interface Sessions {
+  readonly map: Leases<string, Connection, SessionError>
+  readonly open: OpenSession
+  readonly dropLost: (connection: Connection) => void
+  readonly keepsDying: (key: string) => boolean
+  readonly logout: Logout
+  /** Refuses new borrows, drains and closes every session, and lets logouts finish. */
+  readonly shutdown: Effect.Effect<unknown>
+}
+
+type EventKind<E = PoolEvent> = E extends PoolEvent ? Pick<E, "type" | "reason"> : never
+
+export const makeSessions = Effect.fnUntraced(function* (
+  parts: SessionsParts
+): Effect.fn.Return<Sessions, InvalidConfig, Scope.Scope> {
+  const { settings, supervisor, timers, warn, telemetry, places, onChange } = parts
+  const { connector, maxMessageSize, maxLifetime } = settings
+  const openChannel = yield* connector.start({ clock: supervisor.clock, timers, maxMessageSize })
+  const retention = yield* makeRetention(settings, supervisor, warn)
+  const handshaker = makeHandshaker(settings)
+  const pacing = new OpenPacing(settings, timers, warn)
+  const purges = new Purges()
+
+  const publish = ({ backgroundContext, slot: { generation } }: Connection, event: EventKind): void => {
+    const { principal, conversation } = backgroundContext.caller.identity
+    telemetry.publish({ ...event, principal, conversation, generation })
+  }
+
+  const retire = ({ slot }: Connection, reason: CloseReason): void => map.invalidate(slot.key, slot.generation, reason)
+
+  const onRetire = (connection: Connection, reason: CloseReason): void => {
+    if (!staysResumable(reason)) retention?.markEnded(connection)
+    connection.retire(reason)
+  }
+
+  const onLost = (connection: Connection, { reason }: SessionTerminated, wasOpen: boolean): void => {
+    if (reason === "revision") handshaker.forgetEra()
+    if (connection.origin === "fresh" && connection.resultCount === 0) {
+      pacing.noteEarlyLoss(connection.backgroundContext.caller.key, reason === "forgotten")
+    }
+    retention?.markEnded(connection)
+    if (wasOpen && reason !== "no-affinity" && reason !== "attached") publish(connection, { type: "lost", reason })
+    // With `onLost: "fail"` it stays in the map until a call has met the loss.
+    if (settings.onLost === "replace") retire(connection, "lost")
+  }
+
+  const map = yield* Leases.make<string, Connection, SessionError>(
+    { ...settings, tagsOf: tagsOfKey, onRetire, onChange },
+    places
+  )
+  const connectionParts = { ...parts, onLost, onProven: (key: string) => pacing.noteSuccess(key) }
+  const connect = makeConnect(connectionParts, openChannel, makeCloseSession(settings.name, warn, retention))
+  const openFresh = makeOpenFresh(parts, connect, handshaker, pacing)
+  const onExpired = (connection: Connection): void => retire(connection, "lifetime")
+  const openOwn = retention
+    ? makeResumeOrOpen({ retention, purges, connect, openFresh, maxLifetime, onExpired })
+    : openFresh
+
+  /** A function of its own, so that the finalizer holds nothing of the caller who opened the session. */
+  const publishClosedWith = (scope: Scope.Scope, connection: Connection): Effect.Effect<void> =>
+    Scope.addFinalizer(
+      scope,
+      Effect.sync(() => publish(connection, { type: "closed", reason: closeReasonOf(connection) }))
+    )
+
+  const open: OpenSession = Effect.fnUntraced(function* (slot, context) {
+    // Forked first, so it closes last: `closed` is published when all of the close is done.
+    const afterClose = yield* Scope.fork(yield* Effect.scope)
+    const { sessionId } = context.caller.identity
+    const connection = yield* Effect.tapError(
+      sessionId === undefined
+        ? openOwn(slot, context)
+        : connect.existing(slot, context, "attached", { sessionId, cookies: [] }),
+      (error) => Effect.sync(() => telemetry.openFailed(error._tag))
+    )
+    if (connection.loss) return yield* connection.loss
+    const { origin } = connection
+    if (origin !== "fresh") listen(connection)
+    retention?.keepAlive(connection)
+    connection.markOpen()
+    if (slot.reason !== undefined) onRetire(connection, slot.reason)
+    publish(connection, origin === "fresh" ? { type: "opened", reason: origin } : { type: "resumed", reason: origin })
+    yield* publishClosedWith(afterClose, connection)
+    return connection
+  })
+
+  return {
+    map,
+    open,
+    dropLost: (connection) => retire(connection, "lost"),
+    keepsDying: (key) => pacing.keepsDying(key),
+    logout: makeLogout({ ...parts, map, retention, purges, endElsewhere: connect.endElsewhere }),
+    shutdown: Effect.all([map.shutdown, purges.finished], { concurrency: "unbounded" })
+  }
+})

@@ -1,0 +1,85 @@
+/** The methods of a `Session`: each checks its arguments, and describes its call as an `Operation`. */
+import { Effect, Predicate, type Stream } from "effect"
+import type { Params } from "../../../protocol/messages.ts"
+import { RequestError, type SessionError } from "../../../transport/Failures.ts"
+import type { Session } from "../../Session.ts"
+import { LIST_TOOLS, type Operation, type SpecType } from "../call/model.ts"
+
+type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
+
+const LIST_RESOURCES: Operation = {
+  kind: "list",
+  method: "resources/list",
+  type: "ListResourcesResult",
+  field: "resources",
+  idFields: ["uri"],
+  capability: "resources"
+}
+
+const LIST_TEMPLATES: Operation = {
+  kind: "list",
+  method: "resources/templates/list",
+  type: "ListResourceTemplatesResult",
+  field: "resourceTemplates",
+  idFields: ["name", "uriTemplate"]
+}
+
+const LIST_PROMPTS: Operation = {
+  kind: "list",
+  method: "prompts/list",
+  type: "ListPromptsResult",
+  field: "prompts",
+  idFields: ["name"],
+  capability: "prompts"
+}
+
+const read = (method: string, type: SpecType, params: Params): Operation => ({ kind: "read", method, type, params })
+
+const isParams = (params: unknown): params is Params | undefined => params === undefined || Predicate.isObject(params)
+const isName = (name: unknown): name is string => typeof name === "string" && name !== ""
+const isMethod = (method: unknown): boolean =>
+  isName(method) &&
+  /^[\x21-\x7e]{1,256}$/.test(method) &&
+  method !== "initialize" &&
+  !method.startsWith("notifications/")
+
+export const makeSession = (
+  poolName: string,
+  run: Run,
+  notifications: Stream.Stream<Session.Notification, SessionError>
+): Session => {
+  const refuse = (problem: string): Effect.Effect<never, RequestError> =>
+    Effect.fail(new RequestError({ reason: "arguments", message: `${poolName}: ${problem}.` }))
+
+  return {
+    callTool: ((name: string, args?: Params, options?: unknown) =>
+      isName(name) && isParams(args)
+        ? run({ kind: "tool", method: "tools/call", params: { name, arguments: args ?? {} } }, options)
+        : refuse("callTool takes the tool's name, and then its arguments as an object")) as Session["callTool"],
+    listTools: (options) => run(LIST_TOOLS, options),
+    listResources: (options) => run(LIST_RESOURCES, options),
+    listResourceTemplates: (options) => run(LIST_TEMPLATES, options),
+    listPrompts: (options) => run(LIST_PROMPTS, options),
+    readResource: (uri, options) =>
+      isName(uri)
+        ? run(read("resources/read", "ReadResourceResult", { uri }), options)
+        : refuse("readResource takes a URI as a string"),
+    getPrompt: (name, args, options) =>
+      isName(name) && isParams(args)
+        ? run(read("prompts/get", "GetPromptResult", { name, arguments: args }), options)
+        : refuse("getPrompt takes the prompt's name, and then its arguments as an object"),
+    complete: (params, options) =>
+      Predicate.isObject(params)
+        ? run(read("completion/complete", "CompleteResult", params), options)
+        : refuse("complete takes an object with ref and argument"),
+    ping: (options) => run({ kind: "ping", method: "ping" }, options),
+    request: ((method: string, params?: Params, options?: unknown) =>
+      isMethod(method) && isParams(params)
+        ? run({ kind: "raw", method, params }, options)
+        : refuse(
+            "request takes a method of up to 256 visible ASCII characters, not initialize or a notification, and then its params as an object"
+          )) as Session["request"],
+    notifications,
+    info: run({ kind: "info", method: "" })
+  }
+}
