@@ -3,7 +3,6 @@ import type { Session } from "../client/Session.ts"
 import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
-import type { Params } from "../protocol/messages.ts"
 import { type Endpoint, makeEndpoint } from "../transport/Endpoint.ts"
 import { httpConnector } from "../transport/internal/connectors.ts"
 import { Fake } from "./internal/fake.ts"
@@ -26,7 +25,7 @@ export interface FakeServer {
   /** Accepts connections again, after `down`. */
   readonly up: Effect.Effect<void>
   /** Sends a notification to every session that has a GET stream open. */
-  readonly notify: (notification: { readonly method: string; readonly params?: Params }) => Effect.Effect<void>
+  readonly notify: (notification: { readonly method: string; readonly params?: Session.Params }) => Effect.Effect<void>
   /** Every session that the server has opened, oldest first. */
   readonly sessions: Effect.Effect<ReadonlyArray<SessionRecord>>
   /** Every request that has reached the server, oldest first. */

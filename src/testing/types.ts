@@ -1,7 +1,9 @@
 /** What a fake is given, and what it records. Users know these types as members of `FakeServer`. */
 import type { CallToolResult, Progress } from "@modelcontextprotocol/client"
 import type { Duration, Effect } from "effect"
-import type { Params } from "../protocol/messages.ts"
+import type { Session } from "../client/Session.ts"
+
+type Params = Session.Params
 
 /** What goes wrong with one request. */
 export type Fault = {
