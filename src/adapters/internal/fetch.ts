@@ -1,111 +1,107 @@
-/** The bridge as a `fetch` that speaks Streamable HTTP. It opens no socket, and does not read the URL. */
+/** The relay as a `fetch` that speaks Streamable HTTP. It opens no socket, and does not read the URL. */
+import { randomUUID } from "node:crypto"
+import { setMaxListeners } from "node:events"
+import { Effect } from "effect"
 import type { Session } from "../../client/Session.ts"
-import { Code, type Params, parseMessages } from "../../protocol/messages.ts"
-import { shared } from "./abort.ts"
-import { accept, type Exchange, type Run, reply, respond } from "./bridge.ts"
-import { EventStream } from "./eventStream.ts"
-import { Listener } from "./listener.ts"
-import { makePeer, type Peer, readPeer } from "./peer.ts"
+import { Code, parseMessages } from "../../protocol/messages.ts"
+import { kindsDeclaredIn, QUESTION_KINDS } from "../../relay/questions.ts"
+import { Relay } from "../../relay/relay.ts"
+import type { ForkAnswer } from "../../server/internal/backend/requestTable.ts"
+import { HttpOutbox } from "../../server/internal/http/httpOutbox.ts"
+import { WebRoundTrip } from "../../server/internal/http/webRoundTrip.ts"
 
 export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>
 
 const SESSION_HEADER = "mcp-session-id"
 
+/** A client's id ends in the kinds of question that it answers. That is all there is to know of it between two requests. */
+const CLIENT_ID = /^pooled-[\da-f-]{36}(\.[a-z]{1,16}){0,3}$/
+
 /** These describe the hop from the framework to here. The rest go to the server with the call. */
 const OWN_HEADERS = /^(mcp-.*|accept(-.*)?|content-.*|last-event-id|user-agent|host|connection|transfer-encoding)$/
 
-const headersOf = (request: Request): Exchange["headers"] => {
-  const others = [...request.headers].filter(([name]) => !OWN_HEADERS.test(name))
-  return others.length > 0 ? Object.fromEntries(others) : undefined
+/** Only its requests in flight and its GET stream keep a client's relay alive, so one that never closes leaves nothing. */
+const relays = new Map<string, WeakRef<Relay>>()
+const collected = new FinalizationRegistry<string>((id) => relays.get(id)?.deref() ?? relays.delete(id))
+
+const relayOf = (id: string, fork: ForkAnswer): Relay => {
+  const known = relays.get(id)?.deref()
+  if (known) return known
+  const relay = new Relay(fork)
+  relays.set(id, new WeakRef(relay))
+  collected.register(relay, id)
+  return relay
 }
 
-/** Each client's GET stream. The client's own signal keeps it alive, so it goes when a forgotten client does. */
-const listeners = new Map<string, WeakRef<Listener>>()
-const forgotten = new FinalizationRegistry<string>((id) => listeners.get(id)?.deref() ?? listeners.delete(id))
-
-const listenerOf = (peer: Peer): Listener | undefined => listeners.get(peer.id)?.deref()
-
-const stopListening = (peer: Peer): void => {
-  listenerOf(peer)?.close()
-  listeners.delete(peer.id)
-}
-
-const empty = (status: number, headers: Record<string, string> = {}): Response =>
-  new Response(null, { status, headers })
-
-/** Only the client ends this stream. If it ended here, the client would set timers to open it again. */
-const listen = (peer: Peer, signal: AbortSignal | undefined): Response => {
-  const stop = (): void => {
-    signal?.removeEventListener("abort", stop)
-    if (listenerOf(peer) === listener) stopListening(peer)
-    // An error here would be logged by SDK 1.x at every close, and ADK closes after every call.
-    stream.end()
-  }
-  const stream = new EventStream(stop)
-  const listener = new Listener((message) => stream.write(message))
-  stopListening(peer)
-  listeners.set(peer.id, new WeakRef(listener))
-  forgotten.register(listener, peer.id)
-  signal?.addEventListener("abort", stop)
-  return stream.response
-}
-
-/** Answers with JSON, unless something has to go before the reply. */
-const serve = (exchange: Omit<Exchange, "send">, run: Run, signal: AbortSignal | undefined): Promise<Response> =>
+/** The response that `serve` writes. `serve` gives the function to call if the client leaves before the end. */
+const respond = (
+  request: Request,
+  signal: AbortSignal | undefined,
+  serve: (outbox: HttpOutbox) => () => void
+): Promise<Response> =>
   new Promise((resolve, reject) => {
-    const { peer, request } = exchange
-    const leaving = new AbortController()
-    const leave = (): void => leaving.abort(signal?.reason)
-    let stream: EventStream | undefined
-    const send = (message: Params): void => {
-      if (leaving.signal.aborted) return
-      stream ??= new EventStream(leave)
-      stream.write(message)
-      resolve(stream.response)
+    const http = new WebRoundTrip(request, resolve, {})
+    const outbox = new HttpOutbox(http)
+    const leave = serve(outbox)
+    // A stream that has begun ends without an error, which SDK 1.x would log at every close.
+    const abort = (): void => {
+      reject(signal?.reason)
+      leave()
     }
-    const finish = (message: Params | undefined): void => {
-      const headers = request.method === "initialize" && message?.result ? { [SESSION_HEADER]: peer.id } : {}
-      if (!stream) resolve(message ? Response.json(message, { headers }) : empty(202))
-      if (message) stream?.write(message)
-      stream?.end()
-    }
-    signal?.addEventListener("abort", leave)
-    const replied = respond({ ...exchange, send })
-    void run(listenerOf(peer)?.during(replied) ?? replied, leaving.signal)
-      .then(finish)
-      .catch((reason) => (stream ? stream.fail(reason) : reject(reason)))
-      .finally(() => signal?.removeEventListener("abort", leave))
+    http.onGone(leave)
+    if (!signal) return
+    if (signal.aborted) return abort()
+    // A client gives all of its requests the signal of its own closing.
+    setMaxListeners(0, signal)
+    signal.addEventListener("abort", abort)
+    Effect.runFork(outbox.done).addObserver(() => signal.removeEventListener("abort", abort))
   })
 
-const malformed = (): Response => {
-  const message = "mcp-sessions: the body must be one JSON-RPC message, and not a batch."
-  return Response.json(reply(null, { error: { code: Code.parseError, message } }), { status: 400 })
-}
-
 export const makeFetch =
-  (session: Session, run: Run): Fetch =>
+  (session: Session, fork: ForkAnswer): Fetch =>
   async (input, init) => {
-    const given = init?.signal ?? (input instanceof Request ? input.signal : undefined)
-    const signal = given && shared(given)
+    const signal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
     // A `Request` would leave a listener on the signal until it is collected.
     const request = new Request(input, { ...init, signal: null })
     const body = request.method === "POST" ? await request.text() : ""
     signal?.throwIfAborted()
-    const known = readPeer(request.headers.get(SESSION_HEADER))
+    const knownId = request.headers.get(SESSION_HEADER)?.match(CLIENT_ID)?.[0]
 
-    if (request.method === "GET" && known) return listen(known, signal)
-    if (request.method === "DELETE") {
-      if (known) stopListening(known)
-      return empty(200)
+    if (request.method === "GET" && knownId) {
+      return respond(request, signal, (outbox) => {
+        outbox.open()
+        return relayOf(knownId, fork).listen(outbox)
+      })
     }
-    if (request.method !== "POST") return empty(405, { allow: "POST, DELETE" })
+    if (request.method === "DELETE") return new Response(null)
+    if (request.method !== "POST") return new Response(null, { status: 405, headers: { allow: "POST, DELETE" } })
 
     const [message] = /^\s*\{/.test(body) ? parseMessages(body) : []
-    if (!message) return malformed()
-    if (message.kind !== "request") {
-      if (known) accept(known, message)
-      return empty(202)
+    if (!message) {
+      const error = {
+        code: Code.parseError,
+        message: "mcp-sessions: the body must be one JSON-RPC message, and not a batch."
+      }
+      return Response.json({ jsonrpc: "2.0", id: null, error }, { status: 400 })
     }
-    const peer = message.method === "initialize" ? makePeer(message.params?.capabilities) : (known ?? makePeer())
-    return serve({ session, peer, request: message, headers: headersOf(request) }, run, signal)
+    const handshake = message.kind === "request" && message.method === "initialize" ? message : undefined
+    const id = (!handshake && knownId) || [`pooled-${randomUUID()}`, ...kindsDeclaredIn(handshake?.params)].join(".")
+    const others = [...request.headers].filter(([name]) => !OWN_HEADERS.test(name))
+    const target = {
+      session,
+      questionKinds: QUESTION_KINDS.filter((kind) => id.includes(`.${kind}`)),
+      headers: others.length > 0 ? Object.fromEntries(others) : undefined
+    }
+    const relay = relayOf(id, fork)
+    if (message.kind !== "request") {
+      relay.receive(target, message, { send: () => {}, end: () => {} })
+      return new Response(null, { status: 202 })
+    }
+    const response = await respond(request, signal, (outbox) => relay.receive(target, message, outbox))
+    // A client that is given an id skips its handshake from then on, so a failed one gets none.
+    const isRefusal = async (): Promise<boolean> =>
+      response.headers.get("content-type") === "application/json" &&
+      "error" in ((await response.clone().json()) as object)
+    if (handshake && !(await isRefusal())) response.headers.set(SESSION_HEADER, id)
+    return response
   }

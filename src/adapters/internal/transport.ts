@@ -1,11 +1,10 @@
-/** The bridge as an SDK `Transport`. */
+/** The relay as an SDK `Transport`. */
 import { Predicate } from "effect"
 import type { Session } from "../../client/Session.ts"
-import { type Message, type Params, parseMessages } from "../../protocol/messages.ts"
-import { shared } from "./abort.ts"
-import { accept, type RpcRequest, type Run, respond } from "./bridge.ts"
-import { Listener } from "./listener.ts"
-import { makePeer } from "./peer.ts"
+import { parseMessages } from "../../protocol/messages.ts"
+import { kindsDeclaredIn } from "../../relay/questions.ts"
+import { Relay } from "../../relay/relay.ts"
+import type { ForkAnswer } from "../../server/internal/backend/requestTable.ts"
 
 /** What the `Client` of SDK 1.x and that of 2.x both take as a `Transport`. */
 export interface Transport {
@@ -18,53 +17,41 @@ export interface Transport {
   onclose?: () => void
 }
 
-/** Goes through JSON, so that the pool gets what a wire would carry, and nothing that the client can still change. */
-const read = (message: object): Message => {
-  const [parsed] = Predicate.isObject(message) ? parseMessages(JSON.stringify(message)) : []
-  if (!parsed) throw new TypeError("mcp-sessions: a transport sends one JSON-RPC message at a time.")
-  return parsed
-}
-
 /** @internal */
-export const makeTransport = (session: Session, run: Run): Transport => {
-  const closing = new AbortController()
-  const signal = shared(closing.signal)
-  let peer = makePeer()
+export const makeTransport = (session: Session, fork: ForkAnswer): Transport => {
+  const relay = new Relay(fork)
+  let questionKinds = kindsDeclaredIn()
+  let isClosed = false
 
-  const send = (message: Params | undefined): void => {
+  const deliver = (message: object | undefined): void => {
     try {
-      if (message && !signal.aborted) transport.onmessage?.(message)
+      if (message && !isClosed) transport.onmessage?.(message)
     } catch (error) {
       transport.onerror?.(error instanceof Error ? error : new Error(String(error)))
     }
   }
-  const listener = new Listener(send)
-
-  const serve = (request: RpcRequest): Promise<Params | undefined> => {
-    if (request.method === "initialize") peer = makePeer(request.params?.capabilities)
-    const replied = respond({ session, peer, request, send })
-    const isHandshake = request.method === "initialize" || request.method === "server/discover"
-    return run(isHandshake ? replied : listener.during(replied), signal)
-  }
+  // A response never arrives inside the `send` of its request, where a client may not expect it yet.
+  const outbox = { send: deliver, end: (response?: object) => queueMicrotask(() => deliver(response)) }
+  relay.listen(outbox)
 
   const assertOpen = (): void => {
-    if (signal.aborted)
-      throw new Error("mcp-sessions: this transport is closed. Take another from session.transport().")
+    if (isClosed) throw new Error("mcp-sessions: this transport is closed. Take another from session.transport().")
   }
 
   const transport: Transport = {
     start: async () => assertOpen(),
     send: async (given) => {
       assertOpen()
-      const message = read(given)
-      // A request rejects only when the transport closes, and then the client fails its own calls.
-      if (message.kind === "request") return void serve(message).then(send, () => {})
-      accept(peer, message)
+      // Through JSON, so that the pool gets what a wire would carry, and nothing that the client can still change.
+      const [message] = Predicate.isObject(given) ? parseMessages(JSON.stringify(given)) : []
+      if (!message) throw new TypeError("mcp-sessions: a transport sends one JSON-RPC message at a time.")
+      if (message.kind === "request" && message.method === "initialize") questionKinds = kindsDeclaredIn(message.params)
+      relay.receive({ session, questionKinds }, message, outbox)
     },
     close: async () => {
-      if (signal.aborted) return
-      closing.abort()
-      listener.close()
+      if (isClosed) return
+      isClosed = true
+      relay.close()
       transport.onclose?.()
     }
   }

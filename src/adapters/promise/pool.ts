@@ -92,9 +92,13 @@ const toEffectOptions = (
  */
 export const createSessionPool = async (options: SessionPool.Options): Promise<SessionPool> => {
   // The callbacks need `run` and `iterate` before `start` has given them. That is safe, since none runs until then.
-  const runner: Runner = { run: (effect, signal) => run(effect, signal), iterate: (stream) => iterate(stream) }
+  const runner: Runner = {
+    run: (effect, signal) => run(effect, signal),
+    fork: (effect) => fork(effect),
+    iterate: (stream) => iterate(stream)
+  }
   const makeEffectPool = makePool(Predicate.isObject(options) ? toEffectOptions(options, runner) : options)
-  const [pool, { run, iterate, lifetime }] = await start("SessionPool", options, makeEffectPool)
+  const [pool, { run, fork, iterate, lifetime }] = await start("SessionPool", options, makeEffectPool)
 
   const lease: SessionPool["lease"] = async (identity, options) => {
     const scope = Scope.makeUnsafe()

@@ -1,5 +1,17 @@
 /** What the Promise pool and host share: a scope, a way to run effects in it, and the options `store` and `logger`. */
-import { Cause, Context, Effect, Exit, Layer, Logger, type LogLevel, References, Scope, Stream } from "effect"
+import {
+  Cause,
+  Context,
+  Effect,
+  Exit,
+  type Fiber,
+  Layer,
+  Logger,
+  type LogLevel,
+  References,
+  Scope,
+  Stream
+} from "effect"
 import * as Opt from "../../core/internal/options.ts"
 import { layerFromUrl } from "./storeUrl.ts"
 
@@ -28,6 +40,7 @@ export interface Lifetime extends AsyncDisposable {
 export interface Runtime {
   /** Rejects with the typed failure itself, or with the signal's reason. */
   readonly run: <A, E>(effect: Effect.Effect<A, E>, signal?: AbortSignal) => Promise<A>
+  readonly fork: <A>(effect: Effect.Effect<A>) => Fiber.Fiber<A>
   readonly iterate: <A, E>(stream: Stream.Stream<A, E>) => AsyncIterable<A>
   readonly lifetime: Lifetime
 }
@@ -86,5 +99,8 @@ export const start = async <A, E>(
     return stopping
   }
   const iterate: Runtime["iterate"] = (stream) => Stream.toAsyncIterableWith(stream, context)
-  return [service, { run, iterate, lifetime: { shutdown, [Symbol.asyncDispose]: shutdown } }]
+  return [
+    service,
+    { run, fork: Effect.runForkWith(context), iterate, lifetime: { shutdown, [Symbol.asyncDispose]: shutdown } }
+  ]
 }

@@ -95,7 +95,7 @@ export declare namespace Session {
 }
 
 /** @internal */
-export type Runner = Pick<Runtime, "run" | "iterate">
+export type Runner = Pick<Runtime, "run" | "fork" | "iterate">
 
 /** Lifts a callback into one that gives an effect. What is no function is left for the pool to refuse. @internal */
 export const lift = (
@@ -144,7 +144,7 @@ export const toPromiseSession = (session: EffectSession, runner: Runner): Sessio
       call(options, (own) => session.request(method, params, own))) as Session["request"],
     notifications: { [Symbol.asyncIterator]: () => runner.iterate(session.notifications)[Symbol.asyncIterator]() },
     info: () => runner.run(session.info),
-    fetch: makeFetch(session, runner.run),
-    transport: () => makeTransport(session, runner.run)
+    fetch: makeFetch(session, runner.fork),
+    transport: () => makeTransport(session, runner.fork)
   }
 }

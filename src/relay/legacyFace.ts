@@ -9,9 +9,9 @@ import {
   SUPPORTED_PROTOCOL_VERSIONS
 } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
-import type { Session } from "../../client/Session.ts"
-import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
-import { isModern } from "../../protocol/revisions.ts"
+import type { Session } from "../client/Session.ts"
+import { Code, type Params, type RpcError } from "../protocol/messages.ts"
+import { isModern } from "../protocol/revisions.ts"
 
 const REVISIONS = SUPPORTED_PROTOCOL_VERSIONS.filter((revision) => !isModern(revision))
 

@@ -1,7 +1,7 @@
 /** How a failure crosses to a framework's client. */
 import { Struct } from "effect"
-import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
-import type { SessionError } from "../../transport/Failures.ts"
+import { Code, type Params, type RpcError } from "../protocol/messages.ts"
+import type { SessionError } from "../transport/Failures.ts"
 
 /** Mastra takes an error with any of these words for its own connection failing, and may send the call again. */
 const ALARMS = /not connected|connection (?:closed|refused)|fetch failed|typeerror: terminated|http 40[0134]/gi

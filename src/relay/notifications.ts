@@ -1,0 +1,54 @@
+/**
+ * Passes a session's notifications to one client.
+ *
+ * It watches the sessions that the client's requests use, and never borrows one itself. It would otherwise open
+ * sessions without the client's handlers and headers, meet a loss in place of a call, and delay eviction. Many
+ * frameworks never close their clients, so it lets go a moment after the last request.
+ */
+import { AsyncResource } from "node:async_hooks"
+import { Effect } from "effect"
+import { ConnectionObserver } from "../client/internal/call/call.ts"
+import type { Connection } from "../client/internal/connection/connection.ts"
+import { watchNotifications } from "../client/internal/connection/listen.ts"
+import type { Session } from "../client/Session.ts"
+import type { Timer } from "../core/internal/timers.ts"
+
+/** A server may announce a change after the reply to the call that made it, as the two travel on different streams. */
+const LINGER = 500
+
+interface Watch {
+  readonly stop: () => void
+  requests: number
+  timer?: Timer
+}
+
+/** Gives a function that runs a request, and meanwhile sends on the notifications of the sessions that it uses. */
+export const relayNotifications = (send: (notification: Session.Notification) => void) => {
+  const watches = new Map<Connection, Watch>()
+
+  /** Gives the function that leaves again. */
+  const join = (connection: Connection): (() => void) => {
+    const { timers } = connection
+    // Bound, because a socket has the `AsyncLocalStorage` of whoever opened it, and the client may answer with a call.
+    const watch = watches.get(connection) ?? {
+      stop: watchNotifications(connection, AsyncResource.bind(send)),
+      requests: 0
+    }
+    watches.set(connection, watch)
+    timers.clear(watch.timer)
+    watch.requests++
+    return () => {
+      if (--watch.requests === 0)
+        watch.timer = timers.after(LINGER, () => watches.delete(connection) && watch.stop(), true)
+    }
+  }
+
+  return <A>(request: Effect.Effect<A>): Effect.Effect<A> => {
+    const leaves: Array<() => void> = []
+    const observed = Effect.provideService(request, ConnectionObserver, (connection) => leaves.push(join(connection)))
+    return Effect.ensuring(
+      observed,
+      Effect.sync(() => leaves.forEach((leave) => leave()))
+    )
+  }
+}
