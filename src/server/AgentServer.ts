@@ -1,10 +1,9 @@
-import type { CallToolResult, McpServer } from "@modelcontextprotocol/server"
+import { type CallToolResult, McpServer } from "@modelcontextprotocol/server"
 import { type Effect, Result } from "effect"
 import * as Opt from "../core/internal/options.ts"
 import type { Connection, ServerFactory } from "./Connection.ts"
-import { agents, sdkServerOf } from "./internal/agent/servers.ts"
-import type { Agent } from "./internal/agent/turn.ts"
-import { contextOf } from "./internal/session/connection.ts"
+import { type Agent, agents, infoOf, toolOf, validatorOf } from "./internal/agent/agent.ts"
+import { type HostConnection, RUN_TURN } from "./internal/sdk/connection.ts"
 import type { Turn } from "./Turn.ts"
 
 export type { Progress, Turn } from "./Turn.ts"
@@ -39,8 +38,8 @@ const fields = {
 /**
  * An agent as a server with one tool. Bad options fail the construction of the host that it is given to.
  *
- * A host that is given the result serves the agent itself, and builds no `McpServer`. To add tools, call the result in
- * a factory of your own: it gives an `McpServer` that has the agent's tool.
+ * A host that is given the result answers the agent's HTTP requests itself, with no `McpServer` to build for each. To
+ * add tools, call the result in a factory of your own: it gives an `McpServer` that has the agent's tool.
  *
  * ```ts
  * import { Effect } from "effect"
@@ -58,9 +57,12 @@ export const make = <R = never>(options: Options<R>): ((connection: Connection) 
   const parsed = Opt.parse("AgentServer", fields, options)
   const factory = (connection: Connection): McpServer => {
     const agent = Result.getOrThrow(parsed)
-    const context = contextOf(connection)
-    if (!context) throw new TypeError("AgentServer needs a SessionHost's own connection.")
-    return sdkServerOf(agent, context)
+    const runTurn = (connection as Partial<HostConnection> | undefined)?.[RUN_TURN]
+    if (!runTurn) throw new TypeError("AgentServer needs a SessionHost's own connection.")
+    const server = new McpServer(infoOf(agent))
+    const tool = { description: toolOf(agent).description, inputSchema: validatorOf(agent) }
+    server.registerTool(agent.name, tool, (input, context) => runTurn(agent, input, context))
+    return server
   }
   agents.set(factory, parsed)
   return factory

@@ -4,8 +4,23 @@ import type { Conversation } from "./Conversations.ts"
 /**
  * What a server factory is given: one session, or one stateless request. A factory whose effects need services says so
  * by taking a `Connection<R>`, and the host then requires `R`.
+ *
+ * ```ts
+ * import { McpServer } from "@modelcontextprotocol/server"
+ * import { type Connection, SessionHost } from "mcp-sessions/server"
+ *
+ * const server = (connection: Connection): McpServer => {
+ *   const server = new McpServer({ name: "workspace", version: "1.0.0" })
+ *   server.registerTool("whoami", {}, () =>
+ *     connection.withConversation(({ id }) => ({ content: [{ type: "text" as const, text: id }] }))
+ *   )
+ *   return server
+ * }
+ *
+ * export const Host = SessionHost.layer({ server })
+ * ```
  */
-export interface Connection<R = never> {
+export interface Connection<in R = never> {
   readonly principal: string | undefined
   /**
    * Creates the connection's conversation if this is its first use, and holds it until `run` has settled. Rejects with

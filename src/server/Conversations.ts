@@ -2,7 +2,7 @@ import type { Effect, Schema } from "effect"
 
 /** The application's state for one connection: an agent's history, a browser, a temporary folder. */
 export interface Conversation {
-  /** Minted by the host, and never twice. */
+  /** A UUID that the host chooses. It is never used for another conversation. */
   readonly id: string
   /** Its owner, if the host knows one. */
   readonly principal: string | undefined
@@ -10,7 +10,20 @@ export interface Conversation {
   readonly data: Schema.Json | undefined
 }
 
-/** How the application makes and removes a conversation's state. */
+/**
+ * How the application makes and removes a conversation's state.
+ *
+ * ```ts
+ * import { mkdir, rm } from "node:fs/promises"
+ * import { Effect } from "effect"
+ * import type { Conversations } from "mcp-sessions/server"
+ *
+ * export const folders: Conversations = {
+ *   create: ({ id }) => Effect.tryPromise(() => mkdir(`work/${id}`, { recursive: true })),
+ *   delete: ({ id }) => Effect.tryPromise(() => rm(`work/${id}`, { recursive: true, force: true }))
+ * }
+ * ```
+ */
 export interface Conversations<R = never> {
   /**
    * Runs once per id, on first use, after the id has been recorded. It may return JSON of up to 64 KiB. If it fails,

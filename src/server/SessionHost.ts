@@ -13,23 +13,22 @@ import type { ServerFactory } from "./Connection.ts"
 import type { Conversations } from "./Conversations.ts"
 import type { HostEvent, HostStats } from "./Events.ts"
 import type { HostError } from "./HostError.ts"
-import { agents, infoOf, toolServerOf } from "./internal/agent/servers.ts"
-import { directBackends } from "./internal/backend/direct.ts"
-import { makeModernHandler } from "./internal/backend/modernHandler.ts"
-import { sdkBackends } from "./internal/backend/sdk.ts"
+import { agents } from "./internal/agent/agent.ts"
+import { agentBackends } from "./internal/agent/backends.ts"
+import { makeRunTurn } from "./internal/agent/turn.ts"
 import { makeCreateConversation } from "./internal/conversation/creation.ts"
-import { makeNamedConversations } from "./internal/conversation/named.ts"
 import { ConversationOwner } from "./internal/conversation/owner.ts"
 import { listen } from "./internal/http/httpServer.ts"
 import { NodeRoundTrip } from "./internal/http/nodeRoundTrip.ts"
 import { makeRouter } from "./internal/http/router.ts"
-import { SessionFinder } from "./internal/http/sessionFinder.ts"
+import { makeFindSession } from "./internal/http/sessionFinder.ts"
 import { WebRoundTrip } from "./internal/http/webRoundTrip.ts"
-import { Heartbeat } from "./internal/records/heartbeat.ts"
+import { makeHeartbeat } from "./internal/records/heartbeat.ts"
 import { makeRecordRepository } from "./internal/records/repository.ts"
 import type { StoredRecord } from "./internal/records/storedRecord.ts"
+import { sdkBackends } from "./internal/sdk/backends.ts"
+import { makeModernHandler } from "./internal/sdk/modernHandler.ts"
 import { makeConnect } from "./internal/session/connect.ts"
-import type { HandlerContext } from "./internal/session/connection.ts"
 import { HostedSession, type Place } from "./internal/session/hostedSession.ts"
 import { makeSessionRegistry } from "./internal/session/registry.ts"
 import { readSettings, requireOwners, SUBJECT } from "./internal/settings.ts"
@@ -94,9 +93,9 @@ export declare namespace SessionHost {
     readonly name?: string | undefined
     /** Replicas with the same store and namespace serve the same sessions. Required with a durable store. */
     readonly namespace?: string | undefined
-    /** Connections in this process, and apart from those, `multiTurn` conversations. Default: 10,000. */
+    /** The most connections in this process, and as many `multiTurn` conversations again. Default: 10,000. */
     readonly capacity?: number | undefined
-    /** In this process. Default: no limit. */
+    /** `capacity` for each principal, in this process. Stateless requests are not counted. Default: no limit. */
     readonly maxSessionsPerPrincipal?: number | undefined
     /** A running call counts as use; an open GET stream does not. Default: 30 minutes. */
     readonly idleTimeToLive?: Duration.Input | undefined
@@ -149,7 +148,10 @@ export declare namespace SessionHost {
     /** Waits until the reaper has deleted every orphan. */
     readonly drain: Effect.Effect<void>
     readonly stats: Effect.Effect<HostStats>
-    /** A slow reader holds nothing up, and loses the oldest of more than 1024 unread events. */
+    /**
+     * A slow reader holds nothing up, and loses the oldest of more than 1024 unread events. After shutdown it gets the
+     * rest, and then the stream ends.
+     */
     readonly events: Stream.Stream<HostEvent>
   }
 }
@@ -176,24 +178,18 @@ const make = Effect.fnUntraced(function* (
   const createConversation = makeCreateConversation(settings, records, telemetry)
   const makeSession = (record: StoredRecord, place: Place): HostedSession => {
     const onLost = (): void => session.close("lost")
-    const heartbeat = isDurable ? new Heartbeat(record, settings.reaper.holdTimeToLive, supervisor, onLost) : undefined
+    const heartbeat = isDurable ? makeHeartbeat(record, settings.reaper.holdTimeToLive, supervisor, onLost) : undefined
     const owner = new ConversationOwner(record, heartbeat, records, createConversation, supervisor)
     const session = new HostedSession(owner, place, supervisor, telemetry)
     return session
   }
-  const named = makeNamedConversations(yield* makeSessionRegistry(settings, records, makeSession), settings)
+  const named = yield* makeSessionRegistry(settings, records, makeSession)
   const sessions = yield* makeSessionRegistry(settings, records, makeSession, telemetry.occupancy)
 
-  const contextOf = (session: HostedSession): HandlerContext => ({
-    hostName: settings.name,
-    session,
-    named,
-    supervisor
-  })
-  const backends = agent
-    ? directBackends(infoOf(agent), (session) => toolServerOf(agent, contextOf(session)), modern)
-    : sdkBackends(settings, contextOf, modern)
-  const router = makeRouter(settings, new SessionFinder(sessions, backends, settings.stateless), supervisor, telemetry)
+  const runTurn = makeRunTurn(settings, named)
+  const sdk = sdkBackends(settings, runTurn, modern, supervisor)
+  const backends = agent ? agentBackends(agent, runTurn, supervisor, sdk) : sdk
+  const router = makeRouter(settings, makeFindSession(sessions, backends, settings.stateless), supervisor, telemetry)
   const connect = makeConnect(sessions, backends, settings.drainTimeout)
 
   const fetch: SessionHost.Service["fetch"] = (request, mount) =>

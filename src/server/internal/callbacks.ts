@@ -1,16 +1,28 @@
 /** How the host waits for users' code. */
-import { Effect } from "effect"
+import { Cause, Effect, Exit } from "effect"
 import { type CallbackResult, runCallback } from "../../core/internal/callback.ts"
-import { whenAborted } from "./failures.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
+import { hostError, whenAborted } from "./failures.ts"
 
 /**
  * Runs a handler until it has settled. If it gives an effect, an abort interrupts that and waits for its finalizers. A
  * promise cannot be interrupted, so it is waited for.
  */
-export const runHandler = <A>(handler: () => CallbackResult<A>, signal: AbortSignal): Effect.Effect<A, unknown> =>
+export const runUntilAborted = <A>(handler: () => CallbackResult<A>, signal: AbortSignal): Effect.Effect<A, unknown> =>
   runCallback(() => {
     const result = handler()
     return Effect.isEffect(result) ? Effect.raceFirst(result as Effect.Effect<A, unknown>, whenAborted(signal)) : result
+  })
+
+/** Runs an effect for code that uses promises, in a fiber that only the host's teardown interrupts. */
+export const runAsPromise = <A>(supervisor: Supervisor, effect: Effect.Effect<A, unknown>): Promise<A> =>
+  new Promise((resolve, reject) => {
+    // A defect is for the promise's owner to handle, so `Effect.exit` keeps it from the supervisor's log.
+    supervisor.fork("handler", Effect.exit(effect)).addObserver((outer) => {
+      const exit = Exit.isSuccess(outer) ? outer.value : Exit.failCause(outer.cause)
+      if (Exit.isSuccess(exit)) resolve(exit.value)
+      else reject(Cause.hasInterruptsOnly(exit.cause) ? hostError("cancelled") : Cause.squash(exit.cause))
+    })
   })
 
 /** Closes a server or transport of the user's. A close that fails or hangs must not keep the session's place. */

@@ -9,10 +9,7 @@ import type { Conversation } from "../Conversations.ts"
 
 export const SUBJECT = "SessionHost"
 
-type Principal = (input: {
-  readonly request: Request
-  readonly authInfo: AuthInfo | undefined
-}) => CallbackResult<unknown>
+type Principal = (input: { request: Request; authInfo: AuthInfo | undefined }) => CallbackResult<unknown>
 
 const group = Opt.optional(Opt.field<unknown>("an object", Predicate.isObject))
 

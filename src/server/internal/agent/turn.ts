@@ -1,35 +1,34 @@
 /** One call of an agent's tool, from its arguments to its result. */
-import type { CallToolResult, ProgressToken } from "@modelcontextprotocol/server"
+import type { CallToolResult, RequestMeta } from "@modelcontextprotocol/server"
 import { Cause, Effect, Option, Predicate } from "effect"
-import { type CallbackResult, runCallback } from "../../../core/internal/callback.ts"
+import { runCallback } from "../../../core/internal/callback.ts"
 import type { Params } from "../../../protocol/messages.ts"
-import type { Conversation } from "../../Conversations.ts"
+import type { HostError } from "../../HostError.ts"
 import type { Turn } from "../../Turn.ts"
 import type { InboundRequest } from "../backend/backend.ts"
-import { runHandler } from "../callbacks.ts"
+import { runUntilAborted } from "../callbacks.ts"
+import type { Handler } from "../conversation/owner.ts"
 import { isTransient } from "../failures.ts"
-import type { HandlerContext } from "../session/connection.ts"
-
-export interface Agent {
-  readonly name: string
-  readonly description: string | undefined
-  readonly multiTurn: boolean
-  readonly run: (turn: Turn) => CallbackResult<unknown>
-}
-
-export interface AgentArguments {
-  readonly request: string
-  readonly conversationId?: string
-}
+import type { HostedSession } from "../session/hostedSession.ts"
+import type { OpenOptions, SessionRegistry } from "../session/registry.ts"
+import { requireOwners, type Settings } from "../settings.ts"
+import type { Agent, AgentArguments } from "./agent.ts"
 
 /** The client's side of a turn. */
 export interface TurnCaller {
+  readonly session: HostedSession
   /** Absent if the request has ended already. */
   readonly request: InboundRequest | undefined
-  readonly cancellation: AbortSignal
-  readonly progressToken: ProgressToken | undefined
+  /** Aborted when the client cancels. */
+  readonly signal: AbortSignal
+  readonly _meta?: RequestMeta | undefined
   readonly notify: (notification: { readonly method: string; readonly params: Params }) => void | Promise<void>
 }
+
+/** Run the result in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */
+export type RunTurn = (agent: Agent, input: AgentArguments, caller: TurnCaller) => Effect.Effect<CallToolResult>
+
+type TurnOn = (session: HostedSession) => Effect.Effect<CallToolResult, HostError>
 
 const textResult = (text: string): CallToolResult => ({ content: [{ type: "text", text }] })
 
@@ -58,7 +57,8 @@ const withId = (result: CallToolResult, id: string): CallToolResult => {
   }
 }
 
-const progressOf = ({ progressToken, notify }: TurnCaller): Turn["progress"] => {
+const progressOf = ({ _meta, notify }: TurnCaller): Turn["progress"] => {
+  const progressToken = _meta?.progressToken
   let last = 0
   return (report) =>
     Effect.suspend(() => {
@@ -70,40 +70,47 @@ const progressOf = ({ progressToken, notify }: TurnCaller): Turn["progress"] => 
     })
 }
 
-/** Run it in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */
-export const runTurn = (
-  agent: Agent,
-  { hostName, session, named }: HandlerContext,
-  { request: text, conversationId }: AgentArguments,
-  caller: TurnCaller
-): Effect.Effect<CallToolResult> => {
-  const { request, cancellation } = caller
-  let hasStarted = false
+type TurnSettings = Pick<Settings, "name" | "principal" | "anonymous">
 
-  const reportFailure = (cause: Cause.Cause<unknown>): Effect.Effect<CallToolResult> => {
+/** `named` holds the conversations of `multiTurn`, which clients name by id. */
+export const makeRunTurn = (settings: TurnSettings, named: SessionRegistry): RunTurn => {
+  const reportFailure = (agent: Agent, cause: Cause.Cause<unknown>): Effect.Effect<CallToolResult> => {
     const error = Cause.findErrorOption(cause)
     if (Option.isSome(error)) return Effect.succeed(errorResult(error.value))
-    const log = Effect.logError(`${hostName}: the agent ${agent.name} failed with a defect.`, cause)
+    const log = Effect.logError(`${settings.name}: the agent ${agent.name} failed with a defect.`, cause)
     return Effect.as(log, errorResult("The agent failed unexpectedly."))
   }
 
-  const run = (conversation: Conversation, signal: AbortSignal): Effect.Effect<CallToolResult> => {
-    hasStarted = true
-    const turn = { request: text, conversation, signal, progress: progressOf(caller) }
-    const result = runHandler(() => agent.run(turn), signal).pipe(
-      Effect.flatMap(toResult),
-      Effect.catchCause(reportFailure)
-    )
-    return agent.multiTurn ? Effect.map(result, (result) => withId(result, conversation.id)) : result
-  }
+  /** Runs the turn on the conversation with this id, or without an id on a new one. */
+  const inNamed = Effect.fnUntraced(function* (id: string | undefined, principal: string | undefined, turn: TurnOn) {
+    // The host checks this when it starts, but cannot see an agent inside a factory that wraps it.
+    if (principal === undefined) yield* Effect.orDie(requireOwners(settings, "multiTurn"))
+    const options: OpenOptions = { kind: "conversation", principal, open: () => Effect.undefined }
+    if (id) return yield* turn(yield* named.use(id, options))
+    const session = yield* named.create(options)
+    // No client has the id of a new conversation yet, so one that never got as far as its first turn is of no use.
+    const discard = Effect.map(Effect.ignore(session.owner.end), () => session.close("closed"))
+    return yield* Effect.onError(turn(session), () => discard)
+  }, Effect.scoped)
 
-  const handler = { isTurn: true, run }
-  const turn = agent.multiTurn
-    ? named.runHandler(conversationId, session.principal, handler, cancellation)
-    : session.runHandler(handler, cancellation)
-  const answered = Effect.catch(turn, (error) => {
-    if (request && !hasStarted && isTransient(error)) request.refusal = error
-    return Effect.succeed(errorResult(error))
-  })
-  return request?.span ? Effect.withParentSpan(answered, request.span, { captureStackTrace: false }) : answered
+  return (agent, input, caller) => {
+    const { session, request } = caller
+    let hasStarted = false
+    const run: Handler<CallToolResult, never>["run"] = (conversation, signal) => {
+      hasStarted = true
+      const turn = { request: input.request, conversation, signal, progress: progressOf(caller) }
+      return runUntilAborted(() => agent.run(turn), signal).pipe(
+        Effect.flatMap(toResult),
+        Effect.catchCause((cause) => reportFailure(agent, cause)),
+        Effect.map((result) => (agent.multiTurn ? withId(result, conversation.id) : result))
+      )
+    }
+    const turnOn: TurnOn = (owner) => owner.runHandler({ isTurn: true, run }, caller.signal)
+    const turn = agent.multiTurn ? inNamed(input.conversationId, session.principal, turnOn) : turnOn(session)
+    const answered = Effect.catch(turn, (error) => {
+      if (request && !hasStarted && isTransient(error)) request.refusal = error
+      return Effect.succeed(errorResult(error))
+    })
+    return request?.span ? Effect.withParentSpan(answered, request.span, { captureStackTrace: false }) : answered
+  }
 }

@@ -1,11 +1,11 @@
 import type { JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
-import { Deferred, Effect } from "effect"
+import { Deferred, Effect, Latch } from "effect"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { eventOf } from "../../../protocol/eventStream.ts"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import type { HostError } from "../../HostError.ts"
 import { unsendable } from "../backend/messages.ts"
 import type { Outbox } from "../backend/outbox.ts"
-import type { KeepAlive } from "./keepAlive.ts"
 import { JSON_TYPE } from "./refusal.ts"
 import type { RoundTrip } from "./roundTrip.ts"
 
@@ -13,6 +13,24 @@ const STREAM_HEADERS = {
   "content-type": "text/event-stream",
   "cache-control": "no-cache, no-transform",
   "x-accel-buffering": "no"
+}
+
+/** Often enough for the idle timeouts of proxies, which start at 30 seconds. */
+const KEEP_ALIVE_INTERVAL = 10_000
+
+/** One timer that calls a function for each open response. */
+export type KeepAlive = Record<"add" | "delete", (tick: () => void) => unknown>
+
+/** The timer stops while no response is open, so that the process can exit. */
+export const makeKeepAlive = (supervisor: Supervisor): KeepAlive => {
+  const ticks = new Set<() => void>()
+  const isNeeded = Latch.makeUnsafe(false)
+  const tickAll = Effect.map(isNeeded.whenOpen(Effect.sleep(KEEP_ALIVE_INTERVAL)), () => {
+    for (const tick of ticks) tick()
+    if (ticks.size === 0) isNeeded.closeUnsafe()
+  })
+  supervisor.loop("keep-alive", Effect.forever(tickAll))
+  return { add: (tick) => ticks.add(tick) && isNeeded.openUnsafe(), delete: (tick) => ticks.delete(tick) }
 }
 
 const serialize = (response: JSONRPCResponse): string => {

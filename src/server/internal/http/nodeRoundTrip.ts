@@ -4,12 +4,8 @@ import type { HeaderMap } from "../../../protocol/headers.ts"
 import { type HttpRefusal, tooLarge, unreadable } from "./refusal.ts"
 import { MAX_UNREAD_BYTES, type Mount, type RoundTrip } from "./roundTrip.ts"
 
-const urlOf = ({
-  headers,
-  url = "/",
-  originalUrl = url,
-  socket
-}: IncomingMessage & { originalUrl?: string }): string => {
+const urlOf = (incoming: IncomingMessage & { readonly originalUrl?: string }): string => {
+  const { headers, url = "/", originalUrl = url, socket } = incoming
   const scheme = "encrypted" in socket ? "https" : "http"
   const claimed = `${scheme}://${headers.host ?? headers[":authority"]}${originalUrl}`
   return URL.canParse(claimed) && !headers.host?.includes("@") ? claimed : `${scheme}://localhost/`

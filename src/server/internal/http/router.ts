@@ -12,14 +12,13 @@ import { hostError, isTransient } from "../failures.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { Settings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
-import { type AuthenticatedRequest, makeAuthenticate } from "./authenticate.ts"
+import { makeAuthenticate } from "./authenticate.ts"
 import { type GuardRules, guard } from "./guard.ts"
-import { HttpOutbox } from "./httpOutbox.ts"
-import { KeepAlive } from "./keepAlive.ts"
-import { accepts, type Post, readPost } from "./post.ts"
+import { HttpOutbox, makeKeepAlive } from "./httpOutbox.ts"
+import { type Post, readRequest } from "./readRequest.ts"
 import { HttpRefusal, invalid, refusal, retryLater, unsupported } from "./refusal.ts"
 import type { RoundTrip } from "./roundTrip.ts"
-import type { SessionFinder } from "./sessionFinder.ts"
+import type { FindSession } from "./sessionFinder.ts"
 
 /** Answers the request, whatever happens. */
 export type Router = (http: RoundTrip, rules: GuardRules) => void
@@ -27,11 +26,19 @@ export type Router = (http: RoundTrip, rules: GuardRules) => void
 const headersOf = ({ owner: { record } }: HostedSession): HeaderMap | undefined =>
   record.kind === "session" ? { "mcp-session-id": record.id } : undefined
 
+const TOO_MANY = `Too Many Requests: a session may have ${MAX_REQUESTS} in flight`
+
 const checkRevision = ({ headers }: RoundTrip, backend: Backend): HttpRefusal | undefined => {
   const { revisions = SUPPORTED_PROTOCOL_VERSIONS } = backend
   const revision = headers["mcp-protocol-version"]
   return revision === undefined || revisions.includes(revision) ? undefined : unsupported(revisions)
 }
+
+const endSession = (session: HostedSession, http: RoundTrip): Effect.Effect<void, HostError> =>
+  Effect.map(session.owner.end, () => {
+    session.close("closed")
+    http.reply(200, {})
+  })
 
 const refusalOf = (cause: Cause.Cause<unknown>): HttpRefusal => {
   const error = Cause.hasInterruptsOnly(cause) ? hostError("shutdown") : Cause.squash(cause)
@@ -43,21 +50,20 @@ const refusalOf = (cause: Cause.Cause<unknown>): HttpRefusal => {
 
 export const makeRouter = (
   settings: Pick<Settings, "principal" | "anonymous" | "maxBodySize">,
-  finder: SessionFinder,
+  findSession: FindSession,
   supervisor: Supervisor,
   telemetry: Pick<Telemetry, "warn" | "refused">
 ): Router => {
   const authenticate = makeAuthenticate(settings, telemetry.warn)
-  const keepAlive = new KeepAlive(supervisor)
+  const keepAlive = makeKeepAlive(supervisor)
 
   const serve = Effect.fnUntraced(function* (http: RoundTrip, rules: GuardRules) {
     yield* guard(http, rules)
     if (http.isAnswered) return
     const request = yield* authenticate(http)
-    if (http.method === "GET") return yield* openStream(request)
-    if (http.method === "DELETE") return yield* endSession(request)
-    const post = yield* readPost(http, settings.maxBodySize)
-    const session = yield* finder.forPost(request, post)
+    const post = yield* readRequest(http, settings.maxBodySize)
+    const session = yield* findSession(request, post)
+    if (!post) return yield* http.method === "GET" ? openStream(session, http) : endSession(session, http)
     const outbox = yield* handToBackend(session, http, post)
     if (!outbox) return
     const succeeded = yield* outbox.done
@@ -65,28 +71,21 @@ export const makeRouter = (
   }, Effect.scoped)
 
   /** Gives the outbox through which the backend replies, or nothing if the POST is answered already. */
-  const handToBackend = Effect.fnUntraced(function* (session: HostedSession, http: RoundTrip, post: Post) {
+  const handToBackend = Effect.fnUntraced(function* (session: HostedSession, http: RoundTrip, { era, messages }: Post) {
     const backend = yield* session.backend
-    if (backend.precheck) yield* backend.precheck(http, post.messages)
+    if (backend.precheck) yield* backend.precheck(http, messages)
     if (http.isAnswered) return undefined
     // Nothing suspends from here on, so what has been checked still holds at the dispatch.
-    const requests = post.messages.filter(isRequest)
-    const conflict = session.requests.conflictOf(requests)
-    const isPastHandshake = post.era === "legacy" && requests[0]?.method !== "initialize"
+    const requests = messages.filter(isRequest)
+    const isPastHandshake = era === "legacy" && requests[0]?.method !== "initialize"
     const obstacle = session.closedError ?? (isPastHandshake ? checkRevision(http, backend) : undefined)
     if (obstacle) return yield* Effect.fail(obstacle)
+    const conflict = session.requests.conflictOf(requests)
     if (conflict === "duplicate id") return yield* Effect.fail(invalid("a request with this id is in flight"))
-    if (conflict) {
-      return yield* Effect.fail(retryLater(429, `Too Many Requests: a session may have ${MAX_REQUESTS} in flight`))
-    }
-    const defersStatus = post.era === "modern"
-    const outbox = new HttpOutbox(http, {
-      requests: requests.length,
-      headers: headersOf(session),
-      keepAlive,
-      defersStatus
-    })
-    session.requests.dispatch(backend, post.messages, outbox, http)
+    if (conflict === "too many") return yield* Effect.fail(retryLater(429, TOO_MANY))
+    const options = { headers: headersOf(session), keepAlive, defersStatus: era === "modern" }
+    const outbox = new HttpOutbox(http, { requests: requests.length, ...options })
+    session.requests.dispatch(backend, messages, outbox, http)
     if (requests.length > 0) return outbox
     http.reply(202, {})
     outbox.end()
@@ -94,28 +93,16 @@ export const makeRouter = (
   })
 
   /** Holds a GET open for the messages that relate to no request. */
-  const openStream = Effect.fnUntraced(function* (request: AuthenticatedRequest) {
-    const { http } = request
-    if (!accepts(http, "text/event-stream")) {
-      return yield* Effect.fail(refusal(406, "Not Acceptable: the client must accept text/event-stream"))
-    }
-    const session = yield* finder.forGet(request)
+  const openStream = Effect.fnUntraced(function* (session: HostedSession, http: RoundTrip) {
+    const { requests } = session
     const backend = yield* session.backend
     const obstacle = session.closedError ?? checkRevision(http, backend)
     if (obstacle) return yield* Effect.fail(obstacle)
-    const { requests } = session
     if (requests.isListening) return yield* Effect.fail(refusal(409, "Conflict: the session has a GET stream already"))
     const outbox = new HttpOutbox(http, { headers: headersOf(session), keepAlive })
     requests.listen(outbox)
     outbox.open()
     http.onGone(() => requests.stopListening())
-  })
-
-  const endSession = Effect.fnUntraced(function* (request: AuthenticatedRequest) {
-    const session = yield* finder.forDelete(request)
-    yield* session.owner.end
-    session.close("closed")
-    request.http.reply(200, {})
   })
 
   return (http, rules) =>

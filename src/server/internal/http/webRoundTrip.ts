@@ -1,22 +1,10 @@
+import { readRequestBody } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import { type HttpRefusal, tooLarge, unreadable } from "./refusal.ts"
 import { MAX_UNREAD_BYTES, type Mount, type RoundTrip } from "./roundTrip.ts"
 
 const encoder = new TextEncoder()
-
-/** The text of a body, or nothing if it is over `limit` bytes. */
-const readText = async (body: ReadableStream<Uint8Array> | null, limit: number): Promise<string | undefined> => {
-  const chunks: Array<Uint8Array> = []
-  let size = 0
-  // Cancelling the body would make some frameworks close the socket before the refusal has been sent.
-  for await (const chunk of body?.values({ preventCancel: true }) ?? []) {
-    size += chunk.byteLength
-    if (size > limit) return undefined
-    chunks.push(chunk)
-  }
-  return new TextDecoder().decode(Buffer.concat(chunks))
-}
 
 /** A web `Request`, whose `Response` is given to `respond`. */
 export class WebRoundTrip implements RoundTrip {
@@ -45,8 +33,8 @@ export class WebRoundTrip implements RoundTrip {
 
   text(limit: number): Effect.Effect<string, HttpRefusal> {
     return Effect.flatMap(
-      Effect.tryPromise({ try: () => readText(this.incoming.body, limit), catch: unreadable }),
-      (text) => (text === undefined ? Effect.fail(tooLarge("the request body", limit)) : Effect.succeed(text))
+      Effect.tryPromise({ try: () => readRequestBody(this.incoming, limit), catch: unreadable }),
+      (body) => (body.tooLarge ? Effect.fail(tooLarge("the request body", limit)) : Effect.succeed(body.text))
     )
   }
 

@@ -132,8 +132,8 @@ export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor): Holds
     Effect.forEach(lapsed, ({ id, version }) => store.remove({ space, id, version }), { discard: true })
   )
 
-  supervisor.every("release retries", timeToLive / 30, Effect.ignore(retryReleases))
-  supervisor.every("lapsed holds", timeToLive, Effect.ignore(removeLapsed))
+  supervisor.every("hold release retries", timeToLive / 30, Effect.ignore(retryReleases))
+  supervisor.every("lapsed hold sweep", timeToLive, Effect.ignore(removeLapsed))
 
   return {
     during,

@@ -10,9 +10,9 @@ import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import type { Settings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
-import { format, type HostRecord, isId, type Kind, spaceOf } from "./format.ts"
+import { format, type HostRecord, isId, type Kind, keyOf, spaceOf } from "./format.ts"
 import { type Holds, makeHolds } from "./holds.ts"
-import { type RecordPolicy, StoredRecord } from "./storedRecord.ts"
+import { type RecordPolicy, readRecord, StoredRecord } from "./storedRecord.ts"
 
 /** A host's records, and the reaper that deletes their conversations. */
 export interface RecordRepository {
@@ -30,6 +30,8 @@ export interface RecordRepository {
   /** Repeats a write in the background, until the store has answered it. */
   readonly persist: (write: Effect.Effect<void, HostError>) => void
 }
+
+const LOST = "They are lost: a durable store would keep track of them."
 
 /** Closing the scope is the last step of a shutdown, so every session must be closed before that. */
 export const makeRecordRepository = Effect.fnUntraced(function* (
@@ -88,9 +90,7 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
     } while (!durable && reaper.stats().deleted > before)
     const { backlog } = reaper.stats()
     if (backlog + pins.size === 0) return
-    const fate = durable
-      ? "Another replica will delete them."
-      : "They are lost: a durable store would keep track of them."
+    const fate = durable ? "Another replica will delete them." : LOST
     yield* Effect.logWarning(
       `${name}: shut down with ${backlog} conversations not yet deleted and ${pins.size} still in use. ${fate}`
     )
@@ -99,10 +99,11 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
 
   const load: RecordRepository["load"] = Effect.fnUntraced(function* (kind, id, principal) {
     if (!durable || !isId(id)) return yield* fail("gone")
-    const { record, expired } = yield* StoredRecord.load(policyOf(kind), id)
-    if (record.value.principal !== principal) return yield* fail("gone")
+    const { value, version, expired, isEnded } = yield* readRecord(space, keyOf(kind, id))
+    if (isEnded || value.principal !== principal) return yield* fail("gone")
     // Just after an outage, a record may have expired only because its replica could not extend it.
-    return expired ? yield* fail((yield* reaper.inDoubt) ? "store" : "gone") : record
+    if (expired) return yield* fail((yield* reaper.inDoubt) ? "store" : "gone")
+    return new StoredRecord(policyOf(kind), id, value, version)
   })
 
   const addPins = (key: string, change: number): void => {

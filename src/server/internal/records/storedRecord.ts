@@ -33,7 +33,8 @@ const reported = <A>(space: RecordSpace, operation: Effect.Effect<A, StoreError>
     return hostError("store")
   })
 
-const read = Effect.fnUntraced(function* (space: RecordSpace, key: string) {
+/** `isEnded` also holds for a record that a reaper has claimed. */
+export const readRecord = Effect.fnUntraced(function* (space: RecordSpace, key: string) {
   const found = yield* reported(space, space.store.read({ space: space.space, id: key }))
   if (Option.isNone(found)) return yield* fail("gone")
   const { version, claimed, expired } = found.value
@@ -73,14 +74,6 @@ export class StoredRecord {
     this.value = value
     this.space = space
     this.version = version
-  }
-
-  /** A record that has neither ended nor been claimed. */
-  static load(policy: RecordPolicy, id: string): Effect.Effect<{ record: StoredRecord; expired: boolean }, HostError> {
-    if (!policy.space) return fail("gone")
-    return Effect.flatMap(read(policy.space, keyOf(policy.kind, id)), ({ value, version, expired, isEnded }) =>
-      isEnded ? fail("gone") : Effect.succeed({ record: new StoredRecord(policy, id, value, version), expired })
-    )
   }
 
   get isSaved(): boolean {
@@ -137,7 +130,7 @@ export class StoredRecord {
       if (this.life !== "alive" && !evenIfEnded) return yield* fail("gone")
       const { version } = this
       if (yield* reported(space, operation(space, version))) return Option.void
-      const current = yield* read(space, this.key)
+      const current = yield* readRecord(space, this.key)
       // If another fiber of this process has written meanwhile, what it wrote is newer than what was read.
       if (this.version === version) {
         this.value = current.value

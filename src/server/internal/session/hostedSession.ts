@@ -1,11 +1,11 @@
-import { Cause, Effect, Exit, Fiber, Scope } from "effect"
+import { Effect, Exit, Fiber, Scope } from "effect"
 import type { CloseReason } from "../../../core/internal/lease/leases.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import { RequestTable } from "../backend/requestTable.ts"
 import type { ConversationOwner, Handler } from "../conversation/owner.ts"
-import { fail, hostError } from "../failures.ts"
+import { hostError } from "../failures.ts"
 import type { Telemetry } from "../telemetry.ts"
 
 /** A session's place in its registry. */
@@ -31,7 +31,9 @@ type State =
 export class HostedSession {
   readonly owner: ConversationOwner
   readonly requests: RequestTable
-  /** Closes with the session. It holds the fiber of each request, and a child scope for each handler. */
+  /**
+   * Closes with the session. That interrupts the fiber of each request, and aborts each handler through its child scope.
+   */
   readonly scope = Scope.makeUnsafe("parallel")
   private readonly place: Place
   private readonly supervisor: Supervisor
@@ -57,7 +59,7 @@ export class HostedSession {
   }
 
   get isIdle(): boolean {
-    return this.uses === 0
+    return this.state._tag === "Open" && this.uses === 0
   }
 
   /** What to tell a client whose request finds the session closed. */
@@ -81,40 +83,38 @@ export class HostedSession {
     this.telemetry.opened(this.owner.record, resumed)
   }
 
-  /** Until the matching `endUse`, the session is not idle, here or in the store. */
-  beginUse(): void {
+  /** Until the result is called, the session is not idle, here or in the store. */
+  beginUse(): () => void {
     this.giveBack ??= this.place.borrow()
     if (this.uses++ === 0) this.owner.heartbeat?.setBusy(true)
-  }
-
-  endUse(): void {
-    if (--this.uses > 0) return
-    const { giveBack } = this
-    this.giveBack = undefined
-    this.owner.heartbeat?.setBusy(false)
-    giveBack?.()
+    return () => {
+      if (--this.uses > 0) return
+      const { giveBack } = this
+      this.giveBack = undefined
+      this.owner.heartbeat?.setBusy(false)
+      giveBack?.()
+    }
   }
 
   /**
-   * Runs a handler on the session's conversation. `cancellation` or the session's close aborts it, and this then still
-   * waits for it to settle. So run it in a fiber that only the host's teardown interrupts.
+   * Runs a handler on the session's conversation. `cancellation` or the session's close aborts it. A promise may ignore
+   * that, and its conversation must not be deleted under it, so the result waits until the handler has settled. Run it
+   * in a fiber that only the host's teardown interrupts.
    */
   runHandler<A, E>(handler: Handler<A, E>, cancellation?: AbortSignal): Effect.Effect<A, E | HostError> {
     return Effect.suspend(() => {
-      if (this.state._tag === "Closed") return fail(this.state.reason === "shutdown" ? "shutdown" : "gone")
-      if (cancellation?.aborted) return fail("cancelled")
+      const refusal = this.handlerError ?? (cancellation?.aborted && hostError("cancelled"))
+      if (refusal) return Effect.fail(refusal)
       const controller = new AbortController()
       const cancel = (): void => controller.abort(hostError("cancelled"))
       cancellation?.addEventListener("abort", cancel)
-      // If the session's scope closes this one, its exit is a failure that says why.
       const scope = Scope.forkUnsafe(this.scope)
-      const abortOnClose = Scope.addFinalizerExit(scope, (exit) =>
-        Exit.isSuccess(exit) ? Effect.void : Effect.sync(() => controller.abort(Cause.squash(exit.cause)))
-      )
-      this.beginUse()
-      return Effect.onExit(Effect.andThen(abortOnClose, this.owner.use(handler, controller)), () => {
+      const abortIfClosed = Effect.sync(() => this.handlerError && controller.abort(this.handlerError))
+      const endUse = this.beginUse()
+      const work = Effect.andThen(Scope.addFinalizer(scope, abortIfClosed), this.owner.use(handler, controller))
+      return Effect.onExit(work, () => {
         cancellation?.removeEventListener("abort", cancel)
-        this.endUse()
+        endUse()
         return Scope.close(scope, Exit.void)
       })
     })
@@ -133,8 +133,13 @@ export class HostedSession {
     this.place.vacate(reason)
     if (before === "Open") this.telemetry.closed(this.owner.record, reason)
     this.requests.cutOff(reason)
-    const why = Exit.fail(hostError(reason === "shutdown" ? "shutdown" : "gone"))
-    this.supervisor.fork("session close", Scope.close(this.scope, why))
+    this.supervisor.fork("session close", Scope.close(this.scope, Exit.void))
     this.owner.close()
+  }
+
+  /** What to tell a handler that finds the session closed. */
+  private get handlerError(): HostError | undefined {
+    const { state } = this
+    return state._tag === "Closed" ? hostError(state.reason === "shutdown" ? "shutdown" : "gone") : undefined
   }
 }

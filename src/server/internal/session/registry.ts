@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto"
-import { Effect, type Scope } from "effect"
+import { Effect, Scope } from "effect"
 import { type Generation, Leases, type Stats } from "../../../core/internal/lease/leases.ts"
 import { Places } from "../../../core/internal/limits/places.ts"
 import { HostError } from "../../HostError.ts"
@@ -37,14 +37,10 @@ export interface SessionRegistry {
 const ifOwned = (session: HostedSession | undefined, { kind, principal }: OpenOptions): HostedSession | undefined =>
   session?.owner.record.kind === kind && session.principal === principal ? session : undefined
 
-/** Begins the use at once, so run the result at once too. */
+/** Begins the use at once, so that the session cannot be evicted in between. Run the result at once too. */
 const useInScope = (session: HostedSession): Effect.Effect<HostedSession, never, Scope.Scope> => {
-  session.beginUse()
-  const endUse = Effect.sync(() => session.endUse())
-  return Effect.as(
-    Effect.addFinalizer(() => endUse),
-    session
-  )
+  const endUse = Effect.sync(session.beginUse())
+  return Effect.flatMap(Effect.scope, (scope) => Effect.as(Scope.addFinalizer(scope, endUse), session))
 }
 
 /** The sessions loaded in this process: at most `capacity`, each until it has been idle for `idleTimeToLive`. */
@@ -100,12 +96,7 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
       (error) => (error instanceof HostError ? error : hostError(error._tag === "PoolClosed" ? "shutdown" : "capacity"))
     )
 
-  const touched = (session: HostedSession): Effect.Effect<HostedSession> => {
-    quota.touch(session)
-    return Effect.succeed(session)
-  }
-
-  const readRecord = (id: string, { kind, principal }: OpenOptions): Effect.Effect<StoredRecord, HostError> =>
+  const fromStore = (id: string, { kind, principal }: OpenOptions): Effect.Effect<StoredRecord, HostError> =>
     leases.isShutdown ? fail("shutdown") : records.load(kind, id, principal)
 
   return {
@@ -119,15 +110,15 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
       Effect.suspend(() => {
         const session = ifOwned(leases.peek(id), options)
         if (session) return useInScope(session)
-        return Effect.flatMap(readRecord(id, options), (record) => load(record, options, useInScope))
+        return Effect.flatMap(fromStore(id, options), (record) => load(record, options, useInScope))
       }),
     peekOrLoad: (id, options) =>
       Effect.suspend(() => {
         const session = ifOwned(leases.peek(id), options)
-        if (!session) return Effect.flatMap(readRecord(id, options), (record) => load(record, options, touched))
+        if (!session) return Effect.flatMap(fromStore(id, options), (record) => load(record, options, Effect.succeed))
         if (!session.owner.record.isShared) return Effect.succeed(session)
         // Another replica may have ended it. A store that is away proves nothing.
-        return Effect.matchEffect(readRecord(id, options), {
+        return Effect.matchEffect(fromStore(id, options), {
           onSuccess: () => Effect.succeed(session),
           onFailure: (error) => (error.reason === "store" ? Effect.succeed(session) : Effect.fail(error))
         })

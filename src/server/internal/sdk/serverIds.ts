@@ -4,7 +4,7 @@
  */
 import { randomBytes } from "node:crypto"
 import type { JSONRPCMessage, RequestId } from "@modelcontextprotocol/server"
-import { cancelledBy, isRequest, isResponse } from "./messages.ts"
+import { cancelledBy, isRequest, isResponse } from "../backend/messages.ts"
 
 export class ServerIds {
   private prefix: string | undefined

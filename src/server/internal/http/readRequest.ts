@@ -1,14 +1,9 @@
-/** Reads the body of a POST, and tells which era of the protocol it belongs to. */
-import {
-  classifyInboundRequest,
-  isJSONRPCRequest,
-  isJsonContentType,
-  type JSONRPCMessage,
-  PROTOCOL_VERSION_META_KEY,
-  parseJSONRPCMessage
-} from "@modelcontextprotocol/server"
+/** Checks what a request accepts, reads the body of a POST, and tells which era of the protocol it belongs to. */
+import * as Sdk from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
 import { Code } from "../../../protocol/messages.ts"
+import { mirroredHeaders } from "../../../protocol/modern.ts"
+import { MODERN_REVISION } from "../../../protocol/revisions.ts"
 import { type HttpRefusal, invalid, refusal, tooLarge } from "./refusal.ts"
 import type { RoundTrip } from "./roundTrip.ts"
 
@@ -17,24 +12,24 @@ const MAX_BATCH = 100
 /** Of a revision up to 2025-11-25. */
 export interface LegacyPost {
   readonly era: "legacy"
-  readonly messages: ReadonlyArray<JSONRPCMessage>
+  readonly messages: ReadonlyArray<Sdk.JSONRPCMessage>
   /** The `initialize` message, which is then the only one. */
-  readonly handshake: JSONRPCMessage | undefined
+  readonly handshake: Sdk.JSONRPCMessage | undefined
 }
 
 /** Of revision 2026-07-28 or later, or of no revision at all: the SDK's handler words those refusals too. */
 export interface ModernPost {
   readonly era: "modern"
   /** The request. It is empty for a subscription, a notification or an invalid body, which `precheck` answers. */
-  readonly messages: ReadonlyArray<JSONRPCMessage>
+  readonly messages: ReadonlyArray<Sdk.JSONRPCMessage>
   readonly body: unknown
-  /** Absent if the envelope is invalid, or disagrees with the headers. */
-  readonly revision: string | undefined
+  /** Whether it has a request whose envelope and headers the SDK's handler is sure to accept. */
+  readonly isWellFormedRequest: boolean
 }
 
 export type Post = LegacyPost | ModernPost
 
-export const accepts = ({ headers: { accept = "" } }: RoundTrip, type: string): boolean =>
+const accepts = ({ headers: { accept = "" } }: RoundTrip, type: string): boolean =>
   accept.includes(type) || accept.includes("*/*")
 
 const parseJson = (text: string): Effect.Effect<unknown, HttpRefusal> =>
@@ -45,7 +40,7 @@ const parseJson = (text: string): Effect.Effect<unknown, HttpRefusal> =>
 
 const readBody = (http: RoundTrip, limit: number): Effect.Effect<unknown, HttpRefusal> => {
   const { headers, mount } = http
-  if (headers["content-type"] !== "application/json" && !isJsonContentType(headers["content-type"])) {
+  if (headers["content-type"] !== "application/json" && !Sdk.isJsonContentType(headers["content-type"])) {
     return Effect.fail(refusal(415, "Unsupported Media Type: it must be application/json"))
   }
   if (Number(headers["content-length"]) > limit) return Effect.fail(tooLarge("the request body", limit))
@@ -58,31 +53,33 @@ const readBody = (http: RoundTrip, limit: number): Effect.Effect<unknown, HttpRe
 const asModern = ({ headers }: RoundTrip, body: unknown): ModernPost | undefined => {
   const meta = (body as { params?: { _meta?: unknown } } | null)?.params?._meta
   // Calls on a session are the hot path, and the SDK's classifier would parse each of them three times.
-  if (headers["mcp-session-id"] && !Predicate.hasProperty(meta, PROTOCOL_VERSION_META_KEY)) return undefined
+  if (headers["mcp-session-id"] && !Predicate.hasProperty(meta, Sdk.PROTOCOL_VERSION_META_KEY)) return undefined
   const version = headers["mcp-protocol-version"]
-  const route = classifyInboundRequest({ httpMethod: "POST", body, ...(version && { protocolVersionHeader: version }) })
+  const protocolVersion = version && { protocolVersionHeader: version }
+  const route = Sdk.classifyInboundRequest({ httpMethod: "POST", body, ...protocolVersion })
   if (route.kind === "legacy") return undefined
-  const messages = isJSONRPCRequest(body) && body.method !== "subscriptions/listen" ? [body] : []
-  return {
-    era: "modern",
-    messages,
-    body,
-    revision: route.kind === "modern" ? route.classification.revision : undefined
-  }
+  const request = Sdk.isJSONRPCRequest(body) && body.method !== "subscriptions/listen" ? body : undefined
+  const isWellFormedRequest =
+    request !== undefined &&
+    route.kind === "modern" &&
+    version === MODERN_REVISION &&
+    headers["mcp-method"] === request.method &&
+    headers["mcp-name"] === mirroredHeaders(request.method, request.params, undefined)["mcp-name"]
+  return { era: "modern", messages: request ? [request] : [], body, isWellFormedRequest }
 }
 
-const asLegacy = (http: RoundTrip, body: unknown): Effect.Effect<LegacyPost, HttpRefusal> => {
-  if (!accepts(http, "application/json") || !accepts(http, "text/event-stream")) {
-    return Effect.fail(
-      refusal(406, "Not Acceptable: the client must accept both application/json and text/event-stream")
-    )
-  }
+const notAcceptable = (types: string): Effect.Effect<never, HttpRefusal> =>
+  Effect.fail(refusal(406, `Not Acceptable: the client must accept ${types}`))
+
+const asLegacy = (http: RoundTrip, body: unknown): Effect.Effect<Post, HttpRefusal> => {
+  const acceptsBoth = accepts(http, "application/json") && accepts(http, "text/event-stream")
+  if (!acceptsBoth) return notAcceptable("both application/json and text/event-stream")
   const batch = Array.isArray(body) ? body : [body]
   if (batch.length === 0 || batch.length > MAX_BATCH) {
     return Effect.fail(invalid(`a batch must hold 1 to ${MAX_BATCH} messages`))
   }
   try {
-    const messages = batch.map((message) => parseJSONRPCMessage(message))
+    const messages = batch.map((message) => Sdk.parseJSONRPCMessage(message))
     const handshake = messages.find((message) => "method" in message && message.method === "initialize")
     if (handshake && messages.length > 1) return Effect.fail(invalid("initialize must be sent alone"))
     return Effect.succeed({ era: "legacy", messages, handshake })
@@ -91,8 +88,12 @@ const asLegacy = (http: RoundTrip, body: unknown): Effect.Effect<LegacyPost, Htt
   }
 }
 
-export const readPost = (http: RoundTrip, maxBodySize: number): Effect.Effect<Post, HttpRefusal> =>
-  Effect.flatMap(readBody(http, maxBodySize), (body): Effect.Effect<Post, HttpRefusal> => {
+/** Gives nothing for a GET or a DELETE. */
+export const readRequest = (http: RoundTrip, maxBodySize: number): Effect.Effect<Post | undefined, HttpRefusal> => {
+  if (http.method === "GET" && !accepts(http, "text/event-stream")) return notAcceptable("text/event-stream")
+  if (http.method !== "POST") return Effect.undefined
+  return Effect.flatMap(readBody(http, maxBodySize), (body) => {
     const modern = asModern(http, body)
     return modern ? Effect.succeed(modern) : asLegacy(http, body)
   })
+}

@@ -1,10 +1,10 @@
 import type { Transport } from "@modelcontextprotocol/server"
 import type { Effect, Scope } from "effect"
 import type { HostError } from "../../HostError.ts"
-import type { ModernPost } from "../http/post.ts"
+import type { Backend } from "../backend/backend.ts"
+import type { ModernPost } from "../http/readRequest.ts"
 import type { RoundTrip } from "../http/roundTrip.ts"
-import type { HostedSession } from "../session/hostedSession.ts"
-import type { Backend } from "./backend.ts"
+import type { HostedSession } from "./hostedSession.ts"
 
 /** The scope closes after the session has, once its last use has ended. */
 type Opening = Effect.Effect<Backend, HostError, Scope.Scope>

@@ -1,0 +1,119 @@
+/** Serves an agent over HTTP with no SDK server. The answers are those of the `McpServer` that `AgentServer` gives. */
+import * as Sdk from "@modelcontextprotocol/server"
+import { Effect, Predicate } from "effect"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import { Code, type RpcError } from "../../../protocol/messages.ts"
+import { MODERN_REVISION } from "../../../protocol/revisions.ts"
+import type { Backend, InboundRequest } from "../backend/backend.ts"
+import { errorResponse } from "../backend/messages.ts"
+import { JSON_TYPE } from "../http/refusal.ts"
+import type { BackendFactory } from "../session/backendFactory.ts"
+import type { HostedSession } from "../session/hostedSession.ts"
+import { type Agent, infoOf, toolOf, validatorOf } from "./agent.ts"
+import { errorResult, type RunTurn, type TurnCaller } from "./turn.ts"
+
+type Answer<A = Sdk.Result> = Effect.Effect<A, RpcError>
+
+const CAPABILITIES = { tools: { listChanged: true } }
+const UNCACHED = { ttlMs: 0, cacheScope: "private" }
+const NOT_FOUND: RpcError = { code: Code.methodNotFound, message: "Method not found" }
+const MAX_ISSUES_LENGTH = 8192
+
+const invalidParams = (message: string): Answer<never> => Effect.fail({ code: Code.invalidParams, message })
+
+const decode = <A>(schema: Sdk.StandardSchemaV1Sync<unknown, A>, value: unknown, subject: string): Answer<A> => {
+  const result = schema["~standard"].validate(value)
+  if (!result.issues) return Effect.succeed(result.value)
+  return invalidParams(`Invalid ${subject}: ${JSON.stringify(result.issues, null, 2).slice(0, MAX_ISSUES_LENGTH)}`)
+}
+
+/** Structured content that is no object is repeated as text, and before 2026-07-28 it must be wrapped in an object. */
+const forEra = (result: Sdk.CallToolResult, isModern: boolean): Sdk.CallToolResult => {
+  const { content, structuredContent: value } = result
+  if (value === undefined || Predicate.isObject(value)) return result
+  const hasText = content.some(({ type }) => type === "text")
+  return {
+    ...result,
+    content: hasText ? content : [...content, { type: "text", text: JSON.stringify(value) }],
+    structuredContent: isModern ? value : { result: value }
+  }
+}
+
+const backendOf = (resultOf: (request: InboundRequest) => Answer): Backend => ({
+  answer: (request) =>
+    Effect.match(resultOf(request), {
+      onSuccess: (result) => ({ jsonrpc: "2.0", id: request.message.id, result }),
+      onFailure: (error) => errorResponse(request.message.id, error)
+    })
+})
+
+/**
+ * `sdk` serves the rest with the agent's `McpServer`: a transport given to `connect`, and in revision 2026-07-28 a
+ * subscription, a notification, or a POST whose envelope or headers are wrong.
+ */
+export const agentBackends = (agent: Agent, runTurn: RunTurn, supervisor: Supervisor, sdk: BackendFactory) => {
+  const { CallToolRequest, CallToolResult, InitializeRequest, ListToolsRequest } = Sdk.specTypeSchemas
+  const serverInfo = infoOf(agent)
+  const tools = [toolOf(agent)]
+
+  const callTool = Effect.fnUntraced(function* (session: HostedSession, request: InboundRequest, isModern: boolean) {
+    const { params } = yield* decode(CallToolRequest, request.message, "tools/call request")
+    if (params.name !== agent.name) return yield* invalidParams(`Tool ${params.name} not found`)
+    const input = validatorOf(agent)["~standard"].validate(params.arguments ?? {})
+    if (!("value" in input)) {
+      const issues = "issues" in input && input.issues.map(({ message }) => message).join(", ")
+      return errorResult(`Input validation error: Invalid arguments for tool ${agent.name}: ${issues}`)
+    }
+    const notify: TurnCaller["notify"] = (notification) => request.send({ jsonrpc: "2.0", ...notification })
+    // Interrupting the request aborts `signal`. The turn has a fiber of its own, which waits for the agent to settle.
+    const result = yield* Effect.callback<Sdk.CallToolResult>((resume, signal) => {
+      const turn = runTurn(agent, input.value, { session, request, signal, _meta: params._meta, notify })
+      const answered = Effect.catchDefect(turn, (defect) => Effect.succeed(errorResult(defect)))
+      supervisor.fork("handler", answered).addObserver(resume)
+    })
+    return forEra(yield* decode(CallToolResult, result, "tools/call result"), isModern)
+  })
+
+  const initialize = Effect.fnUntraced(function* ({ message }: InboundRequest) {
+    const { params } = yield* decode(InitializeRequest, message, "params for initialize")
+    const known = Sdk.SUPPORTED_PROTOCOL_VERSIONS.find((revision) => revision === params.protocolVersion)
+    return { protocolVersion: known ?? Sdk.LATEST_PROTOCOL_VERSION, capabilities: CAPABILITIES, serverInfo }
+  })
+
+  const listTools = ({ message }: InboundRequest): Answer =>
+    Effect.as(decode(ListToolsRequest, message, "params for tools/list"), { tools })
+
+  const legacyResult = (session: HostedSession, request: InboundRequest): Answer => {
+    const { method } = request.message
+    if (method === "tools/call") return callTool(session, request, false)
+    if (method === "tools/list") return listTools(request)
+    if (method === "initialize") return initialize(request)
+    return method === "ping" ? Effect.succeed({}) : Effect.fail(NOT_FOUND)
+  }
+
+  const modernResult = (session: HostedSession, request: InboundRequest): Answer => {
+    const { method, id } = request.message
+    if (method === "tools/call") return callTool(session, request, true)
+    if (method === "tools/list") return Effect.map(listTools(request), (list) => ({ ...list, ...UNCACHED }))
+    if (method === "server/discover") {
+      return Effect.succeed({ supportedVersions: [MODERN_REVISION], capabilities: CAPABILITIES, ...UNCACHED })
+    }
+    // In this revision an unknown method also has a status of its own.
+    request.http?.reply(404, JSON_TYPE, JSON.stringify(errorResponse(id, NOT_FOUND)))
+    return Effect.fail(NOT_FOUND)
+  }
+
+  const complete = (result: Sdk.Result): Sdk.Result => {
+    const _meta = { [Sdk.SERVER_INFO_META_KEY]: serverInfo, ...result._meta }
+    return { resultType: "complete", ...result, _meta }
+  }
+
+  return {
+    legacyHttp: (session) => Effect.succeed(backendOf((request) => legacyResult(session, request))),
+    modernHttp: (session, http, post) =>
+      post.isWellFormedRequest
+        ? Effect.succeed(backendOf((request) => Effect.map(modernResult(session, request), complete)))
+        : sdk.modernHttp(session, http, post),
+    stream: sdk.stream
+  } satisfies BackendFactory
+}

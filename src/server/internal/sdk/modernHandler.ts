@@ -1,0 +1,110 @@
+/**
+ * Revision 2026-07-28 over HTTP, for an SDK server. The SDK's handler checks envelopes and headers, words the refusals,
+ * and keeps the subscriptions. Results and the messages before them go through the request's outbox.
+ */
+import * as Sdk from "@modelcontextprotocol/server"
+import { Effect, type Scope } from "effect"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import type { Backend, InboundRequest } from "../backend/backend.ts"
+import { cutOff, isResponse } from "../backend/messages.ts"
+import type { RoundTrip } from "../http/roundTrip.ts"
+
+type SdkServer = Sdk.McpServer | Sdk.Server
+
+export interface ModernHandler {
+  readonly notify: Sdk.ServerNotifier
+  /** The backend of one POST. */
+  readonly backendOf: (server: SdkServer, http: RoundTrip, body: unknown) => Backend
+}
+
+/** Shows `listener` the transport that the SDK makes for a request, before the server is connected to it. */
+const onConnect = (server: SdkServer, listener: (transport: Sdk.Transport) => void): void => {
+  const { connect } = server
+  server.connect = (transport) => {
+    server.connect = connect
+    listener(transport)
+    return server.connect(transport)
+  }
+}
+
+/** Answers `http` with a response of the SDK's that is not a stream, and gives its body. */
+const copyWhole = async (response: Response, http: RoundTrip): Promise<string> => {
+  const body = await response.text()
+  http.reply(response.status, Object.fromEntries(response.headers), body)
+  return body
+}
+
+const copyStream = async (response: Response, http: RoundTrip): Promise<void> => {
+  const reader = (response.body as ReadableStream<Uint8Array>).getReader()
+  http.open(response.status, Object.fromEntries(response.headers))
+  http.onGone(() => void reader.cancel())
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) http.write(chunk.value)
+}
+
+export const makeModernHandler = Effect.fnUntraced(function* (
+  supervisor: Supervisor
+): Effect.fn.Return<ModernHandler, never, Scope.Scope> {
+  const servers = new WeakMap<object, SdkServer>()
+  const serverOf: Sdk.McpServerFactory = ({ requestInfo }) => servers.get(requestInfo as Request) as SdkServer
+  const handler = Sdk.createMcpHandler(serverOf, { legacy: "reject" })
+  yield* Effect.addFinalizer(() => Effect.promise(() => handler.close()))
+
+  const backendOf: ModernHandler["backendOf"] = (server, http, parsedBody) => {
+    onConnect(server, (transport) => {
+      // `close` runs the user's `onclose`, which may throw, and the SDK leaves that rejection unhandled.
+      const close = transport.close.bind(transport)
+      transport.close = () => close().catch((error) => void supervisor.fork("error log", Effect.logError(error)))
+    })
+
+    const forward = (signal: AbortSignal | null): Promise<Response> => {
+      const { url, headers } = http.request()
+      const { authInfo } = http.mount
+      const request = new Request(url, { method: "POST", headers, signal })
+      servers.set(request, server)
+      // `request` follows `signal` only weakly. The `finally` keeps it alive for as long as the call runs.
+      return handler
+        .fetch(request, { parsedBody, ...(authInfo && { authInfo }) })
+        .finally(() => servers.delete(request))
+    }
+
+    /** Answers a subscription, a notification or an invalid body. */
+    const answerOther = Effect.promise(async () => {
+      const response = await forward(null)
+      if (!response.headers.get("content-type")?.startsWith("text/event-stream")) return copyWhole(response, http)
+      // Like a GET stream, a subscription takes no place and holds up no shutdown.
+      const copied = Effect.promise(() => copyStream(response, http))
+      supervisor.fork("subscription", copied).addObserver(() => http.end())
+    })
+
+    const ask = async (request: InboundRequest, signal: AbortSignal, finish: (sent: Sdk.JSONRPCResponse) => void) => {
+      const { id } = request.message
+      let failure: Sdk.JSONRPCResponse | undefined
+      onConnect(server, (transport) => {
+        // If the server closes itself it sends nothing, though its handler may have run.
+        failure = cutOff(id, "closed")
+        const send = transport.send.bind(transport)
+        transport.send = async (message, options) => {
+          if (!isResponse(message)) return options?.relatedRequestId === id ? request.send(message) : undefined
+          if (!("error" in message)) return finish(message)
+          // Only the SDK's transport knows which HTTP status goes with an error.
+          failure = message
+          await send(message, options).catch(() => finish(message))
+        }
+      })
+      const response = await forward(signal)
+      if (signal.aborted) return
+      const hasOwnStatus = !http.isAnswered && (response.status === 400 || response.status === 404)
+      finish(failure && !hasOwnStatus ? failure : JSON.parse(await copyWhole(response, http)))
+    }
+
+    return {
+      precheck: (_, messages) => (messages.length > 0 ? Effect.void : answerOther),
+      answer: (request) =>
+        Effect.callback((resume, signal) => {
+          ask(request, signal, (sent) => resume(Effect.succeed(sent))).catch((defect) => resume(Effect.die(defect)))
+        })
+    }
+  }
+
+  return { notify: handler.notify, backendOf }
+})
