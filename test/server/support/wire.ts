@@ -17,7 +17,7 @@ export const INITIALIZE = {
   clientInfo: { name: "wire", version: "1.0.0" }
 }
 
-const ENVELOPE = {
+export const ENVELOPE = {
   "io.modelcontextprotocol/protocolVersion": "2026-07-28",
   "io.modelcontextprotocol/clientInfo": INITIALIZE.clientInfo,
   "io.modelcontextprotocol/clientCapabilities": {}

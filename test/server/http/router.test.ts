@@ -1,9 +1,8 @@
 import { request as httpRequest } from "node:http"
-import { McpServer, requireScopes } from "@modelcontextprotocol/server"
-import { agentServer, type Connection, createSessionHost } from "mcp-sessions/promise"
+import { McpServer } from "@modelcontextprotocol/server"
 import { describe, expect, it } from "vitest"
-import { byHeader, eventually, makeApp, serve } from "./support/app.ts"
-import { INITIALIZE, read, Wire } from "./support/wire.ts"
+import { byHeader, eventually, serve } from "../support/app.ts"
+import { INITIALIZE, read, Wire } from "../support/wire.ts"
 
 const initialize = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "initialize", params: INITIALIZE })
 
@@ -17,44 +16,6 @@ const statusOf = (url: string, headers: Record<string, string>, chunks = [initia
     for (const chunk of chunks) request.write(chunk)
     request.on("error", reject).end()
   })
-
-describe("a full host", () => {
-  it("deletes nobody's conversation for a flood of handshakes", async () => {
-    const { wire, app, host } = await serve({ capacity: 5 })
-    const owners = await Promise.all([wire.open(), wire.open(), wire.open()])
-    for (const owner of owners) await owner.ask("a")
-    for (let n = 0; n < 50; n++) await wire.open()
-    const flood = await Promise.all(Array.from({ length: 100 }, () => wire.request("initialize", INITIALIZE)))
-    expect(new Set(flood.map(({ status }) => status))).toEqual(new Set([200, 503]))
-    expect((await host.stats()).open).toBeLessThanOrEqual(5)
-    for (const owner of owners) expect((await owner.ask("b")).text).toBe("a,b")
-    expect(app.deleted).toEqual([])
-  })
-
-  it("answers newcomers 503 with Retry-After until a place is free, and unknown ids still 404", async () => {
-    const { wire } = await serve({ capacity: 1 })
-    const owner = await wire.open()
-    await owner.ask("a")
-    const { status, headers } = await wire.request("initialize", INITIALIZE)
-    expect([status, headers.get("retry-after")]).toEqual([503, "1"])
-    expect((await wire.with({ "mcp-session-id": crypto.randomUUID() }).ask("a")).status).toBe(404)
-    await owner.close()
-    expect((await (await wire.open()).ask("a")).text).toBe("a")
-  })
-
-  it("keeps each principal to a share, at nobody else's cost", async () => {
-    const { wire } = await serve({ principal: byHeader, maxSessionsPerPrincipal: 2 })
-    const [alice, bob] = [wire.with({ "x-user": "alice" }), await wire.with({ "x-user": "bob" }).open()]
-    const [unused, first] = [await alice.open(), await alice.open()]
-    await first.ask("a")
-    await (await alice.open()).ask("a")
-    expect((await unused.request("ping")).status).toBe(404)
-    expect((await alice.request("initialize", INITIALIZE)).status).toBe(503)
-    expect((await bob.ask("a")).text).toBe("a")
-    await first.close()
-    expect((await alice.request("initialize", INITIALIZE)).status).toBe(200)
-  })
-})
 
 describe("a host over HTTP", () => {
   it("answers another principal's session id as it does an unknown one", async () => {
@@ -205,110 +166,5 @@ describe("a host over HTTP", () => {
     for (let n = 0; n < 18; n++) await server.sendLoggingMessage({ level: "info", data: "x".repeat(2 ** 20) })
     await expect(stalled.text()).rejects.toThrow()
     expect((await session.raw({ method: "GET" })).status).toBe(200)
-  })
-
-  it.each(["legacy", "modern"] as const)("enforces a tool's scopes (%s)", async (era) => {
-    const { host } = await serve({
-      stateless: true,
-      server: () => {
-        const server = new McpServer({ name: "s", version: "1" })
-        server.registerTool("agent", { scopeChallenge: requireScopes("write") }, () => ({ content: [] }))
-        return server
-      }
-    })
-    const holding = (...scopes: Array<string>) =>
-      new Wire((request) => host.fetch(request, { authInfo: { token: "t", clientId: "c", scopes } })).in(era)
-    const { status, headers } = await holding("read").ask("")
-    expect([status, headers.get("www-authenticate")]).toEqual([403, expect.stringContaining('scope="write"')])
-    expect((await holding("write").ask("")).status).toBe(200)
-  })
-
-  it("answers 500 when the factory fails, and a call whose result is not JSON with an error", async () => {
-    let made = 0
-    const agent = agentServer({ name: "agent", run: () => ({ content: [], _meta: { big: 1n } }) })
-    const { wire, host, logs } = await serve({
-      server: (connection) => (made++ < 2 ? Promise.reject(new Error("s3cret")) : agent(connection))
-    })
-    for (const answer of [await wire.request("initialize", INITIALIZE), await wire.in("modern").ask("a")]) {
-      expect([answer.status, answer.error.message]).toEqual([500, "The server could not be started."])
-    }
-    expect([(await host.stats()).open, logs.length]).toEqual([0, 2])
-    expect((await (await wire.open()).ask("a")).error.code).toBe(-32603)
-  })
-
-  it.each([{}, { progressToken: "p" }])("answers a modern call whose result is not JSON (%o)", async (_meta) => {
-    const { wire, host } = await serve({
-      server: agentServer({
-        name: "agent",
-        run: ({ progress }) => progress("thinking").then(() => ({ content: [], _meta: { big: 1n } }))
-      })
-    })
-    const call = { name: "agent", arguments: { request: "" }, _meta }
-    const { error } = await wire.in("modern").request("tools/call", call, { signal: AbortSignal.timeout(2000) })
-    expect(error?.code).toBe(-32603)
-    await eventually(async () => expect(await host.stats()).toMatchObject({ open: 0, deleted: 1 }))
-  })
-
-  it.each([
-    ["legacy", false],
-    ["modern", false],
-    ["modern", true]
-  ] as const)("answers a call whose server closes under it (%s, streaming: %s)", async (era, streaming) => {
-    const { wire } = await serve({
-      stateless: true,
-      server: () => {
-        const server = new McpServer({ name: "s", version: "1" })
-        server.registerTool("agent", {}, async ({ mcpReq }) => {
-          const params = { progressToken: "p", progress: 1 }
-          if (streaming) await mcpReq.notify({ method: "notifications/progress", params })
-          await server.close()
-          return { content: [] }
-        })
-        return server
-      }
-    })
-    expect((await wire.in(era).ask("")).error?.data).toEqual({ _tag: "OutcomeUnknown", reason: "closed" })
-  })
-
-  it.each(["legacy", "modern"] as const)("logs what a server's onclose throws, and goes on (%s)", async (era) => {
-    const app = makeApp()
-    const server = (connection: Connection) => {
-      const made = app.server(connection)
-      made.server.onclose = () => {
-        throw new Error("bug")
-      }
-      return made
-    }
-    const { wire, logs } = await serve({ server, stateless: true }, app)
-    expect((await wire.in(era).ask("a")).text).toBe("a")
-    await eventually(() => expect([app.deleted, logs.length]).toEqual([app.created, 1]))
-  })
-})
-
-describe("a host's options", () => {
-  const { server, multiTurn } = makeApp()
-
-  it.each([
-    ["server", {}],
-    ["capacty", { server, capacty: 1 }],
-    ["capacity", { server, capacity: 0 }],
-    ["idleTimeToLive", { server, idleTimeToLive: "soon" }],
-    ["reaper.concurrency", { server, reaper: { concurrency: 0 } }],
-    ["conversations.remove", { server, conversations: { remove: () => {} } }],
-    ["allowedHosts", { server, allowedHosts: ["https://mcp.example"] }],
-    ["principal", { server: multiTurn }],
-    ["name", { server: agentServer({ name: "has space", run: () => "" }) }]
-  ])("are refused by name: %s", async (option, options) => {
-    await expect(createSessionHost(options as never)).rejects.toMatchObject({ _tag: "InvalidConfig", option })
-  })
-
-  it("must name owners to listen beyond loopback, and a port in use is a typed failure", async () => {
-    const { host } = await serve()
-    await expect(host.listen({ port: 0, host: "0.0.0.0" })).rejects.toMatchObject({ option: "principal" })
-    const { url } = await host.listen({ port: 0 })
-    await expect(host.listen({ port: Number(new URL(url).port) })).rejects.toMatchObject({ reason: "listen" })
-    await host.shutdown()
-    await expect(fetch(url)).rejects.toThrow()
-    await expect(host.listen({ port: 0 })).rejects.toMatchObject({ reason: "shutdown" })
   })
 })

@@ -4,10 +4,10 @@ import { TestClock } from "effect/testing"
 import fc from "fast-check"
 import { Reaper, SessionStore, StoreError } from "mcp-sessions"
 import { AgentServer, SessionHost } from "mcp-sessions/server"
-import { format } from "../../src/server/internal/records/format.ts"
-import fixture from "./fixtures/format-1.json" with { type: "json" }
-import { captureLogs } from "./support/app.ts"
-import { Wire } from "./support/wire.ts"
+import { format } from "../../../src/server/internal/records/format.ts"
+import fixture from "../fixtures/format-1.json" with { type: "json" }
+import { captureLogs } from "../support/app.ts"
+import { Wire } from "../support/wire.ts"
 
 const { promise } = Effect
 

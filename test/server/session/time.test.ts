@@ -2,8 +2,8 @@ import { assert, describe, it } from "@effect/vitest"
 import { Context, Effect, Exit, Fiber, Scope, Stream } from "effect"
 import { TestClock } from "effect/testing"
 import { AgentServer, SessionHost } from "mcp-sessions/server"
-import { makeApp, settle } from "./support/app.ts"
-import { Wire } from "./support/wire.ts"
+import { makeApp, settle } from "../support/app.ts"
+import { Wire } from "../support/wire.ts"
 
 const { promise } = Effect
 const pass = (time: Parameters<typeof TestClock.adjust>[0]) =>

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises"
 import { expect, it } from "vitest"
-import { describeStores } from "../support/stores.ts"
-import { eventually, serve } from "./support/app.ts"
-import { behindNginx, deployment, type Entry, NO_NGINX } from "./support/processes.ts"
-import { type Answer, INITIALIZE, type Wire } from "./support/wire.ts"
+import { describeStores } from "../../support/stores.ts"
+import { eventually, serve } from "../support/app.ts"
+import { behindNginx, deployment, type Entry, NO_NGINX } from "../support/processes.ts"
+import { type Answer, INITIALIZE, type Wire } from "../support/wire.ts"
 
 const idsOf = (entries: ReadonlyArray<Entry>): Array<string> => [...new Set(entries.map(({ id }) => id))].sort()
 
