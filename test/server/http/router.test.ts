@@ -71,6 +71,17 @@ describe("a host over HTTP", () => {
     expect(await statusOf(url.replace("/mcp", "/other"), {})).toBe(404)
   })
 
+  it.each([
+    ["mcp.example.com", "http://mcp.example.com/mcp"],
+    ["user@mcp.example.com", "http://localhost/"],
+    ["[", "http://localhost/"]
+  ])("gives callbacks a web Request, though the Host is %s", async (name, expected) => {
+    const urls: Array<string> = []
+    const principal = ({ request }: { request: Request }) => `user ${urls.push(request.url)}`
+    const { url } = await (await serve({ allowedHosts: [name], principal })).host.listen({ port: 0 })
+    expect([await statusOf(url, { host: name }), urls]).toEqual([200, [expected]])
+  })
+
   it("does not trust an Origin for matching the Host, and gives CORS headers to those it was told of", async () => {
     const { host } = await serve({ allowedOrigins: ["https://app.example"] })
     const from = (origin: string) => new Wire(host.fetch, "http://rebound.example/mcp", { origin })

@@ -6,7 +6,6 @@ import type { HeaderMap } from "../../../protocol/headers.ts"
 import type { HostError } from "../../HostError.ts"
 import { unsendable } from "../backend/messages.ts"
 import type { Outbox } from "../backend/outbox.ts"
-import { JSON_TYPE } from "./refusal.ts"
 import type { RoundTrip } from "./roundTrip.ts"
 
 const STREAM_HEADERS = {
@@ -98,7 +97,7 @@ export class HttpOutbox implements Outbox {
 
   private finish(json: string | undefined): void {
     if (json !== undefined && !this.isStreaming) {
-      this.http.reply(200, { ...JSON_TYPE, ...this.options.headers }, json)
+      this.http.reply(200, { "content-type": "application/json", ...this.options.headers }, json)
     } else {
       this.write(json && eventOf(json))
       this.http.end()

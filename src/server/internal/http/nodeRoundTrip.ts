@@ -4,11 +4,15 @@ import type { HeaderMap } from "../../../protocol/headers.ts"
 import { type HttpRefusal, tooLarge, unreadable } from "./refusal.ts"
 import { MAX_UNREAD_BYTES, type Mount, type RoundTrip } from "./roundTrip.ts"
 
-const urlOf = (incoming: IncomingMessage & { readonly originalUrl?: string }): string => {
+/** The client chooses `Host` and the path, so they may make no URL, or one with credentials, which `Request` refuses. */
+const requestOf = (incoming: IncomingMessage & { readonly originalUrl?: string }, method: string): Request => {
   const { headers, url = "/", originalUrl = url, socket } = incoming
   const scheme = "encrypted" in socket ? "https" : "http"
-  const claimed = `${scheme}://${headers.host ?? headers[":authority"]}${originalUrl}`
-  return URL.canParse(claimed) && !headers.host?.includes("@") ? claimed : `${scheme}://localhost/`
+  try {
+    return new Request(`${scheme}://${headers.host ?? headers[":authority"]}${originalUrl}`, { method })
+  } catch {
+    return new Request(`${scheme}://localhost/`, { method })
+  }
 }
 
 /** Node's request and response objects, of HTTP/1 or of the compatibility API of HTTP/2. */
@@ -35,7 +39,7 @@ export class NodeRoundTrip implements RoundTrip {
 
   request(): Request {
     if (this.web) return this.web
-    this.web = new Request(urlOf(this.incoming), { method: this.method })
+    this.web = requestOf(this.incoming, this.method)
     // Appending skips the conversions that the constructor would run on every header.
     const { headers } = this.web
     for (const name in this.headers) if (name[0] !== ":") headers.append(name, String(this.headers[name]))

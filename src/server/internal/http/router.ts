@@ -83,8 +83,8 @@ export const makeRouter = (
     const conflict = session.requests.conflictOf(requests)
     if (conflict === "duplicate id") return yield* Effect.fail(invalid("a request with this id is in flight"))
     if (conflict === "too many") return yield* Effect.fail(retryLater(429, TOO_MANY))
-    const options = { headers: headersOf(session), keepAlive, defersStatus: era === "modern" }
-    const outbox = new HttpOutbox(http, { requests: requests.length, ...options })
+    const [headers, defersStatus] = [headersOf(session), era === "modern"]
+    const outbox = new HttpOutbox(http, { requests: requests.length, headers, keepAlive, defersStatus })
     session.requests.dispatch(backend, messages, outbox, http)
     if (requests.length > 0) return outbox
     http.reply(202, {})

@@ -20,7 +20,8 @@ export const makeConnection = (session: HostedSession, runTurn: RunTurn, supervi
       supervisor,
       session.runHandler({
         isTurn: false,
-        run: (conversation, signal) => runUntilAborted(() => handler({ ...conversation, signal }), signal)
+        run: ({ id, principal, data }, signal) =>
+          runUntilAborted(() => handler({ id, principal, data, signal }), signal)
       })
     ),
   [RUN_TURN]: (agent, input, { mcpReq }) =>

@@ -85,7 +85,8 @@ export class SdkBackend implements Backend, Sdk.Transport {
   private extraOf(http: RoundTrip): Sdk.MessageExtraInfo {
     const { authInfo } = http.mount
     const request = http.request()
-    const requestInfo = this.isSdk1 && { requestInfo: { headers: http.headers, url: new URL(request.url) } }
-    return { request, ...(authInfo && { authInfo }), ...requestInfo }
+    if (!this.isSdk1) return authInfo ? { request, authInfo } : { request }
+    const requestInfo = { headers: http.headers, url: new URL(request.url) }
+    return { request, authInfo, requestInfo } as Sdk.MessageExtraInfo
   }
 }
