@@ -3,7 +3,7 @@
  *
  *     npm run bench -- [section…] [--quick] [--json FILE]
  *
- * Sections: calls, idle, scale, churn, large and faults, or `client` for these six; host, reaper, store. Default: all.
+ * Sections: calls, idle, scale, churn, large and faults, or `client` for these six; host, reaper, store, release. Default: all.
  * `--quick` only shows that the benchmarks run: its figures mean nothing. `--json` saves the client's figures.
  */
 import { spawnSync } from "node:child_process"
@@ -39,7 +39,8 @@ const sections: Record<string, (quick: boolean) => unknown> = {
   ...client,
   host: script("host.ts", ["--quick"]),
   reaper: script("reaper.ts", ["--quick"]),
-  store: script("store.ts", ["memory"])
+  store: script("store.ts", ["memory"]),
+  release: script("release.ts", ["--quick"])
 }
 
 const asked = positionals.flatMap((name) => (name === "client" ? Object.keys(client) : name))
