@@ -1,4 +1,4 @@
-/** Typed retry policies, for single calls and around a lease. Run: npx tsx examples/retry-policy.ts */
+/** Typed retry policies, for single calls and for a workflow. Run: npx tsx examples/retry-policy.ts */
 import { Effect, Schedule } from "effect"
 import { Endpoint, Retry, SessionPool } from "mcp-sessions"
 import { runningEverything } from "./demo/everything.ts"
@@ -24,7 +24,7 @@ const main = Effect.gen(function* () {
       if (attempts === 1) yield* restart
       yield* session.callTool("get-sum", { a: 1, b: 2 })
       console.log("  done")
-    }).pipe(Effect.scoped, Effect.retry(Retry.onFreshSession))
+    }).pipe(Retry.workflow)
   }
 
   console.log("The first call is safe to repeat, so the workflow starts again:")

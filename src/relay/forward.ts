@@ -18,7 +18,7 @@ const initialize = (
 ): Effect.Effect<Params, SessionError> => {
   const lacksPing = (error: SessionError): boolean =>
     error._tag === "RequestError" && error.code === Code.methodNotFound
-  // `info` takes no options. If this handshake opens the session, only a call can bring it the client's.
+  // `info` takes no options, so a ping goes first: if it opens the session, that gets this client's headers and capabilities.
   const opened =
     options.handlers || options.headers
       ? Effect.catchIf(session.ping(options), lacksPing, () => Effect.void)

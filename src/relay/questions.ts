@@ -1,16 +1,12 @@
 import { randomUUID } from "node:crypto"
 import type { JSONRPCResponse } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
+import { QUESTION_KINDS, QUESTIONS } from "../client/internal/connection/handlers.ts"
 import type { Session } from "../client/Session.ts"
 import type { Params, RpcError } from "../protocol/messages.ts"
 import type { InboundRequest } from "../server/internal/backend/backend.ts"
 
-/** The server's requests that a client may answer, by the name of their capability and of their handler. */
-const METHODS = { elicitation: "elicitation/create", sampling: "sampling/createMessage", roots: "roots/list" } as const
-
-export type QuestionKind = keyof typeof METHODS
-
-export const QUESTION_KINDS = Object.keys(METHODS) as ReadonlyArray<QuestionKind>
+export type QuestionKind = keyof Session.Handlers
 
 /** The questions that a client can answer, by the parameters of its `initialize`. */
 export const kindsDeclaredIn = ({ capabilities }: Params = {}): ReadonlyArray<QuestionKind> =>
@@ -28,7 +24,7 @@ export class Questions {
   /** The pool checks what a handler gives, so the client's answers go on as they came. */
   handlers(kinds: ReadonlyArray<QuestionKind>, request: InboundRequest): Session.Handlers | undefined {
     const handlerOf = (kind: QuestionKind) => (input: Session.HandlerInput<Params>) =>
-      this.ask(request, METHODS[kind], input.params)
+      this.ask(request, QUESTIONS[kind].method, input.params)
     return kinds.length > 0 ? Object.fromEntries(kinds.map((kind) => [kind, handlerOf(kind)])) : undefined
   }
 
@@ -40,7 +36,7 @@ export class Questions {
   }
 
   /** Call it before a request ends, since its questions can be withdrawn only on its own stream. */
-  withdrawAll(request: InboundRequest | undefined): void {
+  withdrawAll(request: InboundRequest): void {
     for (const [id, waiting] of this.waiting) if (waiting.request === request) this.withdraw(id)
   }
 

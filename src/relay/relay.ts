@@ -1,4 +1,5 @@
-import type { JSONRPCMessage } from "@modelcontextprotocol/server"
+import { randomUUID } from "node:crypto"
+import type { JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
 import type { Session } from "../client/Session.ts"
 import type { HeaderMap } from "../protocol/headers.ts"
 import type { Message } from "../protocol/messages.ts"
@@ -33,30 +34,41 @@ export class Relay {
 
   constructor(fork: ForkAnswer) {
     this.fork = fork
-    this.requests = new RequestTable(fork)
+    // Through this closure a request in flight keeps the relay from being collected.
+    this.requests = new RequestTable((answer) => this.fork(answer))
   }
 
   /** A request ends in `outbox`. Gives the function that cancels it. */
-  receive(target: Target, { kind: _kind, ...rest }: Message, outbox: Outbox): () => void {
+  receive(target: Target, given: Message, outbox: Outbox): () => void {
+    const { kind: _kind, ...rest } = given
     const message = { jsonrpc: "2.0", ...rest } as JSONRPCMessage
     const cancelled = this.requests.get(cancelledBy(message))
     if (cancelled && this.ambiguous.has(cancelled)) return () => {}
-    this.questions.withdrawAll(cancelled)
+    if (cancelled) this.questions.withdrawAll(cancelled)
     const id = isRequest(message) ? message.id : undefined
-    const namesake = this.requests.get(id)
-    if (namesake) this.ambiguous.add(namesake)
-    const table = namesake ? new RequestTable(this.fork) : this.requests
-    table.dispatch(this.backend(target), [message], outbox)
-    const request = table.get(id)
-    return () => table.get(id) === request && table.cancel(id)
+    const duplicate = this.requests.get(id)
+    if (duplicate) {
+      this.ambiguous.add(duplicate)
+      const end: Outbox["end"] = (response) => outbox.end(response && ({ ...response, id } as JSONRPCResponse))
+      return this.receive(target, { ...given, id: randomUUID() } as Message, {
+        send: (related) => outbox.send(related),
+        end
+      })
+    }
+    this.requests.dispatch(this.backend(target), [message], outbox)
+    const request = this.requests.get(id)
+    return () => this.requests.get(id) === request && this.requests.cancel(id)
   }
 
-  /** Sends notifications to `outbox`, and gives the function that ends it. An earlier one is left open, or its client would open it again. */
-  listen(outbox: Outbox): () => void {
+  /**
+   * Sends notifications to `outbox` from now on, and gives the function that ends it. An earlier outbox is not ended,
+   * because a client reconnects a GET stream that the server ends.
+   */
+  listen(outbox: Outbox | undefined): () => void {
     this.listener = outbox
     return () => {
       if (this.listener === outbox) this.listener = undefined
-      outbox.end()
+      outbox?.end()
     }
   }
 

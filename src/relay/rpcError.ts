@@ -4,10 +4,10 @@ import { Code, type Params, type RpcError } from "../protocol/messages.ts"
 import type { SessionError } from "../transport/Failures.ts"
 
 /** Mastra takes an error with any of these words for its own connection failing, and may send the call again. */
-const ALARMS = /not connected|connection (?:closed|refused)|fetch failed|typeerror: terminated|http 40[0134]/gi
+const RETRY_TRIGGERS = /not connected|connection (?:closed|refused)|fetch failed|typeerror: terminated|http 40[0134]/gi
 
-const defuse = (message: string): string =>
-  message.replace(ALARMS, (words) => words.replace(" ", "-")).replace(/econnrefused/gi, "connection-refused")
+const reword = (message: string): string =>
+  message.replace(RETRY_TRIGGERS, (words) => words.replace(" ", "-")).replace(/econnrefused/gi, "connection-refused")
 
 /** Causes stay behind: a framework may show the error to a model. */
 const DETAILS = [
@@ -23,7 +23,7 @@ const DETAILS = [
 
 /** The pool's own failures are internal errors, as clients take -32000 and -32001 for their own closing and timeout. */
 export const toRpcError = (error: SessionError): RpcError => {
-  const message = defuse(error.message)
+  const message = reword(error.message)
   return error._tag === "RequestError" && error.reason === "rpc" && error.code !== undefined
     ? { code: error.code, message, ...(error.data !== undefined && { data: error.data }) }
     : { code: Code.internalError, message, data: Struct.pick(error as unknown as Params, DETAILS) }

@@ -1,13 +1,15 @@
 /** The relay as a `fetch` that speaks Streamable HTTP. It opens no socket, and does not read the URL. */
 import { randomUUID } from "node:crypto"
 import { setMaxListeners } from "node:events"
-import { Effect } from "effect"
+import { QUESTION_KINDS } from "../../client/internal/connection/handlers.ts"
 import type { Session } from "../../client/Session.ts"
 import { Code, parseMessages } from "../../protocol/messages.ts"
-import { kindsDeclaredIn, QUESTION_KINDS } from "../../relay/questions.ts"
+import { kindsDeclaredIn } from "../../relay/questions.ts"
 import { Relay } from "../../relay/relay.ts"
+import type { Outbox } from "../../server/internal/backend/outbox.ts"
 import type { ForkAnswer } from "../../server/internal/backend/requestTable.ts"
 import { HttpOutbox } from "../../server/internal/http/httpOutbox.ts"
+import { MAX_UNREAD_BYTES } from "../../server/internal/http/roundTrip.ts"
 import { WebRoundTrip } from "../../server/internal/http/webRoundTrip.ts"
 
 export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>
@@ -37,24 +39,31 @@ const relayOf = (id: string, fork: ForkAnswer): Relay => {
 const respond = (
   request: Request,
   signal: AbortSignal | undefined,
-  serve: (outbox: HttpOutbox) => () => void
+  serve: (outbox: Outbox) => () => void
 ): Promise<Response> =>
   new Promise((resolve, reject) => {
-    const http = new WebRoundTrip(request, resolve, {})
+    const http = new WebRoundTrip(request, resolve, {}, Infinity)
     const outbox = new HttpOutbox(http)
-    const leave = serve(outbox)
-    // A stream that has begun ends without an error, which SDK 1.x would log at every close.
+    const isGet = request.method === "GET"
     const abort = (): void => {
       reject(signal?.reason)
-      leave()
+      // SDK 1.x would log an error on its GET stream at every close, so that one ends quietly.
+      if (isGet) leave()
+      else http.fail(signal?.reason)
     }
-    http.onGone(leave)
-    if (!signal) return
-    if (signal.aborted) return abort()
     // A client gives all of its requests the signal of its own closing.
-    setMaxListeners(0, signal)
-    signal.addEventListener("abort", abort)
-    Effect.runFork(outbox.done).addObserver(() => signal.removeEventListener("abort", abort))
+    if (signal) setMaxListeners(0, signal)
+    signal?.addEventListener("abort", abort)
+    if (isGet) outbox.open()
+    const leave = serve({
+      // A slow reader loses notifications, and never a question or its response.
+      send: (message) => void (("id" in message || http.unreadBytes < MAX_UNREAD_BYTES) && outbox.send(message)),
+      end: (response) => {
+        signal?.removeEventListener("abort", abort)
+        outbox.end(response)
+      }
+    })
+    http.onGone(leave)
   })
 
 export const makeFetch =
@@ -67,13 +76,12 @@ export const makeFetch =
     signal?.throwIfAborted()
     const knownId = request.headers.get(SESSION_HEADER)?.match(CLIENT_ID)?.[0]
 
-    if (request.method === "GET" && knownId) {
-      return respond(request, signal, (outbox) => {
-        outbox.open()
-        return relayOf(knownId, fork).listen(outbox)
-      })
+    const known = knownId ? relayOf(knownId, fork) : undefined
+    if (request.method === "GET" && known) return respond(request, signal, (outbox) => known.listen(outbox))
+    if (request.method === "DELETE") {
+      known?.listen(undefined)
+      return new Response(null)
     }
-    if (request.method === "DELETE") return new Response(null)
     if (request.method !== "POST") return new Response(null, { status: 405, headers: { allow: "POST, DELETE" } })
 
     const [message] = /^\s*\{/.test(body) ? parseMessages(body) : []

@@ -42,41 +42,18 @@ export const assemblePool = Effect.fnUntraced(
     }
     const onChange = (): void => telemetry.levels(levels())
 
-    const sessions: Sessions = yield* makeSessions({
-      settings,
-      supervisor,
-      timers,
-      warn,
-      hooks,
-      accounts,
-      credentials,
-      telemetry,
-      places,
-      onChange,
-      sessionForHook: (connection, context) => kinds.forHook(connection, context)
-    })
+    const basics = { settings, supervisor, timers, warn, hooks, accounts, credentials }
+    const sessionForHook: SessionKinds["forHook"] = (connection, context) => kinds.forHook(connection, context)
+    const sessions: Sessions = yield* makeSessions({ ...basics, telemetry, places, onChange, sessionForHook })
     const { map, dropLost, keepsDying } = sessions
     const waitingForSession = (): number => map.stats.waiting
-    const admission: Admission = new Admission({
-      settings,
-      timers,
-      permits,
-      waitingForSession,
-      onChange,
-      onAdmitted: telemetry.waited
-    })
-    const identify = makeIdentify(settings, hooks, credentials, accounts)
-    const runCall = makeRunCall(
-      {
-        identify,
-        borrow: makeBorrow(settings, map, sessions.open),
-        admission,
-        send: makeSend(settings, warn),
-        onCalled: telemetry.called
-      },
-      { settings, supervisor, timers, warn, hooks, accounts, identify, keepsDying, dropLost, stopping }
-    )
-    const kinds: SessionKinds = makeSessionKinds({ settings, timers, warn, credentials, runCall, dropLost })
+    const onAdmitted = telemetry.waited
+    const admission: Admission = new Admission({ ...basics, permits, waitingForSession, onChange, onAdmitted })
+    const identify = makeIdentify(basics)
+    const borrow = makeBorrow(settings, map, sessions.open)
+    const steps = { identify, borrow, admission, send: makeSend(settings, warn), onCalled: telemetry.called }
+    const runCall = makeRunCall(steps, { ...basics, identify, keepsDying, dropLost, stopping })
+    const kinds: SessionKinds = makeSessionKinds({ ...basics, runCall, dropLost })
 
     yield* Effect.addFinalizer(() => Effect.sync(() => timers.end()))
     yield* Effect.addFinalizer(() => Effect.all([sessions.shutdown, stopping.open], { concurrency: "unbounded" }))

@@ -1,5 +1,5 @@
 /** A call, from its identity to its outcome. Start reading the client here. */
-import { Cause, Context, Effect, Exit, Result, Scope } from "effect"
+import { Cause, Context, Effect, Exit, Predicate, Result, Scope } from "effect"
 import type { SessionError } from "../../../transport/Failures.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Telemetry } from "../telemetry.ts"
@@ -12,7 +12,7 @@ import type { Admission } from "./permit.ts"
 import { ProgressReporter } from "./progress.ts"
 import { Recovery, type RecoveryParts } from "./recover.ts"
 import type { Send } from "./send.ts"
-import { counted, reportLoss, type Tally, tallyOfScope, Workflows } from "./tally.ts"
+import { counted, reportLoss, tallyOfScope, Workflows } from "./tally.ts"
 import { isTraced, traced } from "./tracing.ts"
 
 export interface Steps {
@@ -59,16 +59,11 @@ export const makeRunCall = ({ identify, borrow, admission, send, onCalled }: Ste
 
   /** What surrounds the attempts, from the inside out: the time limit, progress, the tallies, the span, the metrics. */
   const run = (call: Call): Effect.Effect<unknown, SessionError> => {
-    const { source, operation, progress, history } = call
+    const { operation, progress } = call
     const recovery = new Recovery(parts, call)
-    const scope = Context.getOrUndefined(call.services, Scope.Scope)
-    const limited = Effect.suspend(() =>
-      timers.limit(attempts(call, recovery), call.timeout, () => Effect.fail(recovery.outOfTime()))
-    )
-    const reported = progress ? progress.beside(limited, timers, call.deadline) : limited
-    const tallied = Effect.catchTag(counted(reported, talliesOf(call, scope), history), "SessionTerminated", (loss) =>
-      reportLoss(loss, scope, source._tag === "Lease" ? source.tally : undefined)
-    )
+    const late = (): Effect.Effect<never, SessionError> => Effect.fail(recovery.outOfTime())
+    const limited = Effect.suspend(() => timers.limit(attempts(call, recovery), call.timeout, late))
+    const tallied = inScopeTallies(call, progress ? progress.runWith(limited, timers, call.deadline) : limited)
     if (sendsNothing(operation)) return tallied
     const startedAt = timers.now()
     return Effect.onExit(call.isTraced ? traced(tallied, call, settings.connector.url) : tallied, (exit) =>
@@ -104,22 +99,28 @@ export const makeRunCall = ({ identify, borrow, admission, send, onCalled }: Ste
 
   return <A>(source: Source, operation: Operation, given?: unknown) =>
     Effect.withFiber<A, SessionError>(({ context: services }) => {
-      const options = readCallOptions(
-        settings.name,
-        given,
-        source.identity,
-        operation.kind === "tool" || operation.kind === "raw"
-      )
+      const takesSchema = operation.kind === "tool" || operation.kind === "raw"
+      const options = readCallOptions(settings.name, given, source.identity, takesSchema)
       if (Result.isFailure(options)) return Effect.fail(options.failure)
       return run(describe(source, operation, options.success, services)) as Effect.Effect<A, SessionError>
     })
 }
 
-/** A workflow counts a call only while it sends, since sealing stops it before. Nothing stops it for these, which count all of it. */
-const talliesOf = ({ source, isRepeatable }: Call, scope: Scope.Scope | undefined): ReadonlyArray<Tally> => {
-  if (isRepeatable) return []
-  const ofCaller = scope ? [tallyOfScope(scope)] : []
-  return source._tag === "Lease" ? [...ofCaller, source.tally, tallyOfScope(source.scope)] : ofCaller
+/**
+ * Counts the call for its caller's scope, its lease and its lease's scope. These count it from its start. A workflow
+ * counts it only while it sends, because a workflow can seal its attempt against a call that is still waiting.
+ */
+const inScopeTallies = <A>(
+  { source, services, isRepeatable, history }: Call,
+  whole: Effect.Effect<A, SessionError>
+): Effect.Effect<A, SessionError> => {
+  const lease = source._tag === "Lease" ? source : undefined
+  const own = Context.getOrUndefined(services, Scope.Scope)
+  const scopes = [own, lease?.scope].filter(Predicate.isNotUndefined)
+  const tallies = isRepeatable ? [] : [...scopes.map(tallyOfScope), ...(lease ? [lease.tally] : [])]
+  return Effect.catchTag(counted(whole, tallies, history), "SessionTerminated", (loss) =>
+    reportLoss(loss, own ? scopes : [], lease?.tally)
+  )
 }
 
 /** The label of an outcome in metrics. */

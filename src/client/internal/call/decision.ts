@@ -19,7 +19,13 @@ const ORDER = ["no", "answered", "unknown", "abandoned"] as const
 
 export const later = (a: Ran, b: Ran): Ran => (ORDER.indexOf(a) < ORDER.indexOf(b) ? b : a)
 
-const isRpcError = (error: SessionError): boolean => error._tag === "RequestError" && error.reason === "rpc"
+/** A rejection that a server may also give after the tool has run: a JSON-RPC error, or a redirect to a POST's result. */
+const mayFollowRun = (error: SessionError): boolean =>
+  error._tag === "RequestError" && (error.reason === "rpc" || error.status === 302 || error.status === 303)
+
+/** The refusal of a request whose mirrored headers are wrong. With another status, the code is a server's own. */
+export const isHeaderMismatch = (error: SessionError): boolean =>
+  error._tag === "RequestError" && error.code === Code.headerMismatch && error.status === 400
 
 /** What the end of one request shows. `wasTaken`: it was written, and no HTTP status refused it. */
 export const ranAfter = (exit: Exit.Exit<unknown, SessionError>, wasTaken: boolean): Ran => {
@@ -27,8 +33,7 @@ export const ranAfter = (exit: Exit.Exit<unknown, SessionError>, wasTaken: boole
   const error = exit.cause.reasons.find(Cause.isFailReason)?.error
   if (!error) return wasTaken ? "abandoned" : "no"
   if (error._tag === "OutcomeUnknown") return "unknown"
-  if (error._tag === "RequestError" && error.code === Code.headerMismatch) return "no"
-  return error._tag === "InvalidResult" || isRpcError(error) ? "answered" : "no"
+  return error._tag === "InvalidResult" || (mayFollowRun(error) && !isHeaderMismatch(error)) ? "answered" : "no"
 }
 
 /** The call's `timeout` has passed, or the pool has shut down. */
@@ -64,8 +69,8 @@ export interface Decision {
 
 export const decide = (failure: SessionError | OutOfTime, ran: Ran, facts: Facts): Decision =>
   failure._tag === "OutOfTime"
-    ? { next: "fail", error: truthful(timedOut(failure, ran, facts.name), ran, facts) }
-    : { next: nextStep(failure, facts), error: truthful(diagnosed(failure, facts), ran, facts) }
+    ? { next: "fail", error: withEarlierAttempts(timedOut(failure, ran, facts.name), ran, facts) }
+    : { next: nextStep(failure, facts), error: withEarlierAttempts(diagnosed(failure, facts), ran, facts) }
 
 const nextStep = (error: SessionError, facts: Facts): Decision["next"] => {
   const canReplace = facts.mayReplace && !facts.isAttached
@@ -88,7 +93,7 @@ const nextStep = (error: SessionError, facts: Facts): Decision["next"] => {
 }
 
 const timedOut = ({ timeout, isShutdown, lastFailure }: OutOfTime, ran: Ran, name: string): SessionError => {
-  const sent = ran === "abandoned"
+  const sent = ran === "abandoned" || (ran === "answered" && !lastFailure)
   if (isShutdown) {
     const circumstances = { name, opening: false, hasSession: false, secrets: [], now: 0 }
     return judge({ _tag: "Closed", sent, shutdown: true }, circumstances).error
@@ -114,9 +119,9 @@ const diagnosed = (error: SessionError, { name, isAttached, keepsDying }: Facts)
 }
 
 /** A failure speaks for its own attempt. If that did not run and an earlier attempt or round may have, the call is unfinished. */
-const truthful = (error: SessionError, ran: Ran, { name, isSafe }: Facts): SessionError => {
+const withEarlierAttempts = (error: SessionError, ran: Ran, { name, isSafe }: Facts): SessionError => {
   const admitsRunning = error._tag === "OutcomeUnknown" || error._tag === "ToolError" || error._tag === "InvalidResult"
-  const isServersAnswer = ran === "answered" && isRpcError(error)
+  const isServersAnswer = ran === "answered" && mayFollowRun(error)
   if (ran === "no" || isSafe || admitsRunning || isServersAnswer) return error
   const cause = error.message.replace(/ The call did not run.*$/, "")
   const message = `${name}: the call may have run in part or in full, and could not be finished. ${cause}`

@@ -2,12 +2,10 @@
 import { Effect, Predicate } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
-import type { Account, Accounts } from "../auth/accounts.ts"
-import type { Credentials } from "../auth/credentials.ts"
+import type { Account } from "../auth/accounts.ts"
 import { identityError, type ResolvedIdentity } from "../auth/identity.ts"
+import type { Basics } from "../basics.ts"
 import type { RequestContext } from "../connection/context.ts"
-import type { Hooks } from "../hooks.ts"
-import type { Settings } from "../settings.ts"
 import type { Call, Source } from "./model.ts"
 import { traceMeta } from "./tracing.ts"
 
@@ -20,12 +18,9 @@ export type Identify = (
 const ANOTHER_SESSION =
   "the provider's headers now mean another session than this lease's. Give a principal, or use ignoreHeaders"
 
-export const makeIdentify = (
-  settings: Settings,
-  hooks: Hooks,
-  credentials: Credentials,
-  accounts: Accounts
-): Identify => {
+export const makeIdentify = (parts: Basics<"settings" | "hooks" | "credentials" | "accounts">): Identify => {
+  const { settings, hooks, credentials, accounts } = parts
+
   const resolve = (source: Source, isRefreshed: boolean): Effect.Effect<ResolvedIdentity, SessionError> => {
     switch (source._tag) {
       case "Handle":

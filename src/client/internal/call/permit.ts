@@ -2,13 +2,10 @@ import { Effect } from "effect"
 import { PoolExhausted } from "../../../core/Errors.ts"
 import { tooManyWaiters } from "../../../core/internal/lease/leases.ts"
 import type { Permits, Waiter } from "../../../core/internal/limits/permits.ts"
-import type { Timers } from "../../../core/internal/timers.ts"
-import type { Settings } from "../settings.ts"
+import type { Basics } from "../basics.ts"
 import { type Attempt, sendsNothing } from "./model.ts"
 
-export interface AdmissionParts {
-  readonly settings: Settings
-  readonly timers: Timers
+export interface AdmissionParts extends Basics<"settings" | "timers"> {
   /** Bounds the calls in flight on all sessions together. */
   readonly permits: Permits
   /** How many callers wait for a session. They count towards `maxWaiters` too. */

@@ -18,7 +18,7 @@ export class ProgressReporter {
   readonly report = (progress: Progress): void => void (this.queue && Queue.offerUnsafe(this.queue, progress))
 
   /** When the call has ended, `onProgress` may catch up until the call's deadline. */
-  beside<A, E>(call: Effect.Effect<A, E>, timers: Timers, deadline: number): Effect.Effect<A, E> {
+  runWith<A, E>(call: Effect.Effect<A, E>, timers: Timers, deadline: number): Effect.Effect<A, E> {
     return Effect.gen({ self: this }, function* () {
       const queue = yield* Queue.sliding<Progress, Cause.Done>(MAX_UNREAD)
       this.queue = queue

@@ -1,25 +1,14 @@
 /** The last step of a call, after a failed attempt: it carries out what `decide` says. */
 import { Cause, Duration, Effect, type Latch, Pull, Schedule } from "effect"
-import type { Supervisor } from "../../../core/internal/supervisor.ts"
-import type { Timers } from "../../../core/internal/timers.ts"
-import type { Warn } from "../../../core/internal/warnings.ts"
 import type { SessionError, Unauthorized } from "../../../transport/Failures.ts"
-import type { Accounts } from "../auth/accounts.ts"
+import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
-import type { Hooks } from "../hooks.ts"
-import type { Settings } from "../settings.ts"
 import { type Decision, decide, type OutOfTime } from "./decision.ts"
 import type { Identify } from "./identify.ts"
 import type { Call } from "./model.ts"
 
-export interface RecoveryParts {
-  readonly settings: Settings
-  readonly supervisor: Supervisor
-  readonly timers: Timers
-  readonly warn: Warn
-  readonly hooks: Hooks
-  readonly accounts: Accounts
+export interface RecoveryParts extends Basics<"settings" | "supervisor" | "timers" | "warn" | "hooks" | "accounts"> {
   readonly identify: Identify
   readonly keepsDying: (key: string) => boolean
   /** Takes the call's session out of the pool, now that a caller has been told of its loss. */

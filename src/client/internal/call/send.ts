@@ -9,14 +9,13 @@ import { excerpt } from "../../../transport/internal/secrets.ts"
 import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Settings } from "../settings.ts"
+import { isHeaderMismatch } from "./decision.ts"
 import { History } from "./history.ts"
 import { type Attempt, LIST_TOOLS, type ListOperation } from "./model.ts"
 import { request } from "./request.ts"
 import { checked, decoded, invalid, toolResult } from "./results.ts"
 
 export type Send = (attempt: Attempt) => Effect.Effect<unknown, SessionError>
-
-const hasCode = (error: SessionError, code: number): boolean => error._tag === "RequestError" && error.code === code
 
 const infoOf = ({ channel: { sessionId }, slot: { generation }, handshake }: Connection): Session.Info => {
   const { revision, server, capabilities, instructions } = handshake
@@ -56,15 +55,12 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
     const { method, params } = call.operation
     const first = request(attempt, method, params)
     if (method !== "tools/call" || !hasMirrors(connection)) return first
-    return Effect.catchIf(
-      first,
-      (error) => hasCode(error, Code.headerMismatch),
-      (error) =>
-        // The listing has a history of its own, because its answer does not mean that the tool ran.
-        Effect.matchEffect(list({ ...attempt, call: { ...call, history: new History() } }, LIST_TOOLS), {
-          onFailure: () => Effect.fail(error),
-          onSuccess: () => request(attempt, method, params)
-        })
+    return Effect.catchIf(first, isHeaderMismatch, (error) =>
+      // The listing has a history of its own, because its answer does not mean that the tool ran.
+      Effect.matchEffect(list({ ...attempt, call: { ...call, history: new History() } }, LIST_TOOLS), {
+        onFailure: () => Effect.fail(error),
+        onSuccess: () => request(attempt, method, params)
+      })
     )
   }
 
@@ -73,7 +69,7 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
     const isDeclared = operation.capability && connection.handshake.capabilities?.[operation.capability]
     return allPages(attempt, operation).pipe(
       Effect.catchIf(
-        (error) => !isDeclared && hasCode(error, Code.methodNotFound),
+        (error) => !isDeclared && error._tag === "RequestError" && error.code === Code.methodNotFound,
         () => Effect.succeed([])
       ),
       Effect.map((items) =>

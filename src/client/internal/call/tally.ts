@@ -74,23 +74,23 @@ export const tallyOfScope = (scope: Scope.Scope): Tally => {
   return tally
 }
 
-/** For each loss that a pool has reported: the scope of the call that met it, if it had one. */
-const scopesOfLosses = new WeakMap<SessionTerminated, Scope.Scope | undefined>()
+/** For each loss that a pool has reported: the scopes whose calls count against a repeat. None if its call had no scope. */
+const scopesOfLosses = new WeakMap<SessionTerminated, ReadonlyArray<Scope.Scope>>()
 
 /** Gives one caller its own copy of a loss, which all the calls on a session share. */
 export const reportLoss = (
   { reason, message, exit }: SessionTerminated,
-  scope: Scope.Scope | undefined,
+  scopes: ReadonlyArray<Scope.Scope>,
   lease?: Tally
 ): Effect.Effect<never, SessionTerminated> =>
   Effect.flatMap(lease?.settledCount ?? Effect.succeed(0), (completedCalls) => {
     const loss = new SessionTerminated({ reason, message, completedCalls, ...(exit && { exit }) })
-    scopesOfLosses.set(loss, scope)
+    scopesOfLosses.set(loss, scopes)
     return Effect.fail(loss)
   })
 
 /** Whether nothing unsafe may have run in the scope that met the loss. A loss that no pool made has only its `completedCalls` to go by. */
 export const isScopeClean = (loss: SessionTerminated): boolean => {
-  const scope = scopesOfLosses.get(loss)
-  return scope ? tallyOfScope(scope).count === 0 : !scopesOfLosses.has(loss)
+  const scopes = scopesOfLosses.get(loss)
+  return !scopes || (scopes.length > 0 && scopes.every((scope) => tallyOfScope(scope).count === 0))
 }

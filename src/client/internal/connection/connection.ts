@@ -1,11 +1,10 @@
 /** One session with the server: its state, the requests in flight on it, and what arrives unasked. */
+
 import type { Implementation, Progress, ServerCapabilities } from "@modelcontextprotocol/client"
 import { Effect, Fiber, Predicate, Result, type Scope } from "effect"
 import type { CloseReason, Generation } from "../../../core/internal/lease/leases.ts"
 import { Permits } from "../../../core/internal/limits/permits.ts"
-import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { Timers } from "../../../core/internal/timers.ts"
-import type { Warn } from "../../../core/internal/warnings.ts"
 import type { Inbound, Params } from "../../../protocol/messages.ts"
 import type { Mirrors } from "../../../protocol/modern.ts"
 import { isModern } from "../../../protocol/revisions.ts"
@@ -14,10 +13,9 @@ import type { Channel, ChannelInput, Fault, OpenChannel, Receiver } from "../../
 import { type Circumstances, judge } from "../../../transport/internal/judge.ts"
 import { secretsOf } from "../../../transport/internal/secrets.ts"
 import type { Session } from "../../Session.ts"
-import type { Credentials, Send } from "../auth/credentials.ts"
+import type { Send } from "../auth/credentials.ts"
 import type { ResolvedIdentity } from "../auth/identity.ts"
-import type { Hooks } from "../hooks.ts"
-import type { Settings } from "../settings.ts"
+import type { Basics } from "../basics.ts"
 import type { RequestContext } from "./context.ts"
 import { encodeRequest, envelopeOf } from "./encode.ts"
 import { type HandlerFailure, runHandler } from "./handlers.ts"
@@ -54,13 +52,8 @@ export interface Watcher {
   readonly onStateChange?: () => void
 }
 
-export interface ConnectionParts {
-  readonly settings: Settings
-  readonly supervisor: Supervisor
-  readonly timers: Timers
-  readonly warn: Warn
-  readonly hooks: Hooks
-  readonly credentials: Credentials
+export interface ConnectionParts
+  extends Basics<"settings" | "supervisor" | "timers" | "warn" | "hooks" | "credentials"> {
   /** Makes the `Session` that a handler is given. */
   readonly sessionForHook: (connection: Connection, context: RequestContext) => Session
   readonly onLost: (connection: Connection, loss: SessionTerminated, wasOpen: boolean) => void
@@ -314,7 +307,7 @@ export class Connection implements Receiver, RequestOwner, Responder {
     if (this.isClosed) return
     const { method, params } = message
     if (message.kind === "request") {
-      this.serverRequests ??= new ServerRequests(this, this.parts.settings, this.parts.warn)
+      this.serverRequests ??= new ServerRequests(this, this.parts)
       this.serverRequests.start(message, about)
     } else if (method === "notifications/progress") {
       const { progressToken, ...progress } = params ?? {}

@@ -1,37 +1,37 @@
 /** Runs the user's handler for a question of the server's: elicitation, sampling or roots. */
 import { type ClientCapabilities, isSpecType } from "@modelcontextprotocol/client"
-import { type Cause, Effect, Predicate } from "effect"
+import { type Cause, Effect, Predicate, Struct } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
 import { Code, type Params, type RpcError } from "../../../protocol/messages.ts"
 import type { Session } from "../../Session.ts"
 import type { Settings } from "../settings.ts"
 
 interface Question {
-  readonly handler: keyof Session.Handlers
+  readonly method: string
   readonly isRequest: (params: unknown) => boolean
   readonly isResult: (result: unknown) => boolean
 }
 
-const QUESTIONS = new Map<string, Question>([
-  [
-    "elicitation/create",
-    {
-      handler: "elicitation",
-      // From 2026-07-28 on, a URL elicitation has no id.
-      isRequest: (params) => isSpecType.ElicitRequestParams({ elicitationId: "", ...(params as Params) }),
-      isResult: isSpecType.ElicitResult
-    }
-  ],
-  [
-    "sampling/createMessage",
-    {
-      handler: "sampling",
-      isRequest: isSpecType.CreateMessageRequestParams,
-      isResult: isSpecType.CreateMessageResultWithTools
-    }
-  ],
-  ["roots/list", { handler: "roots", isRequest: () => true, isResult: isSpecType.ListRootsResult }]
-])
+/** By the name of their handler, which is that of their capability too. */
+export const QUESTIONS: Readonly<Record<keyof Session.Handlers, Question>> = {
+  elicitation: {
+    method: "elicitation/create",
+    // From 2026-07-28 on, a URL elicitation has no id.
+    isRequest: (params) => isSpecType.ElicitRequestParams({ elicitationId: "", ...(params as Params) }),
+    isResult: isSpecType.ElicitResult
+  },
+  sampling: {
+    method: "sampling/createMessage",
+    isRequest: isSpecType.CreateMessageRequestParams,
+    isResult: isSpecType.CreateMessageResultWithTools
+  },
+  roots: { method: "roots/list", isRequest: () => true, isResult: isSpecType.ListRootsResult }
+}
+
+export const QUESTION_KINDS = Struct.keys(QUESTIONS)
+
+const kindOf = (method: string): keyof Session.Handlers | undefined =>
+  QUESTION_KINDS.find((kind) => QUESTIONS[kind].method === method)
 
 export const capabilitiesOf = (settings: Settings, own: Session.Handlers | undefined): ClientCapabilities => {
   const has = (name: keyof Session.Handlers): boolean => Boolean(own?.[name] ?? settings.handlers?.[name])
@@ -60,7 +60,7 @@ export interface HandlerFailure {
 }
 
 export const hasHandler = (handlers: Session.Handlers | undefined, method: string): boolean => {
-  const name = QUESTIONS.get(method)?.handler
+  const name = kindOf(method)
   return name !== undefined && handlers?.[name] !== undefined
 }
 
@@ -73,8 +73,8 @@ export const runHandler = (
 ): Effect.Effect<Params, HandlerFailure> => {
   const refuse = (code: number, message: string, cause?: Cause.Cause<unknown>): Effect.Effect<never, HandlerFailure> =>
     Effect.fail({ error: { code, message }, cause })
-  const question = QUESTIONS.get(method)
-  const name = question?.handler
+  const name = kindOf(method)
+  const question = name && QUESTIONS[name]
   const handler = name && (ofCall?.[name] ?? ofPool?.[name])
   if (!question || !handler) return refuse(Code.methodNotFound, `The client has no ${name ?? "such"} handler`)
   if (!question.isRequest(input.params)) return refuse(Code.invalidParams, `Invalid ${name} request`)

@@ -1,7 +1,7 @@
-import { Effect, type Fiber } from "effect"
-import type { Warn } from "../../../core/internal/warnings.ts"
+import { Context, Effect, type Fiber } from "effect"
 import type { Id, Inbound, Params } from "../../../protocol/messages.ts"
-import type { Settings } from "../settings.ts"
+import type { Basics } from "../basics.ts"
+import { type Tally, Workflows } from "../call/tally.ts"
 import type { RequestContext } from "./context.ts"
 import { type HandlerFailure, hasHandler } from "./handlers.ts"
 import type { PendingRequest } from "./pendingRequest.ts"
@@ -28,14 +28,12 @@ const MAX_RUNNING = 256
 /** The requests that the server has sent on one session, and that are being answered. */
 export class ServerRequests {
   private readonly connection: Responder
-  private readonly settings: Pick<Settings, "name" | "handlers">
-  private readonly warn: Warn
+  private readonly parts: Basics<"settings" | "warn">
   private readonly running = new Map<unknown, Running>()
 
-  constructor(connection: Responder, settings: Pick<Settings, "name" | "handlers">, warn: Warn) {
+  constructor(connection: Responder, parts: Basics<"settings" | "warn">) {
     this.connection = connection
-    this.settings = settings
-    this.warn = warn
+    this.parts = parts
   }
 
   start({ id, method, params = {} }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
@@ -70,19 +68,31 @@ export class ServerRequests {
     const { connection } = this
     const context = ofCall ?? connection.backgroundContext
     const answer = method === "ping" ? Effect.succeed({}) : connection.answer(method, params, context)
-    return Effect.matchEffect(context.services ? Effect.setContext(answer, context.services) : answer, {
+    const provided = context.services
+      ? Effect.setContext(answer, context.services)
+      : Effect.provideService(answer, Workflows, this.openWorkflows())
+    return Effect.matchEffect(provided, {
       onSuccess: (result) => connection.sendOneWay({ id, result }, ofCall),
       onFailure: ({ error, cause }) => {
-        this.warn(error.message, `${this.settings.name}: ${error.message}; the server was told.`, { cause })
+        this.parts.warn(error.message, `${this.parts.settings.name}: ${error.message}; the server was told.`, { cause })
         return connection.sendOneWay({ id, error }, ofCall)
       }
     })
   }
 
+  /** A question that names no request may be about any in flight, so its handler's calls count for all of their workflows. */
+  private openWorkflows(): ReadonlyArray<Tally> {
+    const all = this.connection.inFlight.flatMap(({ context }) =>
+      Context.get(context.services ?? Context.empty(), Workflows)
+    )
+    return all.filter(({ isSealed }) => !isSealed)
+  }
+
   /** With no pool handler and one request in flight, a question can only be meant for that request's handler. */
   private onlyCandidate(method: string): PendingRequest | undefined {
     const [only, another] = this.connection.inFlight
-    const isOnly = !another && !hasHandler(this.settings.handlers, method) && hasHandler(only?.context.handlers, method)
+    const isOnly =
+      !another && !hasHandler(this.parts.settings.handlers, method) && hasHandler(only?.context.handlers, method)
     return isOnly ? only : undefined
   }
 }

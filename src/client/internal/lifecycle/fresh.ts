@@ -83,7 +83,7 @@ export const makeOpenFresh = (
   }
 
   return Effect.fnUntraced(function* (slot, context) {
-    const connected = connect.fresh(slot, context, yield* environment(context))
+    const connected = connect(slot, context, { origin: "fresh", env: yield* environment(context) })
     const connection = yield* pacing.pace(
       context.caller.key,
       Effect.tap(connected, (connection) => handshake(connection, context))

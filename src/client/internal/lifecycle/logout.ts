@@ -2,19 +2,16 @@
 import { Effect, Fiber } from "effect"
 import { PoolClosed } from "../../../core/Errors.ts"
 import type { Leases, Selection } from "../../../core/internal/lease/leases.ts"
-import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { SessionError, Unavailable } from "../../../transport/Failures.ts"
 import type { Identity } from "../../Identity.ts"
 import type { PoolService } from "../../PoolService.ts"
-import type { Accounts } from "../auth/accounts.ts"
-import type { Credentials } from "../auth/credentials.ts"
 import { ANY_KEY, checkIdentity, identityError, principalPrefix, type ResolvedIdentity } from "../auth/identity.ts"
+import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Retention } from "../retention/retention.ts"
 import { idOf, idPrefix, type SavedSession } from "../retention/savedSession.ts"
-import type { Settings } from "../settings.ts"
-import type { Connect } from "./connect.ts"
-import type { Purges } from "./purges.ts"
+import { type Connect, endUnopened } from "./connect.ts"
+import type { RunningLogouts } from "./runningLogouts.ts"
 
 interface Closing {
   /** Ends when the open sessions have drained, and the server has been told of all. */
@@ -25,21 +22,19 @@ interface Closing {
 
 export type Logout = Pick<PoolService, "close" | "invalidate" | "closeAll">
 
-export const makeLogout = (parts: {
-  readonly settings: Settings
-  readonly supervisor: Supervisor
-  readonly credentials: Credentials
-  readonly accounts: Accounts
+interface LogoutParts extends Basics<"settings" | "supervisor" | "accounts" | "credentials"> {
   readonly map: Leases<string, Connection, SessionError>
   readonly retention: Retention | undefined
-  readonly purges: Purges
-  readonly endElsewhere: Connect["endElsewhere"]
-}): Logout => {
-  const { settings, supervisor, credentials, accounts, map, retention, purges, endElsewhere } = parts
+  readonly logouts: RunningLogouts
+  readonly connect: Connect
+}
+
+export const makeLogout = (parts: LogoutParts): Logout => {
+  const { settings, supervisor, credentials, accounts, map, retention, logouts, connect } = parts
 
   /** The work runs in the pool's own fibers, so a caller who is interrupted leaves nothing half closed. */
   const inBackground = <A, E>(work: Effect.Effect<A, E>, recordPrefix?: string): Fiber.Fiber<A, E> =>
-    purges.add(supervisor.fork("logout", work), recordPrefix)
+    logouts.add(supervisor.fork("logout", work), recordPrefix)
 
   const begin = (
     reason: "closed" | "invalidated",
@@ -60,29 +55,24 @@ export const makeLogout = (parts: {
     )
     const ending = inBackground(
       Effect.flatMap(Fiber.await(purging), () =>
-        Effect.forEach(taken, (session) => endElsewhere(caller, session), { concurrency: 64 })
+        Effect.forEach(taken, (session) => endUnopened(connect, caller, session), { concurrency: 64 })
       )
     )
     return { ended: Effect.andThen(drained, Fiber.await(ending)), forgotten: Fiber.join(purging) }
   }
 
   /** After shutdown nothing is open, but stored sessions are out of reach, and a logout must not seem to have worked. */
-  const checkReachable: Effect.Effect<void, PoolClosed> = Effect.suspend(() =>
-    map.isShutdown && retention
-      ? Effect.fail(
-          new PoolClosed({ reason: "shutdown", message: `${settings.name}: it has shut down. Make a new one.` })
-        )
-      : Effect.void
-  )
+  const outOfReach = (): PoolClosed =>
+    new PoolClosed({ reason: "shutdown", message: `${settings.name}: it has shut down. Make a new one.` })
 
   const closeOne = Effect.fnUntraced(function* (identity: Identity | undefined, reason: "closed" | "invalidated") {
     const caller = yield* credentials.resolve(yield* Effect.fromResult(checkIdentity(settings, identity)))
-    yield* checkReachable
+    if (map.isShutdown && retention) return yield* outOfReach()
     const { principal, sessionId } = caller.identity
-    const isAttachedElsewhere = sessionId !== undefined && !map.peek(caller.key) && !map.isShutdown
+    const isUnopenedAttachment = sessionId !== undefined && !map.peek(caller.key) && !map.isShutdown
     const { ended, forgotten } = begin(reason, { tag: caller.key }, idOf(principal, caller.key), caller)
-    const detached = isAttachedElsewhere
-      ? Fiber.await(inBackground(endElsewhere(caller, { sessionId, cookies: [] })))
+    const detached = isUnopenedAttachment
+      ? Fiber.await(inBackground(endUnopened(connect, caller, { sessionId, cookies: [] })))
       : Effect.void
     if (reason === "closed") yield* Effect.andThen(ended, detached)
     yield* forgotten
@@ -93,7 +83,7 @@ export const makeLogout = (parts: {
     const { principal, ...rest } = checked.identity
     if (Object.keys(rest).length > 0)
       return yield* identityError(settings.name, "closeAll takes only a principal; use close for one session")
-    yield* checkReachable
+    if (map.isShutdown && retention) return yield* outOfReach()
     const selection = principal === undefined ? undefined : { tag: principalPrefix(principal) }
     // Stored sessions are ended with what the provider gives now, or else with what worked last for this principal.
     const lastKnown = selection && map.find(selection).at(-1)?.backgroundContext.caller

@@ -4,11 +4,9 @@
  */
 import { Deferred, Effect, Exit, Semaphore } from "effect"
 import { backoff, jitter } from "../../../core/internal/backoff.ts"
-import type { Timers } from "../../../core/internal/timers.ts"
-import type { Warn } from "../../../core/internal/warnings.ts"
 import { type SessionError, Unavailable } from "../../../transport/Failures.ts"
+import type { Basics } from "../basics.ts"
 import { Recent } from "../recent.ts"
-import type { Settings } from "../settings.ts"
 
 const MAX_CONCURRENT_OPENS = 64
 const MAX_DELAY = 2000
@@ -29,9 +27,7 @@ interface Streak {
 }
 
 export class OpenPacing {
-  private readonly settings: Settings
-  private readonly timers: Timers
-  private readonly warn: Warn
+  private readonly parts: Basics<"settings" | "timers" | "warn">
   private readonly opens = Semaphore.makeUnsafe(MAX_CONCURRENT_OPENS)
   private readonly keys: Recent<Streak>
   private outage: { readonly failures: number; readonly at: number } | undefined
@@ -40,11 +36,9 @@ export class OpenPacing {
   private lastFailedKey: string | undefined
   private deaths = 0
 
-  constructor(settings: Settings, timers: Timers, warn: Warn) {
-    this.settings = settings
-    this.timers = timers
-    this.warn = warn
-    this.keys = new Recent(Math.min(settings.capacity * 2, 100_000))
+  constructor(parts: Basics<"settings" | "timers" | "warn">) {
+    this.parts = parts
+    this.keys = new Recent(Math.min(parts.settings.capacity * 2, 100_000))
   }
 
   pace<A, R>(key: string, open: Effect.Effect<A, SessionError, R>): Effect.Effect<A, SessionError, R> {
@@ -59,10 +53,11 @@ export class OpenPacing {
   /** A fresh session died before any call had succeeded on it. */
   noteEarlyLoss(key: string, forgotten: boolean): void {
     const { failures = 0, deaths = 0 } = this.streakOf(key) ?? {}
-    this.keys.set(key, { failures, deaths: deaths + 1, at: this.timers.now() })
+    this.keys.set(key, { failures, deaths: deaths + 1, at: this.parts.timers.now() })
     // Without pooling, the losses of the whole pool are counted together.
-    const streak = this.settings.pooling ? deaths + 1 : ++this.deaths
-    if (forgotten && streak >= NO_AFFINITY) this.warn("affinity", `${this.settings.name}: ${NO_AFFINITY_ADVICE}.`)
+    const streak = this.parts.settings.pooling ? deaths + 1 : ++this.deaths
+    if (forgotten && streak >= NO_AFFINITY)
+      this.parts.warn("affinity", `${this.parts.settings.name}: ${NO_AFFINITY_ADVICE}.`)
   }
 
   /** A call has got a result on a session with this key. */
@@ -77,13 +72,13 @@ export class OpenPacing {
 
   private streakOf(key: string): Streak | undefined {
     const streak = this.keys.get(key)
-    return streak && this.timers.now() - streak.at < MEMORY ? streak : undefined
+    return streak && this.parts.timers.now() - streak.at < MEMORY ? streak : undefined
   }
 
   private pauseFrom(start: number, failures: number): Effect.Effect<void> {
     return Effect.flatMap(jitter(backoff(failures, MAX_DELAY), 0.75), (delay) => {
-      const left = start + delay - this.timers.now()
-      return left > 0 ? this.timers.sleep(left) : Effect.void
+      const left = start + delay - this.parts.timers.now()
+      return left > 0 ? this.parts.timers.sleep(left) : Effect.void
     })
   }
 
@@ -116,7 +111,7 @@ export class OpenPacing {
   private impersonal(error: Unavailable): Unavailable {
     if (error.reason === "connect") return error
     const { reason, status } = error
-    const message = `${this.settings.name}: the server is failing to open sessions${status ? ` (HTTP ${status})` : ""}. The call did not run; try again later.`
+    const message = `${this.parts.settings.name}: the server is failing to open sessions${status ? ` (HTTP ${status})` : ""}. The call did not run; try again later.`
     return new Unavailable({ reason, message, status })
   }
 
@@ -129,7 +124,7 @@ export class OpenPacing {
       this.lastFailedKey = undefined
       return
     }
-    const at = this.timers.now()
+    const at = this.parts.timers.now()
     const own = error.reason === "rate-limited" || error.reason === "spawn" || error.exit !== undefined
     const another = this.lastFailedKey !== undefined && this.lastFailedKey !== key
     if (error.reason === "connect" || (!own && (another || this.outage))) {
@@ -145,7 +140,7 @@ export class OpenPacing {
       this.keys.set(key, { failures: failures + 1, deaths, at })
     }
     if (!own) this.lastFailedKey = key
-    this.warn("unavailable", `${error.message} Opens back off until it answers.`)
+    this.parts.warn("unavailable", `${error.message} Opens back off until it answers.`)
   }
 }
 

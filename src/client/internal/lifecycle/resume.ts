@@ -3,19 +3,19 @@ import { Clock, Effect, Exit, Scope } from "effect"
 import type { Connection } from "../connection/connection.ts"
 import type { Retention } from "../retention/retention.ts"
 import { idOf } from "../retention/savedSession.ts"
-import type { Connect } from "./connect.ts"
+import { type Connect, endUnopened } from "./connect.ts"
 import type { OpenSession } from "./fresh.ts"
-import type { Purges } from "./purges.ts"
+import type { RunningLogouts } from "./runningLogouts.ts"
 
 export const makeResumeOrOpen = (parts: {
   readonly retention: Retention
-  readonly purges: Purges
+  readonly logouts: RunningLogouts
   readonly connect: Connect
   readonly openFresh: OpenSession
   readonly maxLifetime: number | undefined
   readonly onExpired: (connection: Connection) => void
 }): OpenSession => {
-  const { retention, purges, connect, openFresh, maxLifetime = Infinity, onExpired } = parts
+  const { retention, logouts, connect, openFresh, maxLifetime = Infinity, onExpired } = parts
 
   /** The map counts a lifetime from the open, but a stored session has used up part of its own. */
   const expireAt = (connection: Connection, deadline: number): void => {
@@ -30,12 +30,12 @@ export const makeResumeOrOpen = (parts: {
   return Effect.fnUntraced(function* (slot, context) {
     const { caller } = context
     const id = idOf(caller.identity.principal, caller.key)
-    yield* purges.settled(caller.identity.principal, id)
+    yield* logouts.settled(caller.identity.principal, id)
     let saved = yield* retention.load(id)
     const now = yield* Clock.currentTimeMillis
     if (saved && now - saved.openedAt >= maxLifetime) {
       yield* retention.remove(id, saved.sessionId)
-      yield* connect.endElsewhere(caller, saved)
+      yield* endUnopened(connect, caller, saved)
       saved = undefined
     }
     if (!saved) {
@@ -48,7 +48,7 @@ export const makeResumeOrOpen = (parts: {
       if (!saved) return fresh
       yield* Scope.close(scope, Exit.void)
     }
-    const connection = yield* connect.existing(slot, context, "stored", saved)
+    const connection = yield* connect(slot, context, { origin: "stored", session: saved })
     retention.track(connection, id, saved.openedAt, saved)
     expireAt(connection, saved.openedAt + maxLifetime)
     return connection

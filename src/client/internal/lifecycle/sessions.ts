@@ -1,12 +1,12 @@
 /** A pool's sessions: the map that holds them, and what happens when one opens, is lost, is retired and closes. */
 import { Effect, Scope } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
-import { type CloseReason, Leases } from "../../../core/internal/lease/leases.ts"
+import { type CloseReason, type Generation, Leases } from "../../../core/internal/lease/leases.ts"
 import type { Places } from "../../../core/internal/limits/places.ts"
 import type { SessionError, SessionTerminated } from "../../../transport/Failures.ts"
 import type { PoolEvent } from "../../PoolService.ts"
-import type { Accounts } from "../auth/accounts.ts"
 import { tagsOfKey } from "../auth/identity.ts"
+import type { Basics } from "../basics.ts"
 import type { Connection, ConnectionParts } from "../connection/connection.ts"
 import { makeHandshaker } from "../connection/handshake.ts"
 import { listen } from "../connection/listen.ts"
@@ -17,11 +17,10 @@ import { makeConnect } from "./connect.ts"
 import { makeOpenFresh, type OpenSession } from "./fresh.ts"
 import { type Logout, makeLogout } from "./logout.ts"
 import { OpenPacing } from "./pacing.ts"
-import { Purges } from "./purges.ts"
 import { makeResumeOrOpen } from "./resume.ts"
+import { RunningLogouts } from "./runningLogouts.ts"
 
-export interface SessionsParts extends Omit<ConnectionParts, "onLost" | "onProven"> {
-  readonly accounts: Accounts
+export interface SessionsParts extends Basics<"accounts">, Omit<ConnectionParts, "onLost" | "onProven"> {
   readonly telemetry: Pick<Telemetry, "publish" | "openFailed">
   readonly places: Places
   /** Called whenever `map.stats` may have changed. */
@@ -46,10 +45,10 @@ export const makeSessions = Effect.fnUntraced(function* (
   const { settings, supervisor, timers, warn, telemetry, places, onChange } = parts
   const { connector, maxMessageSize, maxLifetime } = settings
   const openChannel = yield* connector.start({ clock: supervisor.clock, timers, maxMessageSize })
-  const retention = yield* makeRetention(settings, supervisor, warn)
+  const retention = yield* makeRetention(parts)
   const handshaker = makeHandshaker(settings)
-  const pacing = new OpenPacing(settings, timers, warn)
-  const purges = new Purges()
+  const pacing = new OpenPacing(parts)
+  const logouts = new RunningLogouts()
 
   const publish = ({ backgroundContext, slot: { generation } }: Connection, event: EventKind): void => {
     const { principal, conversation } = backgroundContext.caller.identity
@@ -83,24 +82,27 @@ export const makeSessions = Effect.fnUntraced(function* (
   const openFresh = makeOpenFresh(parts, connect, handshaker, pacing)
   const onExpired = (connection: Connection): void => retire(connection, "lifetime")
   const openOwn = retention
-    ? makeResumeOrOpen({ retention, purges, connect, openFresh, maxLifetime, onExpired })
+    ? makeResumeOrOpen({ retention, logouts, connect, openFresh, maxLifetime, onExpired })
     : openFresh
 
+  /** The sessions that have had their `opened` or `resumed`, and are still to have their `closed`. */
+  const announced = new WeakMap<Generation<string>, Connection>()
+
   /** A function of its own, so that the finalizer holds nothing of the caller who opened the session. */
-  const publishClosedWith = (scope: Scope.Scope, connection: Connection): Effect.Effect<void> =>
-    Scope.addFinalizer(
-      scope,
-      Effect.sync(() => publish(connection, { type: "closed", reason: closeReasonOf(connection) }))
-    )
+  const announceClose = (slot: Generation<string>): Effect.Effect<void> =>
+    Effect.sync(() => {
+      const connection = announced.get(slot)
+      if (connection) publish(connection, { type: "closed", reason: closeReasonOf(connection) })
+    })
 
   const open: OpenSession = Effect.fnUntraced(function* (slot, context) {
-    // Forked first, so it closes last: `closed` is published when all of the close is done.
-    const afterClose = yield* Scope.fork(yield* Effect.scope)
+    // Added first, so it runs last: `closed` is published when all of the close is done.
+    yield* Scope.addFinalizer(yield* Effect.scope, announceClose(slot))
     const { sessionId } = context.caller.identity
     const connection = yield* Effect.tapError(
       sessionId === undefined
         ? openOwn(slot, context)
-        : connect.existing(slot, context, "attached", { sessionId, cookies: [] }),
+        : connect(slot, context, { origin: "attached", session: { sessionId, cookies: [] } }),
       (error) => Effect.sync(() => telemetry.openFailed(error._tag))
     )
     if (connection.loss) return yield* connection.loss
@@ -108,9 +110,9 @@ export const makeSessions = Effect.fnUntraced(function* (
     if (origin !== "fresh") listen(connection)
     retention?.keepAlive(connection)
     connection.markOpen()
+    announced.set(slot, connection)
     if (slot.reason !== undefined) onRetire(connection, slot.reason)
     publish(connection, origin === "fresh" ? { type: "opened", reason: origin } : { type: "resumed", reason: origin })
-    yield* publishClosedWith(afterClose, connection)
     return connection
   })
 
@@ -119,7 +121,7 @@ export const makeSessions = Effect.fnUntraced(function* (
     open,
     dropLost: (connection) => retire(connection, "lost"),
     keepsDying: (key) => pacing.keepsDying(key),
-    logout: makeLogout({ ...parts, map, retention, purges, endElsewhere: connect.endElsewhere }),
-    shutdown: Effect.all([map.shutdown, purges.finished], { concurrency: "unbounded" })
+    logout: makeLogout({ ...parts, map, retention, logouts, connect }),
+    shutdown: Effect.all([map.shutdown, logouts.finished], { concurrency: "unbounded" })
   }
 })

@@ -1,12 +1,10 @@
 /** Keeps this process's sessions resumable. No call waits for the store once its session is open. */
 import { Effect, Option } from "effect"
 import type { InvalidConfig, StoreError } from "../../../core/Errors.ts"
-import type { Supervisor } from "../../../core/internal/supervisor.ts"
-import type { Warn } from "../../../core/internal/warnings.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
 import { Unavailable } from "../../../transport/Failures.ts"
+import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
-import type { Settings } from "../settings.ts"
 import { type Found, SessionRecords } from "./records.ts"
 import { type SavedSession, spaceOf } from "./savedSession.ts"
 
@@ -17,6 +15,8 @@ const SWEEP_INTERVAL = 60_000
 const MIN_INTERVAL = 10
 /** How long an eviction waits for the store. */
 const RELEASE_TIMEOUT = 2000
+
+type RetentionParts = Basics<"settings" | "supervisor" | "warn">
 
 /** An open session that should have a record. */
 interface Retained {
@@ -35,23 +35,19 @@ interface Retained {
 export class Retention {
   private readonly records: SessionRecords
   private readonly retain: number
-  private readonly name: string
-  private readonly supervisor: Supervisor
-  private readonly warn: Warn
+  private readonly parts: RetentionParts
   private readonly retained = new WeakMap<Connection, Retained>()
   /** Those whose records `flush` keeps alive. */
   private readonly renewing = new Set<Retained>()
   /** The ids of sessions that are lost or ending here, and whose records may still be there. */
   private readonly endedHere = new Set<string>()
 
-  constructor(records: SessionRecords, retain: number, name: string, supervisor: Supervisor, warn: Warn) {
+  constructor(records: SessionRecords, retain: number, parts: RetentionParts) {
     this.records = records
     this.retain = retain
-    this.name = name
-    this.supervisor = supervisor
-    this.warn = warn
+    this.parts = parts
     const every = (task: string, interval: number, chore: () => Effect.Effect<unknown>): void =>
-      supervisor.every(task, Math.max(interval, MIN_INTERVAL), Effect.suspend(chore))
+      parts.supervisor.every(task, Math.max(interval, MIN_INTERVAL), Effect.suspend(chore))
     every("retention flush", Math.min(FLUSH_INTERVAL, retain / 4), () => this.flush())
     every("retention sweep", Math.min(SWEEP_INTERVAL, retain), () => this.quietly(records.sweep()))
   }
@@ -78,7 +74,7 @@ export class Retention {
     if (retained) this.renewing.add(retained)
   }
 
-  /** Stops this process from resuming the session, and makes its close end it. Says whether it has a record. */
+  /** Stops this process from resuming the session, and makes its close end it. Says whether it was tracked. */
   markEnded(connection: Connection): boolean {
     const retained = this.retained.get(connection)
     if (!retained) return false
@@ -179,22 +175,21 @@ export class Retention {
   }
 
   private readonly unavailable = (error: StoreError): Unavailable => {
-    const message = `${this.name}: the session store failed. ${error.message}`
-    this.warn("store", `${message} Open sessions go on, and are saved when it is back.`)
+    const message = `${this.parts.settings.name}: the session store failed. ${error.message}`
+    this.parts.warn("store", `${message} Open sessions go on, and are saved when it is back.`)
     return new Unavailable({ reason: "store", message: `${message} The call did not run; try again later.` })
   }
 
   private now(): number {
-    return this.supervisor.clock.currentTimeMillisUnsafe()
+    return this.parts.supervisor.clock.currentTimeMillisUnsafe()
   }
 }
 
 /** Nothing, for a pool whose sessions end when they are evicted. */
 export const makeRetention = Effect.fnUntraced(function* (
-  settings: Settings,
-  supervisor: Supervisor,
-  warn: Warn
+  parts: RetentionParts
 ): Effect.fn.Return<Retention | undefined, InvalidConfig> {
+  const { settings, warn } = parts
   const { name, connector, pooling } = settings
   const given = Option.getOrUndefined(yield* Effect.serviceOption(SessionStore))
   const retain = settings.retain ?? (given?.durable ? DURABLE_RETAIN : 0)
@@ -206,5 +201,5 @@ export const makeRetention = Effect.fnUntraced(function* (
       "unreadable",
       `${name}: the stored record ${space} ${id} is corrupt or of a newer format. It is left alone, and its session is not retained.`
     )
-  return new Retention(new SessionRecords(store, space, retain, onUnreadable), retain, name, supervisor, warn)
+  return new Retention(new SessionRecords(store, space, retain, onUnreadable), retain, parts)
 })

@@ -1,18 +1,15 @@
 /** The three kinds of `Session`: a handle that borrows for each call, a lease, and the one that hooks get. */
 import { Effect, Latch, Result, type Scope, Stream } from "effect"
-import type { Timers } from "../../../core/internal/timers.ts"
-import type { Warn } from "../../../core/internal/warnings.ts"
 import type { RequestError, SessionError } from "../../../transport/Failures.ts"
 import type { Identity } from "../../Identity.ts"
 import type { Session } from "../../Session.ts"
-import type { Credentials } from "../auth/credentials.ts"
 import { checkIdentity } from "../auth/identity.ts"
+import type { Basics } from "../basics.ts"
 import type { RunCall } from "../call/call.ts"
 import type { HandleSource, LeaseSource, Source } from "../call/model.ts"
 import { reportLoss, Tally } from "../call/tally.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
-import type { Settings } from "../settings.ts"
 import { makeSession } from "./methods.ts"
 import { type FailIfLost, notificationsOfIdentity, notificationsOfSession } from "./notifications.ts"
 
@@ -22,15 +19,19 @@ export interface SessionKinds {
   readonly forHook: (connection: Connection, trigger: RequestContext) => Session
 }
 
-export const makeSessionKinds = (parts: {
-  readonly settings: Settings
-  readonly timers: Timers
-  readonly warn: Warn
-  readonly credentials: Credentials
+interface KindsParts extends Basics<"settings" | "timers" | "warn" | "credentials"> {
   readonly runCall: RunCall
   readonly dropLost: (connection: Connection) => void
-}): SessionKinds => {
-  const { settings, timers, warn, credentials, runCall, dropLost } = parts
+}
+
+export const makeSessionKinds = ({
+  settings,
+  timers,
+  warn,
+  credentials,
+  runCall,
+  dropLost
+}: KindsParts): SessionKinds => {
   const { name, totalTimeout } = settings
 
   const sessionOf = (source: Source, notifications: Session["notifications"]): Session =>
@@ -49,14 +50,14 @@ export const makeSessionKinds = (parts: {
 
   /** A stream's scope is its own, and says nothing of what its reader has run. */
   const holdForStream = (source: HandleSource): Effect.Effect<Connection, SessionError, Scope.Scope> =>
-    Effect.catchTag(hold(source), "SessionTerminated", (loss) => reportLoss(loss, undefined))
+    Effect.catchTag(hold(source), "SessionTerminated", (loss) => reportLoss(loss, []))
 
   const failIfLost =
     (lease?: LeaseSource): FailIfLost =>
     (connection) => {
       if (!connection.loss) return Effect.void
       dropLost(connection)
-      return reportLoss(connection.loss, lease?.scope, lease?.tally)
+      return reportLoss(connection.loss, lease ? [lease.scope] : [], lease?.tally)
     }
 
   const overdue = `${name}: a lease has been held for ${totalTimeout} ms, and its session cannot be evicted. Close its scope, or use session().`

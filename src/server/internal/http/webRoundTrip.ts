@@ -15,16 +15,27 @@ export class WebRoundTrip implements RoundTrip {
   corsHeaders: HeaderMap | undefined
   private readonly incoming: Request
   private readonly respond: (response: Response) => void
+  private readonly maxUnreadBytes: number
   private stream: ReadableStreamDefaultController<Uint8Array> | undefined
   private goneListeners: Array<() => void> = []
   private isGone = false
 
-  constructor(incoming: Request, respond: (response: Response) => void, mount: Mount) {
+  constructor(
+    incoming: Request,
+    respond: (response: Response) => void,
+    mount: Mount,
+    maxUnreadBytes = MAX_UNREAD_BYTES
+  ) {
+    this.maxUnreadBytes = maxUnreadBytes
     this.incoming = incoming
     this.respond = respond
     this.method = incoming.method
     this.headers = { host: new URL(incoming.url).host, ...Object.fromEntries(incoming.headers) }
     this.mount = mount
+  }
+
+  get unreadBytes(): number {
+    return -(this.stream?.desiredSize ?? 0)
   }
 
   request(): Request {
@@ -57,12 +68,13 @@ export class WebRoundTrip implements RoundTrip {
   }
 
   write(chunk: string | Uint8Array): void {
-    if (!this.stream) return
-    if ((this.stream.desiredSize ?? 0) >= -MAX_UNREAD_BYTES) {
-      this.stream.enqueue(typeof chunk === "string" ? encoder.encode(chunk) : chunk)
-      return
-    }
-    this.stream.error(new Error("The reader fell too far behind."))
+    if (this.unreadBytes > this.maxUnreadBytes) this.fail(new Error("The reader fell too far behind."))
+    else this.stream?.enqueue(typeof chunk === "string" ? encoder.encode(chunk) : chunk)
+  }
+
+  /** Breaks off the response, as if the client had left. Its reader gets `reason`. */
+  fail(reason: unknown): void {
+    this.stream?.error(reason)
     this.stream = undefined
     this.leave()
   }

@@ -1,9 +1,9 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
-import { assemblePool } from "../../src/client/internal/pool.ts"
-import { readSettings } from "../../src/client/internal/settings.ts"
-import { makeLimits } from "../../src/core/internal/limits/limits.ts"
-import { advance, settle, withFake } from "../support/pool.ts"
+import { assemblePool } from "../../../src/client/internal/pool.ts"
+import { readSettings } from "../../../src/client/internal/settings.ts"
+import { makeLimits } from "../../../src/core/internal/limits/limits.ts"
+import { advance, settle, withFake } from "../../support/pool.ts"
 
 const twoPools = Effect.fnUntraced(function* (sizes: Parameters<typeof makeLimits>[0]) {
   const limits = makeLimits(sizes)

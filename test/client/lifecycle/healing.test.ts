@@ -1,9 +1,9 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
-import { cutOff } from "../../src/server/internal/backend/messages.ts"
-import { reply, rpcError, type Seen, sdkServer } from "../support/httpServer.ts"
-import { never, textOf, times, until } from "../support/pool.ts"
+import { cutOff } from "../../../src/server/internal/backend/messages.ts"
+import { reply, rpcError, type Seen, sdkServer } from "../../support/httpServer.ts"
+import { never, textOf, times, until } from "../../support/pool.ts"
 
 type Answer = (seen: Seen) => unknown
 const fixed =

@@ -2,9 +2,9 @@ import { fork } from "node:child_process"
 import { once } from "node:events"
 import { assert, it } from "@effect/vitest"
 import { Effect } from "effect"
-import { sdkServer } from "../support/httpServer.ts"
-import { times, until } from "../support/pool.ts"
-import { describeStores } from "../support/stores.ts"
+import { sdkServer } from "../../support/httpServer.ts"
+import { times, until } from "../../support/pool.ts"
+import { describeStores } from "../../support/stores.ts"
 
 const poolProcess = (url: string, store: string) =>
   Effect.acquireRelease(

@@ -1,7 +1,8 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Context, Deferred, Effect, Exit, Fiber, Schedule, Scope, Stream } from "effect"
-import { Retry, SessionPool, SessionTerminated } from "mcp-sessions"
-import { advance, settle, withFake } from "../support/pool.ts"
+import { Endpoint, Retry, type Session, SessionPool, SessionTerminated } from "mcp-sessions"
+import { sdkServer } from "../../support/httpServer.ts"
+import { advance, settle, until, withFake } from "../../support/pool.ts"
 
 const alice = { principal: "alice" }
 const bob = { principal: "bob" }
@@ -109,6 +110,18 @@ describe.each(Object.entries(REPEATERS))("%s", (_, repeat) => {
 })
 
 describe("Retry.onFreshSession", () => {
+  it.effect("counts the scope of a lease, also when its call has an inner one", () =>
+    Effect.gen(function* () {
+      const { pool, fake, runs } = yield* setUp()
+      const work = Effect.gen(function* () {
+        const [first, second] = [yield* pool.lease(alice), yield* pool.lease(bob)]
+        yield* Effect.all([first.callTool("count"), fake.forgetSessions, Effect.scoped(second.ping())])
+      })
+      yield* Effect.flip(REPEATERS["Retry.onFreshSession"](work))
+      assert.strictEqual(yield* runs, 1)
+    })
+  )
+
   it.effect("does not repeat where there is no scope to count in", () =>
     Effect.gen(function* () {
       const { pool, fake, runs } = yield* setUp({ onLost: "fail" })
@@ -205,6 +218,31 @@ describe("Retry.workflow", () => {
       })
       yield* Retry.workflow(after(Effect.flatMap(pool, (pool) => pool.session().ping())))
       assert.strictEqual(counter.attempts, 2)
+    })
+  )
+
+  it.live("counts the calls of a pool's handler, for a question that names no request", () =>
+    Effect.gen(function* () {
+      const server = yield* sdkServer()
+      server.intercept = async ({ body, sessionId }: any) => {
+        if (body?.params?.name !== "count") return
+        await Effect.runPromise(until(() => server.seen.some(({ req }: any) => req.method === "GET")))
+        await server.sessions.get(sessionId)?.server.server.listRoots()
+      }
+      let charges = 0
+      const charge = (session: Session) => Effect.map(session.callTool("echo", { text: "charge" }), () => charges++)
+      const pool = yield* SessionPool.make({
+        endpoint: Endpoint.http(server.url),
+        handlers: { roots: ({ session }) => Effect.as(charge(session), { roots: [] }) }
+      })
+      const work = Effect.gen(function* () {
+        const lease = yield* pool.lease()
+        yield* lease.callTool("count", {}, { idempotent: true })
+        server.sessions.clear()
+        yield* lease.ping()
+      })
+      assert.include(yield* Effect.flip(Retry.workflow(work, Schedule.recurs(1))), { _tag: "SessionTerminated" })
+      assert.strictEqual(charges, 1)
     })
   )
 

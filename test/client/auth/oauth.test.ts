@@ -3,8 +3,8 @@ import { assert, describe, it } from "@effect/vitest"
 import { auth, ClientCredentialsProvider, type OAuthClientProvider } from "@modelcontextprotocol/client"
 import { Effect } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
-import { listen, reply, sdkServer } from "../support/httpServer.ts"
-import { textOf, times } from "../support/pool.ts"
+import { listen, reply, sdkServer } from "../../support/httpServer.ts"
+import { textOf, times } from "../../support/pool.ts"
 
 /** An MCP server that wants a bearer token, and the authorization server that issues them. */
 const protectedServer = Effect.fnUntraced(function* () {

@@ -4,9 +4,9 @@ import { acceptedContent, createMcpHandler, inputRequired, McpServer } from "@mo
 import { Effect, Fiber, Stream } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
 import { z } from "zod"
-import { killFirstRunOf } from "../support/defects.ts"
-import { listen, sdkServer } from "../support/httpServer.ts"
-import { never, textOf, until } from "../support/pool.ts"
+import { killFirstRunOf } from "../../support/defects.ts"
+import { listen, sdkServer } from "../../support/httpServer.ts"
+import { never, textOf, until } from "../../support/pool.ts"
 
 const say = (value: unknown) => ({ content: [{ type: "text" as const, text: String(value) }] })
 

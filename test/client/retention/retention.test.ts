@@ -3,9 +3,9 @@ import { assert, describe, it } from "@effect/vitest"
 import { Effect, Exit, Fiber, Scope } from "effect"
 import { TestClock } from "effect/testing"
 import { SessionPool, SessionStore, StoreError } from "mcp-sessions"
-import { makeEndpoint } from "../../src/transport/Endpoint.ts"
-import { httpConnector } from "../../src/transport/internal/connectors.ts"
-import { advance, never, settle, textOf, times, withFake } from "../support/pool.ts"
+import { makeEndpoint } from "../../../src/transport/Endpoint.ts"
+import { httpConnector } from "../../../src/transport/internal/connectors.ts"
+import { advance, never, settle, textOf, times, withFake } from "../../support/pool.ts"
 
 const alice = { principal: "alice" }
 const call = (pool, tool: string, identity: object = alice) => Effect.map(pool.session(identity).callTool(tool), textOf)

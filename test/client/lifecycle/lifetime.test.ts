@@ -1,8 +1,8 @@
 import { assert, describe, it } from "@effect/vitest"
-import { Effect, Exit, Fiber, Scope, Stream } from "effect"
+import { Effect, Exit, Fiber, References, Scope, Stream } from "effect"
 import { TestClock } from "effect/testing"
 import { Retry } from "mcp-sessions"
-import { advance, settle, textOf, times, withFake } from "../support/pool.ts"
+import { advance, settle, textOf, times, withFake } from "../../support/pool.ts"
 
 const whoami = (session) => Effect.map(session.callTool("whoami"), textOf)
 const bearer = (token: unknown) => ({ headers: { authorization: `Bearer ${token}` } })
@@ -292,6 +292,21 @@ describe("a lease", () => {
 })
 
 describe("streams", () => {
+  it.effect("give each opened session its closed, wherever its first caller is interrupted", () =>
+    Effect.gen(function* () {
+      const { pool } = yield* Effect.provideService(withFake(), References.MaxOpsBeforeYield, 3)
+      for (let turns = 0; turns < 200; turns++) {
+        const caller = yield* Effect.forkChild(pool.session({ principal: `user ${turns}` }).ping())
+        yield* Effect.repeat(Effect.yieldNow, { times: turns })
+        yield* Fiber.interrupt(caller)
+      }
+      yield* pool.closeAll()
+      const { opened, closed } = (yield* pool.stats).totals
+      assert.isAbove(opened, 0)
+      assert.strictEqual(closed, opened)
+    })
+  )
+
   it.effect("tell each session's life, with its reasons", () =>
     Effect.gen(function* () {
       const { fake, pool } = yield* withFake()

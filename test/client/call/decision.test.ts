@@ -8,7 +8,7 @@ import {
   type OutOfTime,
   type Ran,
   ranAfter
-} from "../../src/client/internal/call/decision.ts"
+} from "../../../src/client/internal/call/decision.ts"
 
 const message = "pool: it failed. The call did not run."
 const FAILURES = {
@@ -18,7 +18,9 @@ const FAILURES = {
   cut: new Errors.OutcomeUnknown({ reason: "cut", message: "cut" }),
   closed: new Errors.OutcomeUnknown({ reason: "closed", message: "closed" }),
   rpc: new Errors.RequestError({ reason: "rpc", message: "rpc", code: -32602 }),
-  mismatch: new Errors.RequestError({ reason: "rpc", message: "rpc", code: -32020 }),
+  mismatch: new Errors.RequestError({ reason: "rpc", message: "rpc", code: -32020, status: 400 }),
+  ownCode: new Errors.RequestError({ reason: "rpc", message: "rpc", code: -32020 }),
+  seeOther: new Errors.RequestError({ reason: "redirect", message: "moved", status: 303 }),
   http: new Errors.RequestError({ reason: "http", message, status: 400 }),
   tool: new Errors.ToolError({ reason: "tool", message: "tool", tool: "t", result: { content: [] } }),
   invalid: new Errors.InvalidResult({ reason: "malformed", message: "invalid" }),
@@ -54,6 +56,8 @@ describe("what the end of a request shows", () => {
     ["http", "no"],
     ["mismatch", "no"],
     ["rpc", "answered"],
+    ["ownCode", "answered"],
+    ["seeOther", "answered"],
     ["invalid", "answered"],
     ["cut", "unknown"]
   ])("%s: %s", (failure, ran) => expect(ranAfter(Exit.fail(FAILURES[failure] as any), true)).toBe(ran))
@@ -96,6 +100,8 @@ describe("the decision", () => {
     ["hook", "no", {}, "fail HookError headers"],
     ["full", "no", {}, "fail PoolExhausted capacity"],
     ["late", "no", {}, "fail Unavailable timeout"],
+    ["late", "answered", {}, "fail OutcomeUnknown timeout"],
+    ["seeOther", "answered", {}, "fail RequestError redirect"],
     ["late", "abandoned", {}, "fail OutcomeUnknown timeout"],
     ["late", "unknown", idempotent, "fail OutcomeUnknown unfinished"],
     ["shutdown", "no", {}, "fail PoolClosed shutdown"],
@@ -109,8 +115,8 @@ describe("the decision", () => {
     for (const failure of Object.values(FAILURES)) {
       for (const ran of RANS.slice(1)) {
         const { error } = decide(failure, ran, USUAL)
-        expect(["OutcomeUnknown", "ToolError", "InvalidResult", "rpc"]).toContain(
-          error.reason === "rpc" ? "rpc" : error._tag
+        expect(["OutcomeUnknown", "ToolError", "InvalidResult", "answer"]).toContain(
+          ["rpc", "redirect"].includes(error.reason) ? "answer" : error._tag
         )
         expect(error.message).not.toContain("did not run")
       }

@@ -1,6 +1,6 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Context, Effect, Fiber, Redacted } from "effect"
-import { advance, settle, textOf, times, withFake } from "../support/pool.ts"
+import { advance, settle, textOf, times, withFake } from "../../support/pool.ts"
 
 const bearer = (token: unknown) => ({ authorization: `Bearer ${token}` })
 const call = (session, tool: string, options?: object) => Effect.map(session.callTool(tool, {}, options), textOf)

@@ -231,7 +231,7 @@ describe.each(kinds)("the SDK $sdk client over $over", (kind) => {
 
 it("keeps no forgotten client in memory, and lets Node exit with clients open", async () => {
   const { url } = await startServer()
-  const program = ["--expose-gc", "--import", "tsx", "test/adapters/support/forgetful.ts", url]
+  const program = ["--expose-gc", "--import", "tsx", "test/relay/support/forgetful.ts", url]
   const { stdout, stderr } = await promisify(execFile)(process.execPath, program, { timeout: 80_000 })
   expect([stdout.trim(), stderr]).toEqual(["0 of 12 left", ""])
 })
@@ -318,6 +318,65 @@ describe("fetch", () => {
     await until(() => server.cancelled.length === 1)
   })
 
+  it("fails the body of a streamed reply whose signal aborts", async () => {
+    const { session } = await setUp()
+    const stop = new AbortController()
+    const asked = { ...(await shakeHands(session, { elicitation: {} })), signal: stop.signal }
+    const body = failure((await post(session, callOf("greet", "Who?"), asked)).text())
+    stop.abort("Enough")
+    expect(await body).toBe("Enough")
+  })
+
+  it("gives a reader that falls far behind its result, without the progress that it missed", async () => {
+    const { server, session, pool } = await setUp()
+    await session.ping()
+    const event = (message: object) => `data: ${JSON.stringify({ jsonrpc: "2.0", ...message })}\n\n`
+    server.divert = () => {
+      const { progressToken: id } = server.seen.at(-1)!.params._meta
+      const progress = event({
+        method: "notifications/progress",
+        params: { progressToken: id, progress: 1, message: "x".repeat(2 ** 20) }
+      })
+      const body = progress.repeat(24) + event({ id, result: { content: [{ type: "text", text: "done" }] } })
+      return new Response(body, { headers: { "content-type": "text/event-stream" } })
+    }
+    const response = await post(session, {
+      id: 1,
+      method: "tools/call",
+      params: { name: "count", _meta: { progressToken: 1 } }
+    })
+    await until(async () => (await pool.stats()).busy === 0)
+    const events = (await response.text()).trim().split("\n\n")
+    expect(events.at(-1)).toContain("done")
+    expect(events.length).toBeLessThan(20)
+  })
+
+  it("stops a client's notifications at its DELETE", async () => {
+    const { session } = await setUp()
+    const [stays, leaves] = [await shakeHands(session), await shakeHands(session)]
+    const stop = new AbortController()
+    const [heard, unheard] = await Promise.all(
+      [stays, leaves].map((client) => session.fetch(NOWHERE, { ...client, signal: stop.signal }))
+    )
+    await session.fetch(NOWHERE, { ...leaves, method: "DELETE" })
+    const reader = heard!.body!.pipeThrough(new TextDecoderStream()).getReader()
+    await reader.read()
+    let isHeard = false
+    void reader.read().then(() => (isHeard = true))
+    await until(
+      async () =>
+        (await Promise.all([leaves, stays].map((client) => post(session, callOf("change"), client)))) && isHeard
+    )
+    stop.abort()
+    expect(await unheard!.text()).not.toContain("list_changed")
+  })
+
+  it("gives no id to a client whose handshake failed", async () => {
+    const { session, pool } = await setUp()
+    await pool.shutdown()
+    expect((await shakeHands(session)).headers["mcp-session-id"]).toBeNull()
+  })
+
   it("takes a Request, and refuses what is not one message", async () => {
     const { session } = await setUp()
     const body = JSON.stringify(callOf("echo", "hi"))
@@ -343,6 +402,23 @@ describe("transport", () => {
     await expect(transport.send([])).rejects.toThrow("one JSON-RPC message")
     await transport.close()
     await expect(transport.send({ id: 1, method: "ping" })).rejects.toThrow("closed")
+  })
+
+  it("answers two requests of one id, lets a cancellation reach neither, and cancels both when it closes", async () => {
+    const { server, session } = await setUp()
+    const transport = session.transport()
+    const replies: Array<any> = []
+    transport.onmessage = (message) => void replies.push(message)
+    const wait = (text: string) =>
+      transport.send({ id: 1, method: "tools/call", params: { name: "wait", arguments: { text } } })
+    await Promise.all(["a", "b", "c"].map(wait))
+    await until(() => server.waiting.size === 3)
+    await transport.send({ method: "notifications/cancelled", params: { requestId: 1 } })
+    server.waiting.get("b")!()
+    await until(() => replies.length === 1)
+    expect([replies[0].id, replies[0].result.content[0].text, server.cancelled]).toEqual([1, "b", []])
+    await transport.close()
+    await until(() => server.cancelled.length === 2)
   })
 
   it("keeps a lease's calls on its one session", async () => {

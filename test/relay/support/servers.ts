@@ -1,4 +1,4 @@
-/** Real SDK servers of both eras, with a tool for each thing that has to cross the bridge. */
+/** Real SDK servers of both eras, with a tool for each thing that has to cross the relay. */
 import { randomUUID } from "node:crypto"
 import { getRequestListener } from "@hono/node-server"
 import {

@@ -1,8 +1,8 @@
 import { assert, it } from "@effect/vitest"
 import { Deferred, Effect, Exit, Fiber } from "effect"
 import { TestClock } from "effect/testing"
-import { Leases } from "../../src/core/internal/lease/leases.ts"
-import { Places } from "../../src/core/internal/limits/places.ts"
+import { Leases } from "../../../src/core/internal/lease/leases.ts"
+import { Places } from "../../../src/core/internal/limits/places.ts"
 
 it.effect("says once that a resource is retired, and whoever hears it may borrow again at once", () =>
   Effect.gen(function* () {

@@ -1,8 +1,8 @@
 import { afterAll, assert, beforeAll, describe, it } from "@effect/vitest"
 import { Effect, Fiber, Schema, Stream } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
-import { type Everything, everythingPath, startEverything } from "../../examples/demo/everything.ts"
-import { patient, textOf, times } from "../support/pool.ts"
+import { type Everything, everythingPath, startEverything } from "../../../examples/demo/everything.ts"
+import { patient, textOf, times } from "../../support/pool.ts"
 
 const servers: Record<string, Everything> = {}
 beforeAll(async () => {

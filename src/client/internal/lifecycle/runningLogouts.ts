@@ -1,12 +1,10 @@
 import { Effect, Fiber } from "effect"
 import { idPrefix } from "../retention/savedSession.ts"
 
-type Purge = Fiber.Fiber<unknown, unknown>
-
 /** The work of logouts that is under way. An open waits for a removal of its record, or it would resume what is being closed. */
-export class Purges {
+export class RunningLogouts {
   /** By the prefix of the record ids that they remove. */
-  private readonly running = new Map<string | undefined, Set<Purge>>()
+  private readonly running = new Map<string | undefined, Set<Fiber.Fiber<unknown, unknown>>>()
 
   /** Shutdown waits for this. */
   readonly finished: Effect.Effect<unknown> = Effect.suspend(() => this.awaitAll([...this.running.keys()]))

@@ -1,7 +1,7 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, Schedule, Schema } from "effect"
 import type { Retry } from "mcp-sessions"
-import { advance, never, settle, textOf, times, withFake } from "../support/pool.ts"
+import { advance, never, settle, textOf, times, withFake } from "../../support/pool.ts"
 
 /** Runs an effect while the clock advances, and gives its result and when it came. */
 const timed = Effect.fnUntraced(function* <A, E>(effect: Effect.Effect<A, E>, limit: any = "2 minutes") {
