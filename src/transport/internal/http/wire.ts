@@ -59,7 +59,9 @@ class Dispatch implements Dispatcher.DispatchHandler {
     else controller.abort(abandoned)
   }
 
-  onResponseStart(_: unknown, status: number, headers: ResponseHeaders): void {
+  onResponseStart(controller: Dispatcher.DispatchController, status: number, headers: ResponseHeaders): void {
+    // undici would keep these buffers for as long as a GET stream is held: over a kilobyte for each session.
+    Reflect.set(controller, "rawHeaders", null)
     if (status >= 200) this.sink?.onHead(status, headers)
   }
 
