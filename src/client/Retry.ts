@@ -1,6 +1,6 @@
 import { Cause, Duration, Effect, Exit, Predicate, Schedule, type Scope } from "effect"
 import { backoff, jitter } from "../core/internal/backoff.ts"
-import type { OutcomeUnknown, SessionTerminated, Unavailable } from "../transport/Failures.ts"
+import { type OutcomeUnknown, SessionTerminated, type Unavailable } from "../transport/Failures.ts"
 import { isScopeClean, Tally, Workflows } from "./internal/call/tally.ts"
 
 /** The failures that a pool's `retry` is asked about. `OutcomeUnknown` comes only for calls that are safe to repeat. */
@@ -18,7 +18,7 @@ const policy = <E>(accepts: (error: E) => boolean): Schedule.Schedule<number, E>
       return ({ input, attempt, elapsed }: Schedule.InputMetadata<E>) => {
         const asked = Predicate.isTagged(input, "Unavailable") ? ((input as E & Unavailable).retryAfter ?? 0) : 0
         if (!accepts(input) || elapsed + asked > BUDGET || elapsed >= BUDGET) return Cause.done(attempt)
-        if (Predicate.isTagged(input, "SessionTerminated") && !healed) {
+        if (isLoss(input) && !healed) {
           healed = true
           return Effect.succeed<[number, Duration.Duration]>([attempt, Duration.zero])
         }
@@ -46,12 +46,11 @@ const default_: Schedule.Schedule<number, Repeatable> = policy((error) => error.
 
 export { default_ as default }
 
+const isLoss = (error: unknown): error is SessionTerminated => Predicate.isTagged(error, "SessionTerminated")
+
 /** A loss that a fresh session can cure, on a lease that had run nothing unsafe or on a handle. */
-const isCurableLoss = (error: unknown): error is SessionTerminated => {
-  if (!Predicate.isTagged(error, "SessionTerminated")) return false
-  const { completedCalls, reason } = error as SessionTerminated
-  return completedCalls === 0 && reason !== "attached"
-}
+const isCurableLoss = (error: unknown): error is SessionTerminated =>
+  isLoss(error) && error.completedCalls === 0 && error.reason !== "attached"
 
 /**
  * For `Effect.retry` around `Effect.scoped`. Runs the work again when a session was lost, but only if no call that is
@@ -61,6 +60,12 @@ const isCurableLoss = (error: unknown): error is SessionTerminated => {
 export const onFreshSession: Schedule.Schedule<number, unknown> = policy(
   (error) => isCurableLoss(error) && isScopeClean(error)
 )
+
+const notRepeated = ({ reason, message, exit }: SessionTerminated, completedCalls: number): SessionTerminated => {
+  const cause = message.replace(/ The (call did not run|workflow was not repeated).*$/, "")
+  const why = `The workflow was not repeated: ${completedCalls} of its calls that are unsafe to repeat may have run.`
+  return new SessionTerminated({ reason, message: `${cause} ${why}`, completedCalls, ...(exit && { exit }) })
+}
 
 /**
  * Gives each attempt of `effect` a scope of its own, and runs it again when a session was lost, but only if no call
@@ -94,10 +99,11 @@ export const workflow = <A, E, R, PolicyError = never, PolicyServices = never>(
     )
     if (Exit.isSuccess(exit)) return exit
     const errors = exit.cause.reasons.filter(Cause.isFailReason).map(({ error }) => error)
-    if (errors.some(Predicate.isTagged("SessionTerminated"))) tally.seal()
+    if (errors.some(isLoss)) tally.seal()
     const [loss] = errors as Array<E & SessionTerminated>
-    const isSafe = tally.count === 0 && errors.every(isCurableLoss) && !Cause.hasDies(exit.cause)
-    return loss && isSafe ? yield* Effect.fail(loss) : exit
+    if (!loss || !errors.every(isLoss) || Cause.hasDies(exit.cause)) return exit
+    if (tally.count > 0) return Exit.fail(notRepeated(loss, tally.count) as E)
+    return errors.every(isCurableLoss) ? yield* Effect.fail(loss) : exit
   })
   return Effect.flatten(Effect.retry(attempt, policy))
 }

@@ -183,10 +183,10 @@ const make = Effect.fnUntraced(function* (
     const session = new HostedSession(owner, place, supervisor, telemetry)
     return session
   }
-  const named = yield* makeSessionRegistry(settings, records, makeSession)
+  const multiTurnConversations = yield* makeSessionRegistry(settings, records, makeSession)
   const sessions = yield* makeSessionRegistry(settings, records, makeSession, telemetry.occupancy)
 
-  const runTurn = makeRunTurn(settings, named)
+  const runTurn = makeRunTurn(settings, multiTurnConversations)
   const sdk = sdkBackends(settings, runTurn, modern, supervisor)
   const backends = agent ? agentBackends(agent, runTurn, supervisor, sdk) : sdk
   const router = makeRouter(settings, makeFindSession(sessions, backends, settings.stateless), supervisor, telemetry)

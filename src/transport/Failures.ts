@@ -40,7 +40,7 @@ export class RequestError extends Schema.TaggedError<RequestError>()("RequestErr
 export class SessionTerminated extends Schema.TaggedError<SessionTerminated>()("SessionTerminated", {
   reason: Schema.Literals(["forgotten", "exit", "disconnected", "revision", "no-affinity", "attached"]),
   message: Schema.String,
-  /** How many calls that are not safe to repeat had run, or may have, under the same lease. */
+  /** How many calls that are not safe to repeat had run, or may have, under the same lease, or in the `Retry.workflow` that failed. */
   completedCalls: Schema.Finite,
   exit: Schema.optional(ChildExit)
 }) {}

@@ -28,8 +28,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   {
     name: "pool: a workflow is not repeated once an unsafe call in it may have run",
     file: "client/Retry.ts",
-    text: "tally.count === 0 &&",
-    without: "",
+    text: "tally.count > 0",
+    without: "false",
     breaks: "no tool that is not idempotent ran twice"
   },
   {

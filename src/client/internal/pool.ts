@@ -12,7 +12,7 @@ import { makeCredentials } from "./auth/credentials.ts"
 import { makeBorrow } from "./call/borrow.ts"
 import { makeRunCall } from "./call/call.ts"
 import { makeIdentify } from "./call/identify.ts"
-import { Admission } from "./call/permit.ts"
+import { CallPermits } from "./call/permit.ts"
 import { makeSend } from "./call/send.ts"
 import { Workflows } from "./call/tally.ts"
 import { makeHooks } from "./hooks.ts"
@@ -38,7 +38,7 @@ export const assemblePool = Effect.fnUntraced(
 
     const levels = (): Omit<PoolStats, "totals"> => {
       const { open, busy, idle, waiting } = sessions.map.stats
-      return { open, busy, idle, waiting: waiting + admission.waiting }
+      return { open, busy, idle, waiting: waiting + callPermits.waiting }
     }
     const onChange = (): void => telemetry.levels(levels())
 
@@ -48,10 +48,10 @@ export const assemblePool = Effect.fnUntraced(
     const { map, dropLost, keepsDying } = sessions
     const waitingForSession = (): number => map.stats.waiting
     const onAdmitted = telemetry.waited
-    const admission: Admission = new Admission({ ...basics, permits, waitingForSession, onChange, onAdmitted })
+    const callPermits: CallPermits = new CallPermits({ ...basics, permits, waitingForSession, onChange, onAdmitted })
     const identify = makeIdentify(basics)
     const borrow = makeBorrow(settings, map, sessions.open)
-    const steps = { identify, borrow, admission, send: makeSend(settings, warn), onCalled: telemetry.called }
+    const steps = { identify, borrow, callPermits, send: makeSend(settings, warn), onCalled: telemetry.called }
     const runCall = makeRunCall(steps, { ...basics, identify, keepsDying, dropLost, stopping })
     const kinds: SessionKinds = makeSessionKinds({ ...basics, runCall, dropLost })
 

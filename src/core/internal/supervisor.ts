@@ -38,7 +38,14 @@ export class Supervisor<R = never> {
 
   /** Runs `effect` once, starting at once and up to its first suspension. `task` is a fixed phrase. */
   fork<A, E>(task: string, effect: Effect.Effect<A, E, R>): Fiber.Fiber<A, E> {
-    const fiber = this.asyncContext.runInAsyncScope(this.start<A, E>, undefined, effect)
+    // Each fiber gets a resource of its own, because `AsyncLocalStorage.enterWith` writes to the current one.
+    const own = this.asyncContext.runInAsyncScope(() => new AsyncResource("mcp-sessions"))
+    return own.runInAsyncScope(() => this.forkForCaller(task, effect))
+  }
+
+  /** `fork`, for work that belongs to the caller's request, and so must see the caller's `AsyncLocalStorage`. */
+  forkForCaller<A, E>(task: string, effect: Effect.Effect<A, E, R>): Fiber.Fiber<A, E> {
+    const fiber = this.start(effect)
     fiber.addObserver((exit) => Exit.isFailure(exit) && Cause.hasDies(exit.cause) && this.report(task, exit.cause))
     return fiber
   }

@@ -18,7 +18,7 @@ export const runUntilAborted = <A>(handler: () => CallbackResult<A>, signal: Abo
 export const runAsPromise = <A>(supervisor: Supervisor, effect: Effect.Effect<A, unknown>): Promise<A> =>
   new Promise((resolve, reject) => {
     // A defect is for the promise's owner to handle, so `Effect.exit` keeps it from the supervisor's log.
-    supervisor.fork("handler", Effect.exit(effect)).addObserver((outer) => {
+    supervisor.forkForCaller("handler", Effect.exit(effect)).addObserver((outer) => {
       const exit = Exit.isSuccess(outer) ? outer.value : Exit.failCause(outer.cause)
       if (Exit.isSuccess(exit)) resolve(exit.value)
       else reject(Cause.hasInterruptsOnly(exit.cause) ? hostError("cancelled") : Cause.squash(exit.cause))

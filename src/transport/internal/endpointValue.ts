@@ -12,12 +12,15 @@ export class EndpointValue implements Equal.Equal {
   }
 
   readonly transport: Connector["kind"]
+  /** The host or the command, as in a pool's messages. */
+  readonly name: string | undefined
   readonly #connector: CheckedConnector
   /** Absent if its options were refused. It then equals only itself. */
   readonly #content: Connector["content"] | undefined
 
   constructor(transport: Connector["kind"], connector: CheckedConnector) {
     this.transport = transport
+    this.name = Result.getOrUndefined(connector)?.name
     this.#connector = connector
     this.#content = Result.getOrUndefined(connector)?.content
   }

@@ -36,7 +36,7 @@ const RANS: ReadonlyArray<Ran> = ["no", "answered", "unknown", "abandoned"]
 /** A handle's call of a tool that is not idempotent. */
 const USUAL: Facts = {
   name: "pool",
-  isSafe: false,
+  isReadOnly: false,
   isRepeatable: false,
   session: "kept",
   isAttached: false,
@@ -45,7 +45,7 @@ const USUAL: Facts = {
   canRefresh: false
 }
 const idempotent = { isRepeatable: true }
-const safe = { isRepeatable: true, isSafe: true }
+const safe = { isRepeatable: true, isReadOnly: true }
 const leased = { mayReplace: false, session: "lost" } as const
 
 describe("what the end of a request shows", () => {

@@ -160,6 +160,16 @@ describe("Retry.workflow", () => {
     })
   )
 
+  it.effect("says why it did not repeat", () =>
+    Effect.gen(function* () {
+      const { pool, after } = yield* setUp()
+      const error: any = yield* Effect.flip(Retry.workflow(after(pool.session(alice).callTool("count"))))
+      assert.include(error, { _tag: "SessionTerminated", reason: "forgotten", completedCalls: 1 })
+      assert.match(error.message, /forgotten the session.*was not repeated: 1 of its calls/)
+      assert.notInclude(error.message, "can be sent")
+    })
+  )
+
   it.effect("repeats an inner workflow that has run nothing, whatever the outer one has", () =>
     Effect.gen(function* () {
       const { pool, after, runs, counter } = yield* setUp()

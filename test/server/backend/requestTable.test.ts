@@ -47,7 +47,9 @@ describe("a request table", () => {
   it("interrupts a cancelled request, sends nothing more for it, and answers the rest of its batch", async () => {
     const { post, interrupted, accepted } = serve()
     const cancel = { jsonrpc: "2.0", method: "notifications/cancelled", params: { requestId: 1 } } as const
-    const { messages } = await post(request(1, "wait"), request("1", "plain"), cancel)
+    const batch = post(request(1, "wait"), request("1", "plain"))
+    void post(cancel)
+    const { messages } = await batch
     expect([messages.map(({ id }) => id), interrupted, accepted]).toEqual([["1"], [1], [cancel]])
   })
 

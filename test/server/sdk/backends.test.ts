@@ -1,10 +1,76 @@
+import { AsyncLocalStorage } from "node:async_hooks"
 import { McpServer, requireScopes } from "@modelcontextprotocol/server"
 import { agentServer, type Connection } from "mcp-sessions/promise"
-import { describe, expect, it } from "vitest"
+import { describe, expect, it, onTestFinished } from "vitest"
 import { eventually, makeApp, serve } from "../support/app.ts"
 import { INITIALIZE, Wire } from "../support/wire.ts"
 
+const withTool = (handler: (context: any) => string) => () => {
+  const server = new McpServer({ name: "s", version: "1" })
+  server.registerTool("agent", {}, (context) => ({ content: [{ type: "text", text: handler(context) }] }))
+  return server
+}
+
+describe.each(["legacy", "modern"] as const)("a handler (%s)", (era) => {
+  it.each(["SDK server", "agent"])(
+    "of an %s sees the AsyncLocalStorage that its own principal entered",
+    async (form) => {
+      const user = new AsyncLocalStorage<string>()
+      onTestFinished(() => user.disable())
+      const run = () => String(user.getStore())
+      const { wire } = await serve({
+        server: form === "agent" ? agentServer({ name: "agent", run }) : withTool(run),
+        principal: async ({ request }) => {
+          user.enterWith(request.headers.get("x-user")!)
+          await new Promise(setImmediate)
+          return user.getStore()
+        }
+      })
+      const clientOf = (name: string) => {
+        const own = wire.with({ "x-user": name })
+        return era === "legacy" ? own.open() : own.in(era)
+      }
+      const clients = [await clientOf("alice"), await clientOf("bob")]
+      expect(await Promise.all(clients.map(async (client) => (await client.ask("")).text))).toEqual(["alice", "bob"])
+    }
+  )
+})
+
 describe("a hosted server", () => {
+  it("has its handler's signal aborted once a call of revision 2026-07-28 is over", async () => {
+    const signals: Array<AbortSignal> = []
+    const { wire } = await serve({ server: withTool(({ mcpReq }) => String(signals.push(mcpReq.signal))) })
+    expect((await wire.in("modern").ask("")).text).toBe("1")
+    await eventually(() => expect(signals[0]!.aborted).toBe(true))
+  })
+
+  it("sends only valid results for an agent that gives odd ones", async () => {
+    const results: Array<any> = [
+      { content: undefined, structuredContent: { a: 1 } },
+      { structuredContent: new Date(0) },
+      { content: [], resultType: "input_required", requestState: "s" }
+    ]
+    const { wire } = await serve({
+      server: agentServer({ name: "agent", run: ({ request }) => results[Number(request)] })
+    })
+    const session = await wire.open()
+    expect((await session.ask("0")).text).toBe('{"a":1}')
+    expect((await session.ask("1")).result.structuredContent).toEqual({ result: new Date(0).toJSON() })
+    expect((await session.ask("2")).result.isError).toBe(true)
+  })
+
+  it("does not run a call that its own batch cancels", async () => {
+    const { wire, app } = await serve()
+    const call = {
+      jsonrpc: "2.0",
+      id: "a",
+      method: "tools/call",
+      params: { name: "agent", arguments: { request: "" } }
+    }
+    const cancel = { jsonrpc: "2.0", method: "notifications/cancelled", params: { requestId: "a" } }
+    expect([(await (await wire.open()).post([call, cancel])).messages, app.signals]).toEqual([[], []])
+  })
+
   it.each(["legacy", "modern"] as const)("enforces a tool's scopes (%s)", async (era) => {
     const { host } = await serve({
       stateless: true,

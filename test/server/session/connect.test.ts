@@ -25,6 +25,13 @@ const serverV1 = (connection: Connection) => {
 }
 
 describe("connect", () => {
+  it("keeps no session for a transport that closes while the factory runs", async () => {
+    const [ours, theirs] = InMemoryTransport.createLinkedPair()
+    const { host } = await serve({ server: (connection) => theirs.close().then(() => serverV1(connection)) })
+    await host.connect(ours).catch(() => {})
+    await eventually(async () => expect((await host.stats()).open).toBe(0))
+  })
+
   it.each([
     ["2.x", undefined, {}],
     ["2.x, revision 2026-07-28", undefined, auto],

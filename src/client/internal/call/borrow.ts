@@ -10,7 +10,7 @@ import type { RequestContext } from "../connection/context.ts"
 import type { OpenSession } from "../lifecycle/fresh.ts"
 import type { Settings } from "../settings.ts"
 import type { Call, HandleSource } from "./model.ts"
-import { refusalOf } from "./tally.ts"
+import { errorIfSealed } from "./tally.ts"
 
 type Use<A> = (connection: Connection) => Effect.Effect<A, SessionError>
 
@@ -57,7 +57,7 @@ export const makeBorrow = (
   }
 
   return ({ source, workflows }, context, use) => {
-    const refusal = refusalOf(name, workflows)
+    const refusal = errorIfSealed(name, workflows)
     if (refusal) return Effect.fail(refusal)
     if (source._tag === "Handle") return fromPool(source, context, use)
     if (source._tag === "Hook" || !source.released.isOpen()) return use(source.connection)

@@ -6,9 +6,9 @@ import type { Telemetry } from "../telemetry.ts"
 import type { Borrow } from "./borrow.ts"
 import { History } from "./history.ts"
 import type { Identify } from "./identify.ts"
-import { type Call, isSafe, type Operation, type Source, sendsNothing } from "./model.ts"
+import { type Call, isReadOnly, type Operation, type Source, sendsNothing } from "./model.ts"
 import { type CallOptions, readCallOptions } from "./options.ts"
-import type { Admission } from "./permit.ts"
+import type { CallPermits } from "./permit.ts"
 import { ProgressReporter } from "./progress.ts"
 import { Recovery, type RecoveryParts } from "./recover.ts"
 import type { Send } from "./send.ts"
@@ -18,7 +18,7 @@ import { isTraced, traced } from "./tracing.ts"
 export interface Steps {
   readonly identify: Identify
   readonly borrow: Borrow
-  readonly admission: Admission
+  readonly callPermits: CallPermits
   readonly send: Send
   readonly onCalled: Telemetry["called"]
 }
@@ -32,7 +32,10 @@ export const ConnectionObserver = Context.Reference<((connection: Connection) =>
   { defaultValue: () => undefined }
 )
 
-export const makeRunCall = ({ identify, borrow, admission, send, onCalled }: Steps, parts: RecoveryParts): RunCall => {
+export const makeRunCall = (
+  { identify, borrow, callPermits, send, onCalled }: Steps,
+  parts: RecoveryParts
+): RunCall => {
   const { settings, timers, warn } = parts
 
   /** The steps of every call, in order: identify, borrow, permit, send, recover. */
@@ -47,7 +50,7 @@ export const makeRunCall = ({ identify, borrow, admission, send, onCalled }: Ste
           history.connection = connection
           Context.get(call.services, ConnectionObserver)?.(connection)
           const attempt = { call, connection, context }
-          return admission.permit(attempt, since, () =>
+          return callPermits.permit(attempt, since, () =>
             counted(send(attempt), call.isRepeatable ? [] : call.workflows, history)
           )
         })
@@ -88,8 +91,8 @@ export const makeRunCall = ({ identify, borrow, admission, send, onCalled }: Ste
       services,
       timeout,
       deadline: timers.now() + timeout,
-      isSafe: isSafe(operation),
-      isRepeatable: options.idempotent ?? isSafe(operation),
+      isReadOnly: isReadOnly(operation),
+      isRepeatable: options.idempotent ?? isReadOnly(operation),
       isTraced: !sendsNothing(operation) && isTraced(services),
       workflows: Context.get(services, Workflows),
       progress: options.onProgress && new ProgressReporter(options.onProgress, onProgressFailed),
@@ -107,8 +110,8 @@ export const makeRunCall = ({ identify, borrow, admission, send, onCalled }: Ste
 }
 
 /**
- * Counts the call for its caller's scope, its lease and its lease's scope. These count it from its start. A workflow
- * counts it only while it sends, because a workflow can seal its attempt against a call that is still waiting.
+ * Counts the call for its caller's scope, its lease and its lease's scope. These count it from its start, since
+ * nothing stops a call that is still waiting for a permit. A workflow can refuse such a call, and so counts only the send.
  */
 const inScopeTallies = <A>(
   { source, services, isRepeatable, history }: Call,

@@ -47,7 +47,7 @@ export interface OutOfTime {
 export interface Facts {
   /** The pool's name. */
   readonly name: string
-  readonly isSafe: boolean
+  readonly isReadOnly: boolean
   readonly isRepeatable: boolean
   /** The session of the attempt that failed. `none`: it had borrowed none yet. */
   readonly session: "none" | "kept" | "lost"
@@ -119,10 +119,10 @@ const diagnosed = (error: SessionError, { name, isAttached, keepsDying }: Facts)
 }
 
 /** A failure speaks for its own attempt. If that did not run and an earlier attempt or round may have, the call is unfinished. */
-const withEarlierAttempts = (error: SessionError, ran: Ran, { name, isSafe }: Facts): SessionError => {
+const withEarlierAttempts = (error: SessionError, ran: Ran, { name, isReadOnly }: Facts): SessionError => {
   const admitsRunning = error._tag === "OutcomeUnknown" || error._tag === "ToolError" || error._tag === "InvalidResult"
   const isServersAnswer = ran === "answered" && mayFollowRun(error)
-  if (ran === "no" || isSafe || admitsRunning || isServersAnswer) return error
+  if (ran === "no" || isReadOnly || admitsRunning || isServersAnswer) return error
   const cause = error.message.replace(/ The call did not run.*$/, "")
   const message = `${name}: the call may have run in part or in full, and could not be finished. ${cause}`
   return new OutcomeUnknown({ reason: "unfinished", message, cause: error })

@@ -70,8 +70,8 @@ export interface Call {
   /** By `Timers.now`. */
   readonly deadline: number
   /** It changes nothing on the server. */
-  readonly isSafe: boolean
-  /** It is safe, or marked `idempotent`. */
+  readonly isReadOnly: boolean
+  /** It is safe to repeat: read-only, or marked `idempotent`. */
   readonly isRepeatable: boolean
   readonly isTraced: boolean
   /** The attempts of `Retry.workflow` that it is inside. */
@@ -87,14 +87,14 @@ export interface Attempt {
   readonly context: RequestContext
 }
 
-const SAFE_METHODS =
+const READ_ONLY_METHODS =
   /^(ping|server\/discover|(tools|prompts|resources|resources\/templates)\/list|resources\/read|prompts\/get|completion\/complete)$/
 
 /** A call that sends nothing needs no permit, and is neither traced nor timed. */
 export const sendsNothing = ({ kind }: Operation): boolean => kind === "info" || kind === "hold"
 
-export const isSafe = (operation: Operation): boolean =>
-  operation.kind === "raw" ? SAFE_METHODS.test(operation.method) : operation.kind !== "tool"
+export const isReadOnly = (operation: Operation): boolean =>
+  operation.kind === "raw" ? READ_ONLY_METHODS.test(operation.method) : operation.kind !== "tool"
 
 export const LIST_TOOLS: ListOperation = {
   kind: "list",

@@ -5,7 +5,7 @@ import type { Permits, Waiter } from "../../../core/internal/limits/permits.ts"
 import type { Basics } from "../basics.ts"
 import { type Attempt, sendsNothing } from "./model.ts"
 
-export interface AdmissionParts extends Basics<"settings" | "timers"> {
+export interface CallPermitsParts extends Basics<"settings" | "timers"> {
   /** Bounds the calls in flight on all sessions together. */
   readonly permits: Permits
   /** How many callers wait for a session. They count towards `maxWaiters` too. */
@@ -17,11 +17,11 @@ export interface AdmissionParts extends Basics<"settings" | "timers"> {
 type Limit = "maxConcurrency" | "maxConcurrencyPerSession"
 
 /** The third step of a call: a permit of its session, and one of the pool. */
-export class Admission {
-  private readonly parts: AdmissionParts
+export class CallPermits {
+  private readonly parts: CallPermitsParts
   private waiters = 0
 
-  constructor(parts: AdmissionParts) {
+  constructor(parts: CallPermitsParts) {
     this.parts = parts
   }
 

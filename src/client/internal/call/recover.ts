@@ -58,11 +58,11 @@ export class Recovery {
 
   private decide(failure: SessionError | OutOfTime, context?: RequestContext): Decision {
     const { settings, accounts, keepsDying } = this.parts
-    const { source, isSafe, isRepeatable, history } = this.call
+    const { source, isReadOnly, isRepeatable, history } = this.call
     const { connection } = history
     return decide(failure, history.ran, {
       name: settings.name,
-      isSafe,
+      isReadOnly,
       isRepeatable,
       session: connection ? (connection.loss ? "lost" : "kept") : "none",
       isAttached: connection?.origin === "attached",

@@ -7,7 +7,7 @@ import { classifyFault } from "../connection/faults.ts"
 import { ranAfter } from "./decision.ts"
 import type { Attempt } from "./model.ts"
 import { invalid } from "./results.ts"
-import { refusalOf } from "./tally.ts"
+import { errorIfSealed } from "./tally.ts"
 
 const MAX_ROUNDS = 100
 /** The pause before a round that asks nothing, with which a server says "not yet". */
@@ -41,7 +41,7 @@ const sendOnce = (
   method: string,
   params: Params | undefined
 ): Effect.Effect<unknown, SessionError> => {
-  const refusal = refusalOf(connection.poolName, workflows) ?? connection.loss
+  const refusal = errorIfSealed(connection.poolName, workflows) ?? connection.loss
   if (refusal) return Effect.fail(refusal)
   const prepared = connection.prepare(method, params, context)
   if (Result.isFailure(prepared)) return Effect.fail(prepared.failure)

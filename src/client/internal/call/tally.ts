@@ -60,7 +60,7 @@ export const counted = <A, E>(
 export const Workflows = Context.Reference<ReadonlyArray<Tally>>("mcp-sessions/Workflows", { defaultValue: () => [] })
 
 /** The failure of a call that outlived its attempt of a workflow. */
-export const refusalOf = (name: string, workflows: ReadonlyArray<Tally>): PoolClosed | undefined => {
+export const errorIfSealed = (name: string, workflows: ReadonlyArray<Tally>): PoolClosed | undefined => {
   if (!workflows.some((tally) => tally.isSealed)) return undefined
   const message = `${name}: this attempt of the workflow lost a session, and is over. The call did not run.`
   return new PoolClosed({ reason: "closed", message })

@@ -30,7 +30,8 @@ const decode = <A>(schema: Sdk.StandardSchemaV1Sync<unknown, A>, value: unknown,
 /** Structured content that is no object is repeated as text, and before 2026-07-28 it must be wrapped in an object. */
 const forEra = (result: Sdk.CallToolResult, isModern: boolean): Sdk.CallToolResult => {
   const { content, structuredContent: value } = result
-  if (value === undefined || Predicate.isObject(value)) return result
+  if (!isModern && result.resultType === "input_required") return errorResult("The agent asked for input, and cannot.")
+  if (value === undefined || (Predicate.isObject(value) && !("toJSON" in value))) return result
   const hasText = content.some(({ type }) => type === "text")
   return {
     ...result,
@@ -69,7 +70,7 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, supervisor: Superv
     const result = yield* Effect.callback<Sdk.CallToolResult>((resume, signal) => {
       const turn = runTurn(agent, input.value, { session, request, signal, _meta: params._meta, notify })
       const answered = Effect.catchDefect(turn, (defect) => Effect.succeed(errorResult(defect)))
-      supervisor.fork("handler", answered).addObserver(resume)
+      supervisor.forkForCaller("handler", answered).addObserver(resume)
     })
     return forEra(yield* decode(CallToolResult, result, "tools/call result"), isModern)
   })
@@ -114,6 +115,6 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, supervisor: Superv
       post.isWellFormedRequest
         ? Effect.succeed(backendOf((request) => Effect.map(modernResult(session, request), complete)))
         : sdk.modernHttp(session, http, post),
-    stream: sdk.stream
+    transport: sdk.transport
   } satisfies BackendFactory
 }

@@ -40,7 +40,8 @@ export const errorResult = (error: unknown): CallToolResult => {
 const toResult = (value: unknown): Effect.Effect<CallToolResult> => {
   if (Predicate.isString(value)) return Effect.succeed(textResult(value))
   if (Predicate.isObject(value) && (Array.isArray(value.content) || "structuredContent" in value)) {
-    return Effect.succeed({ content: [], ...value })
+    const { content = textResult(JSON.stringify(value.structuredContent)).content } = { content: [], ...value }
+    return Effect.succeed({ ...value, content })
   }
   return Effect.die(new TypeError("run must give a string or a tool result."))
 }
@@ -72,8 +73,8 @@ const progressOf = ({ _meta, notify }: TurnCaller): Turn["progress"] => {
 
 type TurnSettings = Pick<Settings, "name" | "principal" | "anonymous">
 
-/** `named` holds the conversations of `multiTurn`, which clients name by id. */
-export const makeRunTurn = (settings: TurnSettings, named: SessionRegistry): RunTurn => {
+/** `conversations` holds those of `multiTurn`, which clients name by id. */
+export const makeRunTurn = (settings: TurnSettings, conversations: SessionRegistry): RunTurn => {
   const reportFailure = (agent: Agent, cause: Cause.Cause<unknown>): Effect.Effect<CallToolResult> => {
     const error = Cause.findErrorOption(cause)
     if (Option.isSome(error)) return Effect.succeed(errorResult(error.value))
@@ -82,12 +83,16 @@ export const makeRunTurn = (settings: TurnSettings, named: SessionRegistry): Run
   }
 
   /** Runs the turn on the conversation with this id, or without an id on a new one. */
-  const inNamed = Effect.fnUntraced(function* (id: string | undefined, principal: string | undefined, turn: TurnOn) {
+  const inMultiTurn = Effect.fnUntraced(function* (
+    id: string | undefined,
+    principal: string | undefined,
+    turn: TurnOn
+  ) {
     // The host checks this when it starts, but cannot see an agent inside a factory that wraps it.
     if (principal === undefined) yield* Effect.orDie(requireOwners(settings, "multiTurn"))
     const options: OpenOptions = { kind: "conversation", principal, open: () => Effect.undefined }
-    if (id) return yield* turn(yield* named.use(id, options))
-    const session = yield* named.create(options)
+    if (id) return yield* turn(yield* conversations.use(id, options))
+    const session = yield* conversations.create(options)
     // No client has the id of a new conversation yet, so one that never got as far as its first turn is of no use.
     const discard = Effect.map(Effect.ignore(session.owner.end), () => session.close("closed"))
     return yield* Effect.onError(turn(session), () => discard)
@@ -105,10 +110,10 @@ export const makeRunTurn = (settings: TurnSettings, named: SessionRegistry): Run
         Effect.map((result) => (agent.multiTurn ? withId(result, conversation.id) : result))
       )
     }
-    const turnOn: TurnOn = (owner) => owner.runHandler({ isTurn: true, run }, caller.signal)
-    const turn = agent.multiTurn ? inNamed(input.conversationId, session.principal, turnOn) : turnOn(session)
+    const turnOn: TurnOn = (hosted) => hosted.runHandler({ isTurn: true, run }, caller.signal)
+    const turn = agent.multiTurn ? inMultiTurn(input.conversationId, session.principal, turnOn) : turnOn(session)
     const answered = Effect.catch(turn, (error) => {
-      if (request && !hasStarted && isTransient(error)) request.refusal = error
+      if (request && !hasStarted && isTransient(error)) request.retryableError = error
       return Effect.succeed(errorResult(error))
     })
     return request?.span ? Effect.withParentSpan(answered, request.span, { captureStackTrace: false }) : answered

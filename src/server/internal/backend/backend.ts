@@ -13,8 +13,8 @@ export interface InboundRequest {
   readonly span: Tracer.Span | undefined
   /** Sends a message that relates to this request. Once the request has ended, the message is dropped. */
   readonly send: Outbox["send"]
-  /** A backend sets this if it turned the request away, for a passing reason, before the handler did anything. */
-  refusal: HostError | undefined
+  /** A backend sets this if it turned the request away, for a transient reason, before the handler did anything. */
+  retryableError: HostError | undefined
 }
 
 /**
@@ -26,7 +26,10 @@ export interface Backend {
   answer(request: InboundRequest): Effect.Effect<JSONRPCResponse>
   /** Takes a notification, or the client's answer to a question. */
   accept?(message: JSONRPCMessage, http: RoundTrip | undefined): void
-  /** Runs before the messages of a POST are handed over. It may refuse the POST, or answer it through `http`. */
+  /**
+   * Runs before the messages of a POST are handed over. It may refuse the POST, or answer it through `http`, as
+   * it must one of revision 2026-07-28 that has no `messages`, such as a subscription.
+   */
   precheck?(http: RoundTrip, messages: ReadonlyArray<JSONRPCMessage>): Effect.Effect<void, HttpRefusal>
   /** The values that it accepts in the `MCP-Protocol-Version` header of a session. Default: those of the SDK. */
   readonly revisions?: ReadonlyArray<string> | undefined

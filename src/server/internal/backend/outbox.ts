@@ -6,8 +6,8 @@ export interface Outbox {
   /** Sends progress, a question or another notification. A sender that is given a promise waits for it. */
   send(message: JSONRPCMessage): void | Promise<void>
   /**
-   * Ends one request: with its response, or with none if it was cancelled. It never throws. With a `refusal` the
+   * Ends one request: with its response, or with none if it was cancelled. It never throws. With a `retryableError` the
    * handler has done nothing, so an outbox that can tell the client to retry may do that instead.
    */
-  end(response?: JSONRPCResponse, refusal?: HostError): void
+  end(response?: JSONRPCResponse, retryableError?: HostError): void
 }

@@ -55,6 +55,8 @@ export class RequestTable {
   dispatch(backend: Backend, messages: ReadonlyArray<JSONRPCMessage>, outbox: Outbox, http?: RoundTrip): void {
     // All are entered before any starts, so that a handler which closes the session cuts off the rest of its batch.
     for (const message of messages) if (isRequest(message)) this.enter(message, outbox, http)
+    // A request that its own batch cancels never starts.
+    if (messages.length > 1) for (const message of messages) this.cancel(cancelledBy(message))
     for (const message of messages) {
       if (isRequest(message)) {
         this.start(backend, this.entries.get(message.id))
@@ -107,7 +109,7 @@ export class RequestTable {
     const measurement = this.measure?.(message)
     const send: Outbox["send"] = (related) => (this.has(entry) ? outbox.send(related) : undefined)
     const span = measurement?.span
-    const entry: Entry = { message, http, span, send, refusal: undefined, outbox, measurement, fiber: undefined }
+    const entry: Entry = { message, http, span, send, retryableError: undefined, outbox, measurement, fiber: undefined }
     this.entries.set(message.id, entry)
   }
 
@@ -126,7 +128,7 @@ export class RequestTable {
     this.entries.delete(entry.message.id)
     entry.fiber?.interruptUnsafe()
     entry.measurement?.end(response)
-    entry.outbox.end(response, entry.refusal)
+    entry.outbox.end(response, entry.retryableError)
   }
 
   /** A client may reuse the id of a request that has ended. */

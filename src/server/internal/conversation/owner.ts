@@ -78,7 +78,8 @@ export class ConversationOwner {
 
   /**
    * Waits for the handler's turn, takes a hold, creates the conversation if need be, and runs the handler. An abort ends
-   * each wait, but neither `create` nor the handler: both have settled when this ends. Run the result at once.
+   * each wait, but neither `create` nor the handler: both have settled when this ends. The handler is counted when this
+   * is called, so the effect must run next.
    */
   use<A, E>({ isTurn, run }: Handler<A, E>, controller: AbortController): Effect.Effect<A, E | HostError> {
     const { signal } = controller

@@ -81,18 +81,18 @@ export class HttpOutbox implements Outbox {
     this.write(eventOf(JSON.stringify(message)))
   }
 
-  end(response?: JSONRPCResponse, refusal?: HostError): void {
+  end(response?: JSONRPCResponse, retryableError?: HostError): void {
     const { http, options } = this
     this.allSucceeded &&= response !== undefined && !("error" in response)
     if (--this.unanswered > 0) {
       if (response) this.write(eventOf(serialize(response)))
       return
     }
-    const isRefused = refusal !== undefined && (options.requests ?? 1) === 1 && !http.isAnswered
+    const isRefused = retryableError !== undefined && (options.requests ?? 1) === 1 && !http.isAnswered
     // A response that is answered and not streaming was answered by the backend itself.
     if (!isRefused && (this.isStreaming || !http.isAnswered)) this.finish(response && serialize(response))
     options.keepAlive?.delete(this.tick)
-    Deferred.doneUnsafe(this.ended, isRefused ? Effect.fail(refusal) : Effect.succeed(this.allSucceeded))
+    Deferred.doneUnsafe(this.ended, isRefused ? Effect.fail(retryableError) : Effect.succeed(this.allSucceeded))
   }
 
   private finish(json: string | undefined): void {

@@ -67,7 +67,7 @@ export const makeRouter = (
     const outbox = yield* handToBackend(session, http, post)
     if (!outbox) return
     const succeeded = yield* outbox.done
-    if (!succeeded && post.era === "legacy" && post.handshake) session.abandon()
+    if (!succeeded && post.era === "legacy" && post.handshake) session.endEverywhere()
   }, Effect.scoped)
 
   /** Gives the outbox through which the backend replies, or nothing if the POST is answered already. */

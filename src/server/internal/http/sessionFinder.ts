@@ -78,7 +78,7 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
       return Effect.tap(backends.legacyHttp(session), save)
     }
     return Effect.tap(sessions.create({ kind: "session", principal, open }), (session) =>
-      Effect.addFinalizer((exit) => Effect.sync(() => Exit.isFailure(exit) && session.abandon()))
+      Effect.addFinalizer((exit) => Effect.sync(() => Exit.isFailure(exit) && session.endEverywhere()))
     )
   }
 

@@ -19,7 +19,7 @@ import type { ModernHandler } from "./modernHandler.ts"
 import { isSdk2, SdkBackend } from "./sdkBackend.ts"
 
 /** Refuses every POST, in the words that make a client of revision 2026-07-28 fall back to a session. */
-const FALL_BACK: Backend = {
+const REFUSE_MODERN: Backend = {
   precheck: () => Effect.fail(unsupported(SUPPORTED_PROTOCOL_VERSIONS)),
   answer: () => Effect.never
 }
@@ -58,7 +58,7 @@ export const sdkBackends = (
     return backend
   })
 
-  const stream: BackendFactory["stream"] = Effect.fnUntraced(function* (session, wire) {
+  const overTransport: BackendFactory["transport"] = Effect.fnUntraced(function* (session, wire) {
     const buildAnother = Scope.provide(build(session), yield* Effect.scope)
     let unused: HostedServer | undefined = yield* build(session)
     const transport = Object.assign(yield* backendOf(session, unused), {
@@ -84,7 +84,9 @@ export const sdkBackends = (
   return {
     legacyHttp,
     modernHttp: (session, http, post) =>
-      Effect.map(build(session), (server) => (isSdk2(server) ? modern.backendOf(server, http, post.body) : FALL_BACK)),
-    stream
+      Effect.map(build(session), (server) =>
+        isSdk2(server) ? modern.backendOf(server, http, post.body) : REFUSE_MODERN
+      ),
+    transport: overTransport
   }
 }

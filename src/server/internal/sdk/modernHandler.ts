@@ -85,7 +85,11 @@ export const makeModernHandler = Effect.fnUntraced(function* (
         const send = transport.send.bind(transport)
         transport.send = async (message, options) => {
           if (!isResponse(message)) return options?.relatedRequestId === id ? request.send(message) : undefined
-          if (!("error" in message)) return finish(message)
+          if (!("error" in message)) {
+            finish(message)
+            // As the SDK's transport would. That aborts the handler's signal, to which it may have tied its clean-up.
+            return transport.close()
+          }
           // Only the SDK's transport knows which HTTP status goes with an error.
           failure = message
           await send(message, options).catch(() => finish(message))

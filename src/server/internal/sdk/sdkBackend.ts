@@ -70,7 +70,7 @@ export class SdkBackend implements Backend, Sdk.Transport {
 
   /** The server has closed its own session, which must then end on every replica. */
   async close(): Promise<void> {
-    this.session.abandon()
+    this.session.endEverywhere()
   }
 
   setSupportedProtocolVersions(revisions: Array<string>): void {

@@ -16,5 +16,5 @@ export interface BackendFactory {
   /** For one POST of revision 2026-07-28. */
   readonly modernHttp: (session: HostedSession, http: RoundTrip, post: ModernPost) => Opening
   /** For a transport given to `connect`, whose first requests choose the era. */
-  readonly stream: (session: HostedSession, wire: Transport) => Opening
+  readonly transport: (session: HostedSession, wire: Transport) => Opening
 }

@@ -37,17 +37,20 @@ const attach = (session: HostedSession, backend: Backend, wire: Transport): void
       }
     })
   }
-  const { onclose } = wire
-  wire.onclose = () => {
-    session.close("closed")
-    onclose?.()
-  }
 }
 
 export const makeConnect = (sessions: SessionRegistry, backends: BackendFactory, drainTimeout: number) =>
   Effect.fnUntraced(function* (wire: Transport, principal: string | undefined) {
     const closeWire = Effect.addFinalizer(() => closeWithin(wire, drainTimeout))
-    const open: OpenOptions["open"] = (session) => Effect.andThen(closeWire, backends.stream(session, wire))
+    const open: OpenOptions["open"] = (session) => {
+      // Set first, because the transport may close while the user's factory runs.
+      const { onclose } = wire
+      wire.onclose = () => {
+        session.close("closed")
+        onclose?.()
+      }
+      return Effect.andThen(closeWire, backends.transport(session, wire))
+    }
     const session = yield* sessions.create({ kind: "transport", principal, open })
     attach(session, yield* session.backend, wire)
     const started = Effect.orDie(runCallback(() => wire.start()))

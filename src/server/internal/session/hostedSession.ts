@@ -49,7 +49,7 @@ export class HostedSession {
     this.supervisor = supervisor
     this.telemetry = telemetry
     this.requests = new RequestTable(
-      (answer) => Fiber.runIn(supervisor.fork("request", answer), this.scope),
+      (answer) => Fiber.runIn(supervisor.forkForCaller("request", answer), this.scope),
       (request) => telemetry.measure(request, owner.record.kind !== "transport")
     )
   }
@@ -62,7 +62,7 @@ export class HostedSession {
     return this.state._tag === "Open" && this.uses === 0
   }
 
-  /** What to tell a client whose request finds the session closed. */
+  /** What to tell a client whose request finds the session closed. It may be able to come back, to a session that was only unloaded. */
   get closedError(): HostError | undefined {
     if (this.state._tag !== "Closed") return undefined
     const { reason } = this.state
@@ -121,7 +121,7 @@ export class HostedSession {
   }
 
   /** Ends the session on every replica, and closes it here, without waiting for the store. */
-  abandon(): void {
+  endEverywhere(): void {
     if (this.state._tag !== "Closed") this.owner.endEventually(() => this.close("closed"))
   }
 
@@ -137,7 +137,7 @@ export class HostedSession {
     this.owner.close()
   }
 
-  /** What to tell a handler that finds the session closed. */
+  /** What to tell a handler that finds the session closed. For it, a session that was unloaded is gone too. */
   private get handlerError(): HostError | undefined {
     const { state } = this
     return state._tag === "Closed" ? hostError(state.reason === "shutdown" ? "shutdown" : "gone") : undefined

@@ -37,7 +37,7 @@ export interface SessionRegistry {
 const ifOwned = (session: HostedSession | undefined, { kind, principal }: OpenOptions): HostedSession | undefined =>
   session?.owner.record.kind === kind && session.principal === principal ? session : undefined
 
-/** Begins the use at once, so that the session cannot be evicted in between. Run the result at once too. */
+/** The use begins when this is called, so that the session cannot be evicted before the effect runs. The effect must run next. */
 const useInScope = (session: HostedSession): Effect.Effect<HostedSession, never, Scope.Scope> => {
   const endUse = Effect.sync(session.beginUse())
   return Effect.flatMap(Effect.scope, (scope) => Effect.as(Scope.addFinalizer(scope, endUse), session))
