@@ -2,42 +2,31 @@
 import { PROTOCOL_VERSION_META_KEY, type Progress } from "@modelcontextprotocol/client"
 import type { JSONRPCRequest, JSONRPCResponse } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
+import { isUnknownMethod } from "../client/internal/call/decision.ts"
 import type { Session } from "../client/Session.ts"
-import { Code, type Params } from "../protocol/messages.ts"
+import type { Params } from "../protocol/messages.ts"
 import type { InboundRequest } from "../server/internal/backend/backend.ts"
 import { errorResponse } from "../server/internal/backend/messages.ts"
-import type { SessionError } from "../transport/Failures.ts"
 import { initializeResult, refuseModern, toLegacyResult } from "./legacyFace.ts"
 import { toRpcError } from "./rpcError.ts"
 
-/** The handshake is answered here, from what the pooled session knows. */
-const initialize = (
-  session: Session,
-  wanted: unknown,
-  options: Session.CallOptions
-): Effect.Effect<Params, SessionError> => {
-  const lacksPing = (error: SessionError): boolean =>
-    error._tag === "RequestError" && error.code === Code.methodNotFound
-  // `info` takes no options, so a ping goes first: if it opens the session, that gets this client's headers and capabilities.
-  const opened =
-    options.handlers || options.headers
-      ? Effect.catchIf(session.ping(options), lacksPing, () => Effect.void)
-      : Effect.void
-  return Effect.map(Effect.andThen(opened, session.info), (info) => initializeResult(info, wanted))
-}
+const DEFECT = "mcp-sessions: a relayed call died with a defect, and may have run."
 
-const resultOf = (
-  session: Session,
-  { method, params }: JSONRPCRequest,
-  options: Session.CallOptions
-): Effect.Effect<Params, SessionError> => {
-  if (method === "initialize") return initialize(session, params?.protocolVersion, options)
-  if (method === "ping") return Effect.as(session.ping(options), {})
+const resultOf = Effect.fnUntraced(function* (session: Session, request: JSONRPCRequest, options: Session.CallOptions) {
+  const { method, params } = request
+  if (method === "ping") return yield* Effect.as(session.ping(options), {})
+  if (method === "initialize") {
+    // The handshake is answered here, from `info`. That takes no options, so a ping goes first: if it opens the session,
+    // the session gets this client's headers and capabilities.
+    if (options.handlers || options.headers)
+      yield* Effect.catchIf(session.ping(options), isUnknownMethod, () => Effect.void)
+    return initializeResult(yield* session.info, params?.protocolVersion)
+  }
   // The client's token is unique only to that client. The pool sends one of its own.
   const { progressToken, ..._meta } = params?._meta ?? {}
-  const sent = session.request(method, progressToken === undefined ? params : { ...params, _meta }, options)
-  return Effect.map(sent, (result) => toLegacyResult(method, result))
-}
+  const sent = progressToken === undefined ? params : { ...params, _meta }
+  return toLegacyResult(method, yield* session.request(method, sent, options))
+})
 
 export const forward = (
   session: Session,
@@ -46,19 +35,13 @@ export const forward = (
 ): Effect.Effect<JSONRPCResponse> => {
   const { id, method, params } = message
   const { progressToken, [PROTOCOL_VERSION_META_KEY]: revision }: Params = params?._meta ?? {}
-  if (method === "server/discover" || revision !== undefined)
-    return Effect.succeed(errorResponse(id, refuseModern(method, revision)))
+  const isModern = method === "server/discover" || revision !== undefined
+  if (isModern) return Effect.succeed(errorResponse(id, refuseModern(method, revision)))
   const report = (progress: Progress): unknown =>
     send({ jsonrpc: "2.0", method: "notifications/progress", params: { ...progress, progressToken } })
-  return Effect.match(
-    resultOf(session, message, { ...options, onProgress: progressToken === undefined ? undefined : report }),
-    {
-      onSuccess: (result): JSONRPCResponse => ({ jsonrpc: "2.0", id, result }),
-      onFailure: (error) => errorResponse(id, toRpcError(error))
-    }
-  ).pipe(
-    Effect.tapDefect((defect) =>
-      Effect.logError("mcp-sessions: a relayed call died with a defect, and may have run.", defect)
-    )
+  return resultOf(session, message, { ...options, onProgress: progressToken === undefined ? undefined : report }).pipe(
+    Effect.map((result): JSONRPCResponse => ({ jsonrpc: "2.0", id, result })),
+    Effect.catch((error) => Effect.succeed(errorResponse(id, toRpcError(error)))),
+    Effect.tapDefect((defect) => Effect.logError(DEFECT, defect))
   )
 }

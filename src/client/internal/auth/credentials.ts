@@ -92,11 +92,8 @@ export const makeCredentials = (settings: Settings, hooks: Hooks, accounts: Acco
       return Effect.flatMap(latest(accepted), (caller) => {
         const headers = { ...accepted.headers, ...caller.headers }
         const isNew = !agreeIn(headers, headers, accepted.headers)
-        return Effect.catchIf(
-          send(headers),
-          (fault) => isNew && refusesCredentials(fault),
-          () => send(accepted.headers)
-        )
+        const refusesNew = (fault: Fault): boolean => isNew && refusesCredentials(fault)
+        return Effect.catchIf(send(headers), refusesNew, () => send(accepted.headers))
       })
     },
     sendForCall: (first, send, judge, lastResort) => {

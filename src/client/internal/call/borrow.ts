@@ -16,14 +16,8 @@ type Use<A> = (connection: Connection) => Effect.Effect<A, SessionError>
 
 export type Borrow = <A>(call: Call, context: RequestContext, use: Use<A>) => Effect.Effect<A, SessionError>
 
-/** The headers with which each refused open was made. */
+/** The headers with which each refused open was made. Callers share an open, and another's token may be good. */
 const refusedWith = new WeakMap<SessionError, HeaderMap>()
-
-/** Callers share an open, and it may have been refused for the token of the caller who started it. */
-const refusedSomebodyElse = (error: SessionError, own: HeaderMap): boolean => {
-  const theirs = refusedWith.get(error)
-  return theirs !== undefined && [...CREDENTIALS].some((name) => theirs[name] !== own[name])
-}
 
 export const makeBorrow = (
   { name, pooling }: Settings,
@@ -49,11 +43,11 @@ export const makeBorrow = (
     const used = source.scope
       ? Effect.flatMap(Scope.provide(sessions.get(key, opener(context)), source.scope), ({ value }) => borrowed(value))
       : sessions.use(key, opener(context), borrowed)
-    return Effect.catchIf(
-      used,
-      (error) => refusedSomebodyElse(error, caller.headers),
-      () => fromPool(source, context, use)
-    )
+    const wasNotForUs = (error: SessionError): boolean => {
+      const theirs = refusedWith.get(error)
+      return theirs !== undefined && [...CREDENTIALS].some((name) => theirs[name] !== caller.headers[name])
+    }
+    return Effect.catchIf(used, wasNotForUs, () => fromPool(source, context, use))
   }
 
   return ({ source, workflows }, context, use) => {
@@ -61,8 +55,7 @@ export const makeBorrow = (
     if (refusal) return Effect.fail(refusal)
     if (source._tag === "Handle") return fromPool(source, context, use)
     if (source._tag === "Hook" || !source.released.isOpen()) return use(source.connection)
-    return Effect.fail(
-      new PoolClosed({ reason: "closed", message: `${name}: this lease has been released. Take another.` })
-    )
+    const message = `${name}: this lease has been released. Take another.`
+    return Effect.fail(new PoolClosed({ reason: "closed", message }))
   }
 }

@@ -7,9 +7,9 @@ import type { Borrow } from "./borrow.ts"
 import { History } from "./history.ts"
 import type { Identify } from "./identify.ts"
 import { type Call, isReadOnly, type Operation, type Source, sendsNothing } from "./model.ts"
-import { type CallOptions, readCallOptions } from "./options.ts"
+import { readCallOptions } from "./options.ts"
 import type { CallPermits } from "./permit.ts"
-import { ProgressReporter } from "./progress.ts"
+import { withProgress } from "./progress.ts"
 import { Recovery, type RecoveryParts } from "./recover.ts"
 import type { Send } from "./send.ts"
 import { counted, reportLoss, tallyOfScope, Workflows } from "./tally.ts"
@@ -36,7 +36,7 @@ export const makeRunCall = (
   { identify, borrow, callPermits, send, onCalled }: Steps,
   parts: RecoveryParts
 ): RunCall => {
-  const { settings, timers, warn } = parts
+  const { settings, timers } = parts
 
   /** The steps of every call, in order: identify, borrow, permit, send, recover. */
   const attempts = Effect.fnUntraced(function* (call: Call, recovery: Recovery) {
@@ -60,13 +60,17 @@ export const makeRunCall = (
     }
   })
 
-  /** What surrounds the attempts, from the inside out: the time limit, progress, the tallies, the span, the metrics. */
-  const run = (call: Call): Effect.Effect<unknown, SessionError> => {
-    const { operation, progress } = call
+  const withinTimeout = (call: Call): Effect.Effect<unknown, SessionError> => {
     const recovery = new Recovery(parts, call)
     const late = (): Effect.Effect<never, SessionError> => Effect.fail(recovery.outOfTime())
-    const limited = Effect.suspend(() => timers.limit(attempts(call, recovery), call.timeout, late))
-    const tallied = inScopeTallies(call, progress ? progress.runWith(limited, timers, call.deadline) : limited)
+    return Effect.suspend(() => timers.limit(attempts(call, recovery), call.timeout, late))
+  }
+
+  /** What surrounds the attempts, from the inside out: the time limit, progress, the tallies, the span, the metrics. */
+  const run = (call: Call): Effect.Effect<unknown, SessionError> => {
+    const { operation, options } = call
+    const reported = options.onProgress ? withProgress(parts, call, withinTimeout) : withinTimeout(call)
+    const tallied = inScopeTallies(call, reported)
     if (sendsNothing(operation)) return tallied
     const startedAt = timers.now()
     return Effect.onExit(call.isTraced ? traced(tallied, call, settings.connector.url) : tallied, (exit) =>
@@ -74,38 +78,25 @@ export const makeRunCall = (
     )
   }
 
-  const onProgressFailed = (cause: Cause.Cause<unknown>): void =>
-    warn("onProgress", `${settings.name}: onProgress failed; the call goes on.`, { cause })
-
-  const describe = (
-    source: Source,
-    operation: Operation,
-    options: CallOptions,
-    services: Context.Context<never>
-  ): Call => {
-    const timeout = options.timeout ?? settings.totalTimeout
-    return {
-      source,
-      operation,
-      options,
-      services,
-      timeout,
-      deadline: timers.now() + timeout,
-      isReadOnly: isReadOnly(operation),
-      isRepeatable: options.idempotent ?? isReadOnly(operation),
-      isTraced: !sendsNothing(operation) && isTraced(services),
-      workflows: Context.get(services, Workflows),
-      progress: options.onProgress && new ProgressReporter(options.onProgress, onProgressFailed),
-      history: new History()
-    }
-  }
-
   return <A>(source: Source, operation: Operation, given?: unknown) =>
     Effect.withFiber<A, SessionError>(({ context: services }) => {
       const takesSchema = operation.kind === "tool" || operation.kind === "raw"
-      const options = readCallOptions(settings.name, given, source.identity, takesSchema)
-      if (Result.isFailure(options)) return Effect.fail(options.failure)
-      return run(describe(source, operation, options.success, services)) as Effect.Effect<A, SessionError>
+      const read = readCallOptions(settings.name, given, source.identity, takesSchema)
+      if (Result.isFailure(read)) return Effect.fail(read.failure)
+      const options = read.success
+      const timeout = options.timeout ?? settings.totalTimeout
+      return run({
+        source,
+        operation,
+        options,
+        services,
+        timeout,
+        deadline: timers.now() + timeout,
+        isRepeatable: options.idempotent ?? isReadOnly(operation),
+        isTraced: !sendsNothing(operation) && isTraced(services),
+        workflows: Context.get(services, Workflows),
+        history: new History()
+      }) as Effect.Effect<A, SessionError>
     })
 }
 

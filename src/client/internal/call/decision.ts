@@ -27,6 +27,9 @@ const mayFollowRun = (error: SessionError): boolean =>
 export const isHeaderMismatch = (error: SessionError): boolean =>
   error._tag === "RequestError" && error.code === Code.headerMismatch && error.status === 400
 
+export const isUnknownMethod = (error: SessionError): boolean =>
+  error._tag === "RequestError" && error.code === Code.methodNotFound
+
 /** What the end of one request shows. `wasTaken`: it was written, and no HTTP status refused it. */
 export const ranAfter = (exit: Exit.Exit<unknown, SessionError>, wasTaken: boolean): Ran => {
   if (Exit.isSuccess(exit)) return "answered"

@@ -21,16 +21,14 @@ const ANOTHER_SESSION =
 export const makeIdentify = (parts: Basics<"settings" | "hooks" | "credentials" | "accounts">): Identify => {
   const { settings, hooks, credentials, accounts } = parts
 
+  const anotherSession = (): SessionError => identityError(settings.name, ANOTHER_SESSION)
+
   const resolve = (source: Source, isRefreshed: boolean): Effect.Effect<ResolvedIdentity, SessionError> => {
     switch (source._tag) {
       case "Handle":
         return source.resolve
       case "Lease":
-        return Effect.filterOrFail(
-          source.resolve,
-          ({ key }) => key === source.key,
-          () => identityError(settings.name, ANOTHER_SESSION)
-        )
+        return Effect.filterOrFail(source.resolve, ({ key }) => key === source.key, anotherSession)
       case "Hook": {
         const { caller } = source.trigger
         return isRefreshed
@@ -51,16 +49,14 @@ export const makeIdentify = (parts: Basics<"settings" | "hooks" | "credentials" 
   })
 
   return Effect.fnUntraced(function* (call, again) {
-    const { source, options, services, progress } = call
+    const { source, options, services, onProgress } = call
     const resolved = yield* resolve(source, again !== undefined)
     const presented = options.credentials && { ...resolved.presented, ...options.credentials }
-    const caller = yield* accounts.authenticate(
-      presented ? { ...resolved, presented, headers: presented } : resolved,
-      again?.account
-    )
+    const own = presented ? { ...resolved, presented, headers: presented } : resolved
+    const caller = yield* accounts.authenticate(own, again?.account)
     const headers = options.headers ? { ...caller.headers, ...options.headers } : caller.headers
     const hasMoreMeta = settings.meta || call.isTraced || source._tag === "Hook"
     const meta = again ? again.meta : hasMoreMeta ? yield* metaOf(call) : options.meta
-    return { caller, headers, meta, services, handlers: options.handlers, onProgress: progress?.report }
+    return { caller, headers, meta, services, handlers: options.handlers, onProgress }
   })
 }

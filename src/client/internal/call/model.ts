@@ -8,7 +8,6 @@ import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import type { History } from "./history.ts"
 import type { CallOptions } from "./options.ts"
-import type { ProgressReporter } from "./progress.ts"
 import type { Tally } from "./tally.ts"
 
 /** From `pool.session()`: each attempt borrows the identity's session. With a `scope`, until that closes. */
@@ -69,14 +68,12 @@ export interface Call {
   readonly timeout: number
   /** By `Timers.now`. */
   readonly deadline: number
-  /** It changes nothing on the server. */
-  readonly isReadOnly: boolean
   /** It is safe to repeat: read-only, or marked `idempotent`. */
   readonly isRepeatable: boolean
   readonly isTraced: boolean
   /** The attempts of `Retry.workflow` that it is inside. */
   readonly workflows: ReadonlyArray<Tally>
-  readonly progress: ProgressReporter | undefined
+  readonly onProgress?: RequestContext["onProgress"]
   readonly history: History
 }
 
@@ -93,6 +90,7 @@ const READ_ONLY_METHODS =
 /** A call that sends nothing needs no permit, and is neither traced nor timed. */
 export const sendsNothing = ({ kind }: Operation): boolean => kind === "info" || kind === "hold"
 
+/** Whether it changes nothing on the server. */
 export const isReadOnly = (operation: Operation): boolean =>
   operation.kind === "raw" ? READ_ONLY_METHODS.test(operation.method) : operation.kind !== "tool"
 

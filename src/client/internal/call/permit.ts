@@ -2,6 +2,7 @@ import { Effect } from "effect"
 import { PoolExhausted } from "../../../core/Errors.ts"
 import { tooManyWaiters } from "../../../core/internal/lease/leases.ts"
 import type { Permits, Waiter } from "../../../core/internal/limits/permits.ts"
+import type { SessionError } from "../../../transport/Failures.ts"
 import type { Basics } from "../basics.ts"
 import { type Attempt, sendsNothing } from "./model.ts"
 
@@ -14,6 +15,7 @@ export interface CallPermitsParts extends Basics<"settings" | "timers"> {
   readonly onAdmitted: (waited: number) => void
 }
 
+type Work<A> = Effect.Effect<A, SessionError>
 type Limit = "maxConcurrency" | "maxConcurrencyPerSession"
 
 /** The third step of a call: a permit of its session, and one of the pool. */
@@ -30,11 +32,7 @@ export class CallPermits {
   }
 
   /** The session's permit comes first, so that a queue for one session holds none of the pool's. */
-  permit<A, E>(
-    { call, connection }: Attempt,
-    since: number,
-    send: () => Effect.Effect<A, E>
-  ): Effect.Effect<A, E | PoolExhausted> {
+  permit<A>({ call, connection }: Attempt, since: number, send: () => Work<A>): Work<A> {
     if (call.source._tag === "Hook" || sendsNothing(call.operation)) return send()
     const { timers, permits, onAdmitted } = this.parts
     const admitted = Effect.suspend(() => {
@@ -42,22 +40,13 @@ export class CallPermits {
       return send()
     })
     // The two waits share one `acquireTimeout`.
-    const wait = { until: undefined }
-    return this.holding(
-      connection.permits,
-      "maxConcurrencyPerSession",
-      wait,
-      this.holding(permits, "maxConcurrency", wait, admitted)
-    )
+    const wait = {}
+    const inPool = this.holding(permits, "maxConcurrency", wait, admitted)
+    return this.holding(connection.permits, "maxConcurrencyPerSession", wait, inPool)
   }
 
-  private holding<A, E>(
-    permits: Permits,
-    limit: Limit,
-    wait: { until: number | undefined },
-    effect: Effect.Effect<A, E>
-  ): Effect.Effect<A, E | PoolExhausted> {
-    return Effect.uninterruptibleMask((restore): Effect.Effect<A, E | PoolExhausted> => {
+  private holding<A>(permits: Permits, limit: Limit, wait: { until?: number }, effect: Work<A>): Work<A> {
+    return Effect.uninterruptibleMask((restore): Work<A> => {
       if (permits.tryTake()) return Effect.onExit(restore(effect), () => Effect.sync(() => permits.release()))
       const { settings, timers, waitingForSession } = this.parts
       const { name, maxWaiters, acquireTimeout } = settings

@@ -6,7 +6,7 @@ import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import { type Decision, decide, type OutOfTime } from "./decision.ts"
 import type { Identify } from "./identify.ts"
-import type { Call } from "./model.ts"
+import { type Call, isReadOnly } from "./model.ts"
 
 export interface RecoveryParts extends Basics<"settings" | "supervisor" | "timers" | "warn" | "hooks" | "accounts"> {
   readonly identify: Identify
@@ -16,6 +16,8 @@ export interface RecoveryParts extends Basics<"settings" | "supervisor" | "timer
   /** Opens when shutdown begins. */
   readonly stopping: Latch.Latch
 }
+
+type NextContext = Effect.Effect<RequestContext, SessionError>
 
 type Step = (now: number, error: SessionError) => Pull.Pull<[unknown, Duration.Duration], never, unknown>
 
@@ -33,7 +35,7 @@ export class Recovery {
   }
 
   /** Gives the context for the next attempt, or the call's failure. */
-  recover(failure: SessionError, context: RequestContext): Effect.Effect<RequestContext, SessionError> {
+  recover(failure: SessionError, context: RequestContext): NextContext {
     const { connection } = this.call.history
     const { dropLost, warn } = this.parts
     this.lastFailure = failure
@@ -47,22 +49,18 @@ export class Recovery {
   }
 
   outOfTime(): SessionError {
-    const { timeout } = this.call
-    return this.decide({
-      _tag: "OutOfTime",
-      timeout,
-      isShutdown: this.parts.timers.isEnded,
-      lastFailure: this.lastFailure
-    }).error
+    const { call, lastFailure, parts } = this
+    return this.decide({ _tag: "OutOfTime", timeout: call.timeout, isShutdown: parts.timers.isEnded, lastFailure })
+      .error
   }
 
   private decide(failure: SessionError | OutOfTime, context?: RequestContext): Decision {
     const { settings, accounts, keepsDying } = this.parts
-    const { source, isReadOnly, isRepeatable, history } = this.call
+    const { source, operation, isRepeatable, history } = this.call
     const { connection } = history
     return decide(failure, history.ran, {
       name: settings.name,
-      isReadOnly,
+      isReadOnly: isReadOnly(operation),
       isRepeatable,
       session: connection ? (connection.loss ? "lost" : "kept") : "none",
       isAttached: connection?.origin === "attached",
@@ -73,10 +71,7 @@ export class Recovery {
     })
   }
 
-  private refresh(
-    refusal: Unauthorized,
-    { caller, meta }: RequestContext
-  ): Effect.Effect<RequestContext, SessionError> {
+  private refresh(refusal: Unauthorized, { caller, meta }: RequestContext): NextContext {
     const { accounts, identify } = this.parts
     this.refreshedFor = [...this.refreshedFor, refusal.reason]
     return this.unlessStopping(accounts.refresh(caller, refusal)).pipe(

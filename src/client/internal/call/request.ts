@@ -1,46 +1,40 @@
 /** One request to its final result, through any `input_required` rounds. Only this file advances `History.ran`. */
-import { Cause, Effect, Predicate, Result } from "effect"
+import { Cause, Effect, Predicate, Record, Result } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import { OutcomeUnknown, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
 import { classifyFault } from "../connection/faults.ts"
 import { ranAfter } from "./decision.ts"
 import type { Attempt } from "./model.ts"
-import { invalid } from "./results.ts"
+import { invalid, malformed } from "./results.ts"
 import { errorIfSealed } from "./tally.ts"
 
 const MAX_ROUNDS = 100
+const TOO_MANY_ROUNDS = `the server still wants input after ${MAX_ROUNDS} rounds`
 /** The pause before a round that asks nothing, with which a server says "not yet". */
 const EMPTY_ROUND_PAUSE = 250
 
-export const request = (
-  attempt: Attempt,
-  method: string,
-  params: Params | undefined
-): Effect.Effect<Params, SessionError> => {
+type Sent<A> = Effect.Effect<A, SessionError>
+
+export const request = Effect.fnUntraced(function* (attempt: Attempt, method: string, params?: Params) {
   const { call, connection, context } = attempt
   const { history } = call
-  return Effect.flatMap(
-    sendOnce(attempt, method, history.round ? { ...params, ...history.round.params } : params),
-    (result) => {
-      connection.noteResult(context.caller)
-      if (!Predicate.isObject(result))
-        return Effect.fail(invalid(attempt, "malformed", `the result of ${method} is not an object`))
-      if (!connection.isModern) return Effect.succeed(result)
-      const { resultType, ...rest } = result
-      if (resultType === "input_required")
-        return Effect.flatMap(betweenRounds(attempt, result), () => request(attempt, method, params))
+  while (true) {
+    const result = yield* sendOnce(attempt, method, history.round ? { ...params, ...history.round.params } : params)
+    connection.noteResult(context.caller)
+    if (!Predicate.isObject(result)) return yield* malformed(attempt, `the result of ${method} is not an object`)
+    if (!connection.isModern) return result as Params
+    const { resultType, ...rest } = result
+    if (resultType !== "input_required") {
       history.round = undefined
-      return Effect.succeed(resultType === "complete" ? rest : result)
+      return (resultType === "complete" ? rest : result) as Params
     }
-  )
-}
+    yield* betweenRounds(attempt, result)
+  }
+})
 
-const sendOnce = (
-  { call: { history, workflows }, connection, context }: Attempt,
-  method: string,
-  params: Params | undefined
-): Effect.Effect<unknown, SessionError> => {
+const sendOnce = ({ call, connection, context }: Attempt, method: string, params?: Params): Sent<unknown> => {
+  const { history, workflows } = call
   const refusal = errorIfSealed(connection.poolName, workflows) ?? connection.loss
   if (refusal) return Effect.fail(refusal)
   const prepared = connection.prepare(method, params, context)
@@ -60,45 +54,34 @@ const sendOnce = (
 /** Between two rounds there is no pending request that closing the session would fail, so this watches for the close. */
 const betweenRounds = (attempt: Attempt, result: Params): Effect.Effect<void, SessionError> => {
   const { call, connection, context } = attempt
-  const closed = Effect.flatMap(
-    connection.until(() => connection.isClosed),
-    () => classifyFault(connection, connection.closedFault(true), context)
-  )
-  return Effect.onInterrupt(Effect.raceFirst(answerQuestions(attempt, result), closed), () =>
-    Effect.sync(() => call.history.advance("abandoned"))
-  )
+  const failAsClosed = (): Sent<never> => classifyFault(connection, connection.closedFault(true), context)
+  const closed = connection.until(() => connection.isClosed).pipe(Effect.flatMap(failAsClosed))
+  const abandon = Effect.sync(() => call.history.advance("abandoned"))
+  return Effect.onInterrupt(Effect.raceFirst(answerQuestions(attempt, result), closed), () => abandon)
+}
+
+const answerOne = ({ connection, context }: Attempt, question: unknown): Sent<Params> => {
+  const { method, params } = Predicate.isObject(question) ? question : ({} as Params)
+  const name = Predicate.isString(method) ? method : ""
+  const answered = connection.answer(name, Predicate.isObject(params) ? params : {}, context)
+  return Effect.mapError(answered, ({ error, cause }) => {
+    const message = `${connection.poolName}: the call stopped for input that could not be given. ${error.message}.`
+    return new OutcomeUnknown({ reason: "unfinished", message, ...(cause && { cause: Cause.squash(cause) }) })
+  })
 }
 
 /** Answers the questions in an `input_required` result, and keeps the answers for the next round. */
-const answerQuestions = Effect.fnUntraced(function* (
-  attempt: Attempt,
-  { inputRequests, requestState }: Params
-): Effect.fn.Return<void, SessionError> {
-  const { call, connection, context } = attempt
-  const count = (call.history.round?.count ?? 0) + 1
-  if (count > MAX_ROUNDS)
-    return yield* invalid(attempt, "too-many-rounds", `the server still wants input after ${MAX_ROUNDS} rounds`)
-  const questions = Predicate.isObject(inputRequests) ? Object.entries(inputRequests) : []
+const answerQuestions = Effect.fnUntraced(function* (attempt: Attempt, { inputRequests, requestState }: Params) {
+  const { history } = attempt.call
+  const count = (history.round?.count ?? 0) + 1
+  if (count > MAX_ROUNDS) return yield* invalid(attempt, "too-many-rounds", TOO_MANY_ROUNDS)
+  const questions = Record.map(Predicate.isObject(inputRequests) ? inputRequests : {}, (each) =>
+    answerOne(attempt, each)
+  )
   const state = typeof requestState === "string" ? { requestState } : undefined
-  if (questions.length === 0 && !state)
-    return yield* invalid(attempt, "malformed", "the server wants input, and names none")
-  if (questions.length === 0) yield* Effect.sleep(EMPTY_ROUND_PAUSE)
-  const answer = ([key, question]: [string, unknown]): Effect.Effect<[string, Params], OutcomeUnknown> => {
-    const { method, params } = Predicate.isObject(question) ? question : ({} as Params)
-    return Effect.mapBoth(
-      connection.answer(Predicate.isString(method) ? method : "", Predicate.isObject(params) ? params : {}, context),
-      {
-        onSuccess: (response) => [key, response],
-        onFailure: ({ error, cause }) => {
-          const message = `${connection.poolName}: the call stopped for input that could not be given. ${error.message}.`
-          return new OutcomeUnknown({ reason: "unfinished", message, ...(cause && { cause: Cause.squash(cause) }) })
-        }
-      }
-    )
-  }
-  const answers = yield* Effect.forEach(questions, answer, { concurrency: 16 })
-  call.history.round = {
-    count,
-    params: { ...(answers.length > 0 && { inputResponses: Object.fromEntries(answers) }), ...state }
-  }
+  const asksNothing = Record.isEmptyRecord(questions)
+  if (asksNothing && !state) return yield* malformed(attempt, "the server wants input, and names none")
+  if (asksNothing) yield* Effect.sleep(EMPTY_ROUND_PAUSE)
+  const answers = asksNothing ? {} : { inputResponses: yield* Effect.all(questions, { concurrency: 16 }) }
+  history.round = { count, params: { ...answers, ...state } }
 })

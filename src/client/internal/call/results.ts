@@ -9,22 +9,19 @@ import type { Attempt, SpecType } from "./model.ts"
 export const invalid = ({ connection }: Attempt, reason: InvalidResult["reason"], problem: string): InvalidResult =>
   new InvalidResult({ reason, message: `${connection.poolName}: ${problem}.` })
 
+export const malformed = (attempt: Attempt, problem: string): InvalidResult => invalid(attempt, "malformed", problem)
+
 const quote = ({ connection, context }: Attempt, text: string): string =>
   excerpt(mask(text, connection.circumstances(context).secrets))
 
 /** The result goes on as it came, with whatever this SDK does not know yet. */
-export const checked = <A = Params>(
-  attempt: Attempt,
-  type: SpecType,
-  result: Params
-): Effect.Effect<A, InvalidResult> => {
+export const checked = (attempt: Attempt, type: SpecType, result: Params): Effect.Effect<Params, InvalidResult> => {
   const [issue] = specTypeSchemas[type]["~standard"].validate(result).issues ?? []
-  if (!issue) return Effect.succeed(result as A)
+  if (!issue) return Effect.succeed(result)
   const steps = issue.path?.map((step) => String(Predicate.isObject(step) ? step.key : step)) ?? []
   const path = excerpt(steps.join("."), 80)
-  return Effect.fail(
-    invalid(attempt, "malformed", `the reply is not a valid ${type}${path && `, at ${path}`}. Assume that the call ran`)
-  )
+  const problem = `the reply is not a valid ${type}${path && `, at ${path}`}. Assume that the call ran`
+  return Effect.fail(malformed(attempt, problem))
 }
 
 /** Decodes with the call's `schema`, if it has one. */
@@ -43,21 +40,13 @@ const toolError = (attempt: Attempt, result: CallToolResult): ToolError => {
   return new ToolError({ reason: "tool", message, tool, result })
 }
 
-export const toolResult = (attempt: Attempt, reply: Params): Effect.Effect<unknown, InvalidResult | ToolError> => {
-  if (reply.content === undefined && reply.resultType !== undefined) {
-    return Effect.fail(invalid(attempt, "malformed", "the reply is not a complete result. Assume that the call ran"))
-  }
+export const toolResult = Effect.fnUntraced(function* (attempt: Attempt, reply: Params) {
+  const isPartial = reply.content === undefined && reply.resultType !== undefined
+  if (isPartial) return yield* malformed(attempt, "the reply is not a complete result. Assume that the call ran")
   // Some servers leave `content` out beside structured content.
   const whole = reply.content === undefined ? { ...reply, content: [] } : reply
-  return Effect.flatMap(
-    checked<CallToolResult>(attempt, "CallToolResult", whole),
-    (result): Effect.Effect<unknown, InvalidResult | ToolError> => {
-      if (result.isError) return Effect.fail(toolError(attempt, result))
-      if (!attempt.call.options.schema) return Effect.succeed(result)
-      return Effect.map(decoded(attempt, result.structuredContent), (structuredContent) => ({
-        ...result,
-        structuredContent
-      }))
-    }
-  )
-}
+  const result = (yield* checked(attempt, "CallToolResult", whole)) as CallToolResult
+  if (result.isError) return yield* toolError(attempt, result)
+  if (!attempt.call.options.schema) return result
+  return { ...result, structuredContent: yield* decoded(attempt, result.structuredContent) }
+})

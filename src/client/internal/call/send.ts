@@ -2,14 +2,14 @@
 import type { Tool } from "@modelcontextprotocol/client"
 import { Effect } from "effect"
 import type { Warn } from "../../../core/internal/warnings.ts"
-import { Code, type Params } from "../../../protocol/messages.ts"
+import type { Params } from "../../../protocol/messages.ts"
 import { type Mirror, mirrorsOf } from "../../../protocol/modern.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Settings } from "../settings.ts"
-import { isHeaderMismatch } from "./decision.ts"
+import { isHeaderMismatch, isUnknownMethod } from "./decision.ts"
 import { History } from "./history.ts"
 import { type Attempt, LIST_TOOLS, type ListOperation } from "./model.ts"
 import { request } from "./request.ts"
@@ -26,19 +26,18 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
   const send: Send = (attempt) => {
     const { connection } = attempt
     const { operation } = attempt.call
+    const { method, params } = operation
     switch (operation.kind) {
       case "tool":
         return Effect.flatMap(requestWithMirrors(attempt), (result) => toolResult(attempt, result))
       case "raw":
         return Effect.flatMap(requestWithMirrors(attempt), (result) => decoded(attempt, result))
       case "read":
-        return Effect.flatMap(request(attempt, operation.method, operation.params), (result) =>
-          checked(attempt, operation.type, result)
-        )
+        return Effect.flatMap(request(attempt, method, params), (result) => checked(attempt, operation.type, result))
       case "list":
         return list(attempt, operation)
       case "ping":
-        return Effect.asVoid(request(attempt, connection.isModern ? "server/discover" : "ping", undefined))
+        return Effect.asVoid(request(attempt, connection.isModern ? "server/discover" : "ping"))
       case "info":
         return connection.loss ? Effect.fail(connection.loss) : Effect.succeed(infoOf(connection))
       case "hold":
@@ -67,15 +66,10 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
   const list = (attempt: Attempt, operation: ListOperation): Effect.Effect<Array<Params>, SessionError> => {
     const { connection } = attempt
     const isDeclared = operation.capability && connection.handshake.capabilities?.[operation.capability]
-    return allPages(attempt, operation).pipe(
-      Effect.catchIf(
-        (error) => !isDeclared && error._tag === "RequestError" && error.code === Code.methodNotFound,
-        () => Effect.succeed([])
-      ),
-      Effect.map((items) =>
-        operation === LIST_TOOLS && hasMirrors(connection) ? learnMirrors(connection, items as Array<Tool>) : items
-      )
-    )
+    const hasNone = (error: SessionError): boolean => !isDeclared && isUnknownMethod(error)
+    const items = Effect.catchIf(allPages(attempt, operation), hasNone, () => Effect.succeed([]))
+    if (operation !== LIST_TOOLS || !hasMirrors(connection)) return items
+    return Effect.map(items, (tools) => learnMirrors(connection, tools as Array<Tool>))
   }
 
   const allPages = Effect.fnUntraced(function* (attempt: Attempt, { method, type, field, idFields }: ListOperation) {
@@ -86,11 +80,8 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
         return yield* invalid(attempt, "too-many-pages", `${method} has over ${maxListPages} pages. Raise maxListPages`)
       }
       cursors.add(cursor)
-      const { nextCursor, ...page }: Params = yield* request(
-        attempt,
-        method,
-        cursor === undefined ? undefined : { cursor }
-      )
+      const params = cursor === undefined ? undefined : { cursor }
+      const { nextCursor, ...page }: Params = yield* request(attempt, method, params)
       yield* checked(attempt, type, page)
       for (const item of page[field] as Array<Params>) {
         const id = idFields.map((member) => item[member]).join(" ")
@@ -108,12 +99,10 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
     return tools.filter((tool) => {
       const mirrors = mirrorsOf(tool.inputSchema)
       if (mirrors?.length) byTool.set(tool.name, mirrors)
-      if (!mirrors)
-        warn(
-          "mirrors",
-          `${name}: the tool ${JSON.stringify(excerpt(tool.name, 80))} is hidden: its x-mcp-header is invalid.`
-        )
-      return mirrors !== undefined
+      if (mirrors) return true
+      const hidden = JSON.stringify(excerpt(tool.name, 80))
+      warn("mirrors", `${name}: the tool ${hidden} is hidden: its x-mcp-header is invalid.`)
+      return false
     })
   }
 

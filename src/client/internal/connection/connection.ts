@@ -8,7 +8,7 @@ import type { Timers } from "../../../core/internal/timers.ts"
 import type { Inbound, Params } from "../../../protocol/messages.ts"
 import type { Mirrors } from "../../../protocol/modern.ts"
 import { isModern } from "../../../protocol/revisions.ts"
-import type { RequestError, SessionTerminated } from "../../../transport/Failures.ts"
+import type { RequestError, SessionError, SessionTerminated } from "../../../transport/Failures.ts"
 import type { Channel, ChannelInput, Fault, OpenChannel, Receiver } from "../../../transport/internal/channel.ts"
 import { type Circumstances, judge } from "../../../transport/internal/judge.ts"
 import { secretsOf } from "../../../transport/internal/secrets.ts"
@@ -245,14 +245,10 @@ export class Connection implements Receiver, RequestOwner, Responder {
     const body = JSON.stringify({ jsonrpc: "2.0", ...message })
     const send: Send<void> = (headers) => this.channel.send(body, { ...context?.headers, ...headers })
     const inBackground = this.sendInBackground(send)
-    const sent = context
-      ? this.parts.credentials.sendForCall(
-          { ...context.caller, headers: context.headers },
-          send,
-          (fault) => (this.isClosed ? undefined : judge(fault, this.circumstances(context)).error),
-          inBackground
-        )
-      : inBackground
+    const caller = context && { ...context.caller, headers: context.headers }
+    const judgeIfOpen = (fault: Fault): SessionError | undefined =>
+      context && !this.isClosed ? judge(fault, this.circumstances(context)).error : undefined
+    const sent = caller ? this.parts.credentials.sendForCall(caller, send, judgeIfOpen, inBackground) : inBackground
     return Effect.ignore(Effect.timeout(sent, ONE_WAY_TIMEOUT))
   }
 

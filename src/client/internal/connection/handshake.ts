@@ -28,17 +28,14 @@ export interface Handshaker {
 
 type Step = Effect.Effect<Handshake, SessionError>
 
+const MISMATCH_ADVICE = "Check the endpoint and its protocol option."
 const INITIALIZED = JSON.stringify({ jsonrpc: "2.0", method: "notifications/initialized" })
 
 /** For a step of the handshake that is no request, and so has no limit on silence of its own. */
-export const withinRequestTimeout = <A, R>(
-  step: Effect.Effect<A, Fault, R>,
-  millis: number
-): Effect.Effect<A, Fault, R> =>
-  Effect.timeoutOrElse(step, {
-    duration: millis,
-    orElse: () => Effect.fail<Fault>({ _tag: "Silent", millis, sent: true })
-  })
+export const withinRequestTimeout = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
+  const silence: Fault = { _tag: "Silent", millis, sent: true }
+  return Effect.timeoutOrElse(step, { duration: millis, orElse: () => Effect.fail(silence) })
+}
 
 export const judged = <A, R>(
   step: Effect.Effect<A, Fault, R>,
@@ -71,10 +68,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
   let era: "legacy" | "modern" | undefined
 
   const mismatch = (problem: string): RequestError =>
-    new RequestError({
-      reason: "protocol",
-      message: `${name}: ${problem}. Check the endpoint and its protocol option.`
-    })
+    new RequestError({ reason: "protocol", message: `${name}: ${problem}. ${MISMATCH_ADVICE}` })
 
   const initialize = Effect.fnUntraced(function* (connection: Connection, context: RequestContext) {
     connection.proposeRevision(undefined)

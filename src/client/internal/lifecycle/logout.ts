@@ -49,15 +49,11 @@ export const makeLogout = (parts: LogoutParts): Logout => {
     const drained = map.close(reason, selection)
     if (!retention) return { ended: drained, forgotten: Effect.void }
     const taken: Array<SavedSession> = []
-    const purging = inBackground(
-      retention.purge(recordPrefix, (session) => endingHere.has(session.sessionId) || taken.push(session)),
-      recordPrefix
-    )
-    const ending = inBackground(
-      Effect.flatMap(Fiber.await(purging), () =>
-        Effect.forEach(taken, (session) => endUnopened(connect, caller, session), { concurrency: 64 })
-      )
-    )
+    const onTaken = (session: SavedSession): unknown => endingHere.has(session.sessionId) || taken.push(session)
+    const endTaken = (): Effect.Effect<unknown> =>
+      Effect.forEach(taken, (session) => endUnopened(connect, caller, session), { concurrency: 64 })
+    const purging = inBackground(retention.purge(recordPrefix, onTaken), recordPrefix)
+    const ending = inBackground(Effect.flatMap(Fiber.await(purging), endTaken))
     return { ended: Effect.andThen(drained, Fiber.await(ending)), forgotten: Fiber.join(purging) }
   }
 
@@ -89,10 +85,7 @@ export const makeLogout = (parts: LogoutParts): Logout => {
     const lastKnown = selection && map.find(selection).at(-1)?.backgroundContext.caller
     const caller = { ...(lastKnown ?? credentials.withoutProvider(checked)), key: ANY_KEY }
     const { ended, forgotten } = begin("closed", selection, principal === undefined ? "" : idPrefix(principal), caller)
-    yield* Effect.ensuring(
-      ended,
-      Effect.sync(() => accounts.forget(principal))
-    )
+    yield* ended.pipe(Effect.ensuring(Effect.sync(() => accounts.forget(principal))))
     yield* forgotten
   })
 

@@ -16,19 +16,14 @@ const PAGE = 500
 /** How long a sweep's claim keeps other processes from an expired record. */
 const CLAIM_TIME = 10 * 60_000
 
-export interface Found extends SessionStore.Record {
+interface Found extends SessionStore.Record {
   /** Absent if the record is corrupt or of a newer format. Such a record is left alone. */
   readonly session: SavedSession | undefined
 }
 
-type Stored<A> = Effect.Effect<A, StoreError>
+export type SessionIfResumable = (found: Found | undefined) => SavedSession | undefined
 
-const change = <A>(attempt: Stored<Option.Option<A>>): Stored<A> =>
-  Effect.flatMap(compareAndSwap(attempt), (result) =>
-    Option.isSome(result)
-      ? Effect.succeed(result.value)
-      : Effect.fail(new StoreError({ reason: "unavailable", message: "Other processes keep changing a record." }))
-  )
+type Stored<A> = Effect.Effect<A, StoreError>
 
 export class SessionRecords {
   private readonly store: SessionStore.Service
@@ -54,51 +49,37 @@ export class SessionRecords {
   }
 
   /** Saves `session`, unless the record is unreadable or holds one that `resumable` gives. Gives the session that it then holds. */
-  insert(
-    id: string,
-    session: SavedSession,
-    resumable: (found: Found | undefined) => SavedSession | undefined
-  ): Stored<SavedSession | undefined> {
+  insert(id: string, session: SavedSession, resumable: SessionIfResumable): Stored<SavedSession | undefined> {
     const { store, space, timeToLive } = this
-    return change(
-      Effect.flatMap(this.find(id), (found) => {
-        const winner = resumable(found)
-        if (winner || (found && !found.session)) return Effect.succeedSome(winner)
-        const input = { space, id, value: encodeSaved(session), timeToLive }
-        return Effect.map(
-          found ? store.write({ ...input, version: found.version }) : store.create(input),
-          Option.as(session)
-        )
-      })
-    )
+    return this.change(id, (found) => {
+      const winner = resumable(found)
+      if (winner || (found && !found.session)) return Effect.succeedSome(winner)
+      const input = { space, id, value: encodeSaved(session), timeToLive }
+      const written = found ? store.write({ ...input, version: found.version }) : store.create(input)
+      return Effect.map(written, Option.as(session))
+    })
   }
 
   /** Extends the record of `session`, and rewrites it if it `hasChanged`. Otherwise it says what it found instead. */
   renew(id: string, session: SavedSession, hasChanged: boolean): Stored<"renewed" | "missing" | "claimed" | "another"> {
     const { store, space, timeToLive } = this
-    return change(
-      Effect.flatMap(this.find(id), (found): Stored<Option.Option<"renewed" | "missing" | "claimed" | "another">> => {
-        if (found?.session?.sessionId !== session.sessionId) return Effect.succeedSome(found ? "another" : "missing")
-        if (found.claimed) return Effect.succeedSome("claimed")
-        const input = { space, id, version: found.version, timeToLive }
-        const written = hasChanged
-          ? Effect.map(store.write({ ...input, value: encodeSaved(session) }), Option.isSome)
-          : store.extend(input)
-        return Effect.map(written, (isDone) => (isDone ? Option.some("renewed") : Option.none()))
-      })
-    )
+    return this.change<"renewed" | "missing" | "claimed" | "another">(id, (found) => {
+      if (found?.session?.sessionId !== session.sessionId) return Effect.succeedSome(found ? "another" : "missing")
+      if (found.claimed) return Effect.succeedSome("claimed")
+      const input = { space, id, version: found.version, timeToLive }
+      if (!hasChanged) return Effect.when(Effect.succeed("renewed"), store.extend(input))
+      return Effect.map(store.write({ ...input, value: encodeSaved(session) }), Option.as("renewed"))
+    })
   }
 
   /** Removes the record and gives its session. With a `sessionId`, only if it holds that session. */
   take(id: string, sessionId?: string): Stored<SavedSession | undefined> {
-    return change(
-      Effect.flatMap(this.find(id), (found) => {
-        if (!found?.session || (sessionId !== undefined && sessionId !== found.session.sessionId))
-          return Effect.succeedSome(undefined)
-        const removed = this.store.remove({ space: this.space, id, version: found.version })
-        return Effect.map(removed, (isDone) => (isDone ? Option.some(found.session) : Option.none()))
-      })
-    )
+    return this.change(id, (found) => {
+      const isOther = sessionId !== undefined && sessionId !== found?.session?.sessionId
+      if (!found?.session || isOther) return Effect.succeedSome(undefined)
+      const removed = this.store.remove({ space: this.space, id, version: found.version })
+      return Effect.when(Effect.succeed(found.session), removed)
+    })
   }
 
   /** Takes the records whose ids start with `prefix`. `onTaken` hears of each, also if a later one fails. */
@@ -121,6 +102,16 @@ export class SessionRecords {
     return store.claim({ space, limit: PAGE, timeToLive: CLAIM_TIME }).pipe(
       Effect.tap((records) => Effect.forEach(records, remove, { concurrency: 16, discard: true })),
       Effect.repeat({ while: (records) => records.length === PAGE })
+    )
+  }
+
+  /** Reads the record and runs `write`, again if that gives `None` because another process was first. */
+  private change<A>(id: string, write: (found: Found | undefined) => Stored<Option.Option<A>>): Stored<A> {
+    const message = "Other processes keep changing a record."
+    return Effect.flatMap(compareAndSwap(Effect.flatMap(this.find(id), write)), (result) =>
+      Option.isSome(result)
+        ? Effect.succeed(result.value)
+        : Effect.fail(new StoreError({ reason: "unavailable", message }))
     )
   }
 

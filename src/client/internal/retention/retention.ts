@@ -5,7 +5,7 @@ import { SessionStore } from "../../../core/SessionStore.ts"
 import { Unavailable } from "../../../transport/Failures.ts"
 import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
-import { type Found, SessionRecords } from "./records.ts"
+import { type SessionIfResumable, SessionRecords } from "./records.ts"
 import { type SavedSession, spaceOf } from "./savedSession.ts"
 
 const DURABLE_RETAIN = 24 * 60 * 60_000
@@ -91,12 +91,10 @@ export class Retention {
     const retained = this.retained.get(connection)
     if (!retained) return Effect.succeed(false)
     this.renewing.delete(retained)
+    const { id, sessionId, saved, isSuperseded } = retained
     const isStored =
-      wasGivenUp && !retained.saved && !retained.isSuperseded
-        ? Effect.map(
-            this.quietly(this.records.find(retained.id)),
-            (found) => this.resumable(found)?.sessionId === retained.sessionId
-          )
+      wasGivenUp && !saved && !isSuperseded
+        ? Effect.map(this.quietly(this.records.find(id)), (found) => this.resumable(found)?.sessionId === sessionId)
         : Effect.map(this.save(retained), () => retained.saved !== undefined && !retained.isSuperseded)
     const late = (): Effect.Effect<boolean> => Effect.succeed(retained.saved !== undefined)
     return Effect.map(Effect.timeoutOrElse(isStored, { duration: RELEASE_TIMEOUT, orElse: late }), (isResumable) => {
@@ -118,11 +116,8 @@ export class Retention {
   /** `discard`, for a session that is not open here. */
   remove(id: string, sessionId: string): Effect.Effect<void> {
     this.endedHere.add(sessionId)
-    const removed = Effect.asVoid(this.quietly(this.records.take(id, sessionId)))
-    return Effect.ensuring(
-      removed,
-      Effect.sync(() => this.endedHere.delete(sessionId))
-    )
+    const forget = Effect.sync(() => this.endedHere.delete(sessionId))
+    return Effect.asVoid(Effect.ensuring(this.quietly(this.records.take(id, sessionId)), forget))
   }
 
   /** Removes the records whose ids start with `prefix`, and hands each session to `onTaken`. */
@@ -150,11 +145,8 @@ export class Retention {
       if (found === "claimed") yield* this.records.take(id, sessionId)
       const wasSwept = found === "missing" && this.now() - renewedAt >= this.retain
       const mustInsert = found === "unsaved" || found === "claimed" || wasSwept
-      const stored = mustInsert
-        ? yield* this.records.insert(id, mine, this.resumable)
-        : found === "renewed"
-          ? mine
-          : undefined
+      const renewed = found === "renewed" ? mine : undefined
+      const stored = mustInsert ? yield* this.records.insert(id, mine, this.resumable) : renewed
       retained.isSuperseded = stored?.sessionId !== sessionId
       if (retained.isSuperseded) return stored
       retained.saved = stored
@@ -164,7 +156,7 @@ export class Retention {
     return this.quietly(saving)
   }
 
-  private readonly resumable = (found: Found | undefined): SavedSession | undefined =>
+  private readonly resumable: SessionIfResumable = (found) =>
     found?.session && !found.expired && !found.claimed && !this.endedHere.has(found.session.sessionId)
       ? found.session
       : undefined
@@ -196,10 +188,7 @@ export const makeRetention = Effect.fnUntraced(function* (
   if (retain === 0 || connector.kind !== "http" || !connector.url || !pooling) return undefined
   const store = given ?? (yield* SessionStore.makeMemory({ capacity: 100_000 }))
   const space = spaceOf(connector.url.href, settings.namespace)
-  const onUnreadable = (id: string): void =>
-    warn(
-      "unreadable",
-      `${name}: the stored record ${space} ${id} is corrupt or of a newer format. It is left alone, and its session is not retained.`
-    )
+  const problem = "is corrupt or of a newer format. It is left alone, and its session is not retained."
+  const onUnreadable = (id: string): void => warn("unreadable", `${name}: the stored record ${space} ${id} ${problem}`)
   return new Retention(new SessionRecords(store, space, retain, onUnreadable), retain, parts)
 })

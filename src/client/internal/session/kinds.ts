@@ -79,15 +79,12 @@ export const makeSessionKinds = ({
       )
       const { key } = connection.backgroundContext.caller
       const source: LeaseSource = { ...handle, _tag: "Lease", connection, key, scope, released, tally: new Tally() }
-      return sessionOf(
-        source,
-        Stream.interruptWhen(notificationsOfSession(connection, failIfLost(source)), released.await)
-      )
+      const notifications = notificationsOfSession(connection, failIfLost(source))
+      return sessionOf(source, Stream.interruptWhen(notifications, released.await))
     }),
-    forHook: (connection, trigger) =>
-      sessionOf(
-        { _tag: "Hook", identity: trigger.caller, connection, trigger },
-        notificationsOfSession(connection, failIfLost())
-      )
+    forHook: (connection, trigger) => {
+      const source: Source = { _tag: "Hook", identity: trigger.caller, connection, trigger }
+      return sessionOf(source, notificationsOfSession(connection, failIfLost()))
+    }
   }
 }

@@ -21,23 +21,14 @@ const forwardUntil = (connection: Connection, sink: Sink, isOver: () => boolean)
   )
 
 const streamOf = (produce: (sink: Sink) => Effect.Effect<void, SessionError>): Notifications =>
-  Stream.callback<Session.Notification, SessionError>(
-    (sink) =>
-      Effect.matchCauseEffect(produce(sink), {
-        onSuccess: () => Queue.end(sink),
-        onFailure: (cause) => Queue.failCause(sink, cause)
-      }),
-    { bufferSize: MAX_UNREAD, strategy: "sliding" }
-  )
+  Stream.callback((sink: Sink) => Queue.into(produce(sink), sink), { bufferSize: MAX_UNREAD, strategy: "sliding" })
 
 /** Those of one session. The stream ends when that closes, and fails when it is lost. */
 export const notificationsOfSession = (connection: Connection, failIfLost: FailIfLost): Notifications =>
-  streamOf((sink) =>
-    Effect.flatMap(
-      forwardUntil(connection, sink, () => connection.isClosed || connection.loss !== undefined),
-      () => failIfLost(connection)
-    )
-  )
+  streamOf((sink) => {
+    const isOver = (): boolean => connection.isClosed || connection.loss !== undefined
+    return Effect.flatMap(forwardUntil(connection, sink, isOver), () => failIfLost(connection))
+  })
 
 /** Those of an identity, from one session to the next. The stream ends at `close` or shutdown. */
 export const notificationsOfIdentity = (
