@@ -17,19 +17,15 @@ import { agents } from "./internal/agent/agent.ts"
 import { agentBackends } from "./internal/agent/backends.ts"
 import { makeRunTurn } from "./internal/agent/turn.ts"
 import { makeCreateConversation } from "./internal/conversation/creation.ts"
-import { ConversationOwner } from "./internal/conversation/owner.ts"
 import { listen } from "./internal/http/httpServer.ts"
 import { NodeRoundTrip } from "./internal/http/nodeRoundTrip.ts"
 import { makeRouter } from "./internal/http/router.ts"
 import { makeFindSession } from "./internal/http/sessionFinder.ts"
 import { WebRoundTrip } from "./internal/http/webRoundTrip.ts"
-import { makeHeartbeat } from "./internal/records/heartbeat.ts"
 import { makeRecordRepository } from "./internal/records/repository.ts"
-import type { StoredRecord } from "./internal/records/storedRecord.ts"
 import { sdkBackends } from "./internal/sdk/backends.ts"
 import { makeModernHandler } from "./internal/sdk/modernHandler.ts"
 import { makeConnect } from "./internal/session/connect.ts"
-import { HostedSession, type Place } from "./internal/session/hostedSession.ts"
 import { makeSessionRegistry } from "./internal/session/registry.ts"
 import { readSettings, requireOwners, SUBJECT } from "./internal/settings.ts"
 import { makeTelemetry } from "./internal/telemetry.ts"
@@ -176,15 +172,9 @@ const make = Effect.fnUntraced(function* (
   const records = yield* makeRecordRepository(settings, store, supervisor, telemetry)
   const modern = yield* makeModernHandler(supervisor)
   const createConversation = makeCreateConversation(settings, records, telemetry)
-  const makeSession = (record: StoredRecord, place: Place): HostedSession => {
-    const onLost = (): void => session.close("lost")
-    const heartbeat = isDurable ? makeHeartbeat(record, settings.reaper.holdTimeToLive, supervisor, onLost) : undefined
-    const owner = new ConversationOwner(record, heartbeat, records, createConversation, supervisor)
-    const session = new HostedSession(owner, place, supervisor, telemetry)
-    return session
-  }
-  const multiTurnConversations = yield* makeSessionRegistry(settings, records, makeSession)
-  const sessions = yield* makeSessionRegistry(settings, records, makeSession, telemetry.occupancy)
+  const parts = { records, createConversation, supervisor, telemetry }
+  const multiTurnConversations = yield* makeSessionRegistry(settings, parts)
+  const sessions = yield* makeSessionRegistry(settings, parts, telemetry.occupancy)
 
   const runTurn = makeRunTurn(settings, multiTurnConversations)
   const sdk = sdkBackends(settings, runTurn, modern, supervisor)

@@ -82,11 +82,8 @@ export const createSessionHost = async (options: SessionHost.Options): Promise<S
         delete: (orphan: Conversation) => runAbortable((signal) => remove({ ...orphan, signal }))
       }
     : rest.conversations
-  const [host, { run, iterate, lifetime }] = await start(
-    "SessionHost",
-    options,
-    Host.make({ ...rest, conversations } as Host.Options)
-  )
+  const makeHost = Host.make({ ...rest, conversations } as Host.Options)
+  const [host, { run, iterate, lifetime }] = await start("SessionHost", options, makeHost)
   return {
     listen: (address) => run(host.listen(address)),
     fetch: host.fetch,

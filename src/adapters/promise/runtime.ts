@@ -80,27 +80,22 @@ export const start = async <A, E>(
   make: Effect.Effect<A, E, Scope.Scope>
 ): Promise<readonly [service: A, runtime: Runtime]> => {
   const scope = Scope.makeUnsafe()
+  const close = Effect.suspend(() => Scope.close(scope, Exit.void))
   const build = Effect.gen(function* () {
     const { store, logger } = yield* Opt.read(subject, fields, { store: options?.store, logger: options?.logger })
     const logging = logger ? Logger.layer([toLogger(logger)]) : Layer.empty
     const context = yield* Layer.build(store ? Layer.provideMerge(layerFromUrl(store), logging) : logging)
     return { context, service: yield* Effect.provideContext(make, context) }
   })
-  const { context, service } = await makeRun(Context.empty())(
-    build.pipe(
-      Scope.provide(scope),
-      Effect.onError(() => Scope.close(scope, Exit.void))
-    )
-  )
+  const buildOrRelease = Effect.onError(Scope.provide(build, scope), () => close)
+  const { context, service } = await makeRun(Context.empty())(buildOrRelease)
   const run = makeRun(context)
   let stopping: Promise<void> | undefined
   const shutdown = (): Promise<void> => {
-    stopping ??= run(Scope.close(scope, Exit.void))
+    stopping ??= run(close)
     return stopping
   }
   const iterate: Runtime["iterate"] = (stream) => Stream.toAsyncIterableWith(stream, context)
-  return [
-    service,
-    { run, fork: Effect.runForkWith(context), iterate, lifetime: { shutdown, [Symbol.asyncDispose]: shutdown } }
-  ]
+  const lifetime = { shutdown, [Symbol.asyncDispose]: shutdown }
+  return [service, { run, fork: Effect.runForkWith(context), iterate, lifetime }]
 }

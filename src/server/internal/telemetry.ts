@@ -64,7 +64,7 @@ const outcomeOf = (response: JSONRPCResponse | undefined): "ok" | "tool_error" |
 }
 
 /** Stateless requests and `multiTurn` conversations are no sessions to an operator. */
-const isSession = ({ kind }: StoredRecord): boolean => kind === "session" || kind === "transport"
+const isSession = ({ policy: { kind } }: StoredRecord): boolean => kind === "session" || kind === "transport"
 
 const about = ({ value }: StoredRecord): Pick<HostEvent, "principal" | "conversation"> => ({
   principal: value.principal,

@@ -13,6 +13,7 @@ import { safeMessage } from "./driver.ts"
 import { escapeKey, escapeValue, keyRange, unescapeKey, unescapeValue } from "./escape.ts"
 
 type Key = SessionStore.Key
+type NewRecord = Parameters<SessionStore.Service["create"]>[0]
 export type Match = Key & { readonly version: string }
 /** `next` is the version that a changed record gets, and `millis` its new time to live. */
 type NextVersion = { readonly next: string; readonly millis: number }
@@ -80,12 +81,14 @@ export const make = Effect.fnUntraced(function* (
   const toStoreError = (cause: Cause.Cause<unknown>): StoreError => {
     if (Cause.hasInterruptsOnly(cause)) return failure("unavailable", "has been closed")
     const error = Cause.squash(cause)
-    return Cause.isTimeoutError(error)
-      ? failure("timeout", `did not answer within ${timeout} ms. Check that it is up and not locked, or raise timeout`)
-      : failure(
-          "unavailable",
-          `failed: ${safeMessage(error, secrets)}. Check that it is up and that its settings are right`
-        )
+    if (Cause.isTimeoutError(error)) {
+      return failure(
+        "timeout",
+        `did not answer within ${timeout} ms. Check that it is up and not locked, or raise timeout`
+      )
+    }
+    const message = safeMessage(error, secrets)
+    return failure("unavailable", `failed: ${message}. Check that it is up and that its settings are right`)
   }
 
   /**
@@ -108,17 +111,12 @@ export const make = Effect.fnUntraced(function* (
   const escapedMatch = (input: Match): Match => ({ ...escaped(input), version: escapeKey(input.version) })
 
   /** Creates or writes a record. Versions are random, so none repeats even after a failover or a restore. */
-  const put = (
-    input: Parameters<SessionStore.Service["create"]>[0],
-    apply: (change: Change) => Applied
-  ): Effect.Effect<Option.Option<string>, StoreError> =>
-    Effect.flatMap(checkSize(input), () => {
-      const change = { next: randomUUID(), millis: toMillis(input.timeToLive), value: escapeValue(input.value) }
-      return Effect.map(
-        run(() => apply(change)),
-        (applied) => (applied ? Option.some(change.next) : Option.none())
-      )
-    })
+  const put = Effect.fnUntraced(function* (input: NewRecord, apply: (change: Change) => Applied) {
+    yield* checkSize(input)
+    const change = { next: randomUUID(), millis: toMillis(input.timeToLive), value: escapeValue(input.value) }
+    const applied = yield* run(() => apply(change))
+    return applied ? Option.some(change.next) : Option.none()
+  })
 
   const reportDamaged = (count: number, space: string): Effect.Effect<void> =>
     count === 0

@@ -61,11 +61,8 @@ export class Fake {
     }
     sink.onSent()
     const [message] = parseMessages(body ?? "")
-    const { method, params } = !message
-      ? { method: verb, params: undefined }
-      : isReply(message)
-        ? { method: "response", params: undefined }
-        : message
+    const withoutMethod = { method: message ? "response" : verb, params: undefined }
+    const { method, params } = message && !isReply(message) ? message : withoutMethod
     const record = { method, params, sessionId: headers["mcp-session-id"], headers, ran: false }
     const response = new FakeResponse(sink, this.openResponses)
     this.requests.push(record)
@@ -99,10 +96,8 @@ export class Fake {
       const headers = Object.entries(fault.headers ?? {}).map(([name, value]) => [name.toLowerCase(), value])
       response.send(fault.status, fault.body, Object.fromEntries(headers))
     } else if (fault?.type === "delay") {
-      this.supervisor.fork(
-        "request",
-        Effect.map(Effect.sleep(fault.duration), () => this.serve(incoming))
-      )
+      const serveLater = Effect.map(Effect.sleep(fault.duration), () => this.serve(incoming))
+      this.supervisor.fork("request", serveLater)
     } else if (fault?.type !== "hang") {
       this.serve(incoming)
     }
@@ -157,11 +152,8 @@ export class Fake {
     if (isReply(message)) {
       const question = session.questions.get(message.id)
       session.questions.delete(message.id)
-      if (question)
-        Deferred.doneUnsafe(
-          question,
-          message.kind === "result" ? Exit.succeed(message.result) : Exit.fail(message.error)
-        )
+      const answer = message.kind === "result" ? Exit.succeed(message.result) : Exit.fail(message.error)
+      if (question) Deferred.doneUnsafe(question, answer)
     } else if (message.method === "notifications/cancelled") {
       session.running.get(message.params?.requestId)?.interruptUnsafe()
     }
@@ -173,20 +165,16 @@ export class Fake {
     if (record.method === "ping") {
       response.answer({ id, result: {} })
     } else if (record.method === "tools/list") {
-      response.answer({
-        id,
-        result: { tools: [...this.tools.keys()].map((name) => ({ name, inputSchema: { type: "object" } })) }
-      })
+      const tools = [...this.tools.keys()].map((name) => ({ name, inputSchema: { type: "object" } }))
+      response.answer({ id, result: { tools } })
     } else if (record.method !== "tools/call") {
       response.answer({ id, error: { code: Code.methodNotFound, message: "Method not found" } })
     } else if (!tool) {
       response.answer({ id, error: { code: Code.invalidParams, message: `Unknown tool: ${record.params?.name}` } })
     } else {
       record.ran = true
-      const fiber = this.supervisor.fork(
-        "request",
-        Effect.exit(Effect.scoped(runCallback(() => tool(this.toolInput(session, incoming)))))
-      )
+      const call = Effect.scoped(runCallback(() => tool(this.toolInput(session, incoming))))
+      const fiber = this.supervisor.fork("request", Effect.exit(call))
       session.running.set(id, fiber)
       fiber.addObserver((exit) => {
         session.running.delete(id)

@@ -70,6 +70,8 @@ const EVICTION_WAIT = 30_000
 /** After this long, a close is no longer expected to make room, and an idle resource is evicted in its stead. */
 const STUCK_CLOSE = 10_000
 
+const withoutYielding = Effect.provideService(References.PreventSchedulerYield, true)
+
 interface Slot<K, A, E> extends Generation<K>, Occupant {
   readonly ready: Deferred.Deferred<A, E | BorrowError>
   readonly closed: Deferred.Deferred<void>
@@ -126,11 +128,7 @@ export class Leases<K, A, E> {
   static make<K, A, E>(settings: Settings<K, A>, places: Places): Effect.Effect<Leases<K, A, E>, never, Scope.Scope> {
     return Effect.gen(function* () {
       const supervisor = yield* Supervisor.make(settings.name)
-      const atomic = yield* Effect.provideService(
-        Supervisor.make(settings.name),
-        References.PreventSchedulerYield,
-        true
-      )
+      const atomic = yield* Supervisor.make(settings.name).pipe(withoutYielding)
       const self = new Leases<K, A, E>(settings, places, supervisor, atomic)
       // The RcMap adds its timers to its scope as they start. In ours, they would be awaited before shutdown began.
       const timers = yield* Scope.fork(yield* Effect.scope)
@@ -386,30 +384,20 @@ export class Leases<K, A, E> {
   }
 
   private closeWith(slot: Slot<K, A, E>, scope: Scope.Closeable): Effect.Effect<void, never, Scope.Scope> {
+    const report = (cause: unknown) => Effect.logError(`${this.settings.name}: a finalizer failed.`, cause)
     const close = Effect.suspend(() => {
       this.beginClosing(slot, "idle")
-      return Effect.setContext(
-        Effect.catchCause(Scope.close(scope, Exit.void), (cause) =>
-          Effect.logError(`${this.settings.name}: a finalizer failed.`, cause)
-        ),
-        this.supervisor.context
-      )
-    })
-    return Effect.flatMap(Effect.scope, (entry) =>
-      Scope.addFinalizer(
-        entry,
-        Effect.map(close, () => this.closed(slot))
-      )
-    )
+      return Scope.close(scope, Exit.void).pipe(Effect.catchCause(report), Effect.setContext(this.supervisor.context))
+    }).pipe(Effect.map(() => this.closed(slot)))
+    return Effect.flatMap(Effect.scope, (entry) => Scope.addFinalizer(entry, close))
   }
 
   private limitLifetime(slot: Slot<K, A, E>): Effect.Effect<unknown, never, Scope.Scope> {
     const { maxLifetime } = this.settings
     if (maxLifetime === undefined) return Effect.void
     // Jitter keeps resources that opened together from expiring together.
-    const expiry = Effect.map(Effect.flatMap(jitter(maxLifetime, 0.9), Effect.sleep), () =>
-      this.retire(slot, "lifetime")
-    )
+    const lifetime = Effect.flatMap(jitter(maxLifetime, 0.9), Effect.sleep)
+    const expiry = Effect.map(lifetime, () => this.retire(slot, "lifetime"))
     return Effect.map(Effect.scope, (scope) => Fiber.runIn(this.supervisor.fork("lifetime", expiry), scope))
   }
 
@@ -451,10 +439,8 @@ export class Leases<K, A, E> {
     else this.idle--
     slot.state = "closing"
     this.places.mark(slot, "closing")
-    this.supervisor.fork(
-      "close",
-      Effect.timeoutOrElse(Deferred.await(slot.closed), { duration: STUCK_CLOSE, orElse: () => this.stuck(slot) })
-    )
+    const ifStuck = { duration: STUCK_CLOSE, orElse: () => this.stuck(slot) }
+    this.supervisor.fork("close", Effect.timeoutOrElse(Deferred.await(slot.closed), ifStuck))
     if (retiring) this.settings.onRetire?.(slot.value as A, reason)
     this.settings.onChange?.()
   }

@@ -193,13 +193,8 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const newest = (orphan: Orphan): Effect.Effect<Orphan> =>
     Effect.map(Queue.clear(ready), (queued) => {
       const line = [orphan, ...queued]
-      const [chosen = orphan] = line.splice(
-        Math.max(
-          line.findLastIndex(({ tried }) => !tried),
-          0
-        ),
-        1
-      )
+      const newestUntried = line.findLastIndex(({ tried }) => !tried)
+      const [chosen = orphan] = line.splice(Math.max(newestUntried, 0), 1)
       Queue.offerAllUnsafe(ready, line)
       return chosen
     })
@@ -234,6 +229,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
       }
     })
   }).pipe(sweeping.withPermits(1))
+  const sweepAndSettle = Effect.tap(sweep, empty.await)
 
   yield* Effect.addFinalizer(() =>
     Effect.sync(() => {
@@ -255,11 +251,6 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     isStopped: () => stopped,
     inDoubt,
     settled: empty.await,
-    drain: Effect.asVoid(
-      Effect.repeat(
-        Effect.tap(sweep, () => empty.await),
-        { while: (more) => more }
-      )
-    )
+    drain: Effect.asVoid(Effect.repeat(sweepAndSettle, { while: (more) => more }))
   }
 })

@@ -76,7 +76,7 @@ export const makeCreateConversation = (
   return Effect.fnUntraced(function* (record) {
     const existing = conversationOf(record)
     if (existing) return existing
-    const id = record.kind === "conversation" ? record.id : randomUUID()
+    const id = record.policy.kind === "conversation" ? record.id : randomUUID()
     const { principal, conversation: earlier } = record.value
     if (earlier) yield* abandon(record, earlier)
     if (records.reaper.isFull()) return yield* fail("backlog")

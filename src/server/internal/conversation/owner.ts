@@ -8,6 +8,7 @@ import { fail, hostError, whenAborted } from "../failures.ts"
 import type { Heartbeat } from "../records/heartbeat.ts"
 import type { RecordRepository } from "../records/repository.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
+import type { Telemetry } from "../telemetry.ts"
 import { type CreateConversation, conversationOf } from "./creation.ts"
 
 /** Code that works on a conversation. */
@@ -15,6 +16,14 @@ export interface Handler<A, E> {
   /** A turn waits for earlier turns, on every replica. */
   readonly isTurn: boolean
   readonly run: (conversation: Conversation, signal: AbortSignal) => Effect.Effect<A, E>
+}
+
+/** The parts of a host that all its sessions share. */
+export interface HostParts {
+  readonly records: RecordRepository
+  readonly createConversation: CreateConversation
+  readonly supervisor: Supervisor
+  readonly telemetry: Pick<Telemetry, "opened" | "closed" | "measure">
 }
 
 /** Runs `effect` while it has the only permit of `lock`. `signal` ends the wait, but not the effect. */
@@ -31,9 +40,7 @@ export class ConversationOwner {
   readonly record: StoredRecord
   /** Present only with a durable store. */
   readonly heartbeat: Heartbeat | undefined
-  private readonly records: RecordRepository
-  private readonly createConversation: CreateConversation
-  private readonly supervisor: Supervisor
+  private readonly host: HostParts
   private readonly turnLock = Semaphore.makeUnsafe(1)
   private readonly createLock = Semaphore.makeUnsafe(1)
   /** Names this object in its holds. */
@@ -41,23 +48,16 @@ export class ConversationOwner {
   private handlers = 0
   private isClosed = false
 
-  constructor(
-    record: StoredRecord,
-    heartbeat: Heartbeat | undefined,
-    records: RecordRepository,
-    createConversation: CreateConversation,
-    supervisor: Supervisor
-  ) {
+  /** `onLost` is called if the record turns out to have ended on another replica. */
+  constructor(record: StoredRecord, host: HostParts, onLost: () => void) {
     this.record = record
-    this.heartbeat = heartbeat
-    this.records = records
-    this.createConversation = createConversation
-    this.supervisor = supervisor
+    this.host = host
+    this.heartbeat = host.records.heartbeat(record, onLost)
   }
 
   /** Whether closing it in this process would lose nothing. */
   get isEvictable(): boolean {
-    return this.record.isShared || this.record.value.conversation === undefined
+    return this.record.policy.isShared || this.record.value.conversation === undefined
   }
 
   /** Fails if another replica has ended the record. A store that is away proves nothing, so then it succeeds. */
@@ -68,12 +68,12 @@ export class ConversationOwner {
   /** Ends the record for every replica. */
   get end(): Effect.Effect<void, HostError> {
     const { record } = this
-    return record.isShared && record.isSaved ? record.save((value) => ({ ...value, ended: true })) : Effect.void
+    return record.policy.isShared && record.isSaved ? record.save((value) => ({ ...value, ended: true })) : Effect.void
   }
 
   /** `end` in the background, repeated while the store is away. `afterAttempt` follows each attempt. */
   endEventually(afterAttempt: () => void): void {
-    this.records.persist(Effect.ensuring(this.end, Effect.sync(afterAttempt)))
+    this.host.records.persist(Effect.ensuring(this.end, Effect.sync(afterAttempt)))
   }
 
   /**
@@ -84,7 +84,7 @@ export class ConversationOwner {
   use<A, E>({ isTurn, run }: Handler<A, E>, controller: AbortController): Effect.Effect<A, E | HostError> {
     const { signal } = controller
     this.handlers++
-    const unpin = this.records.pin(this.record)
+    const unpin = this.host.records.pin(this.record)
     const work = Effect.flatMap(
       this.conversation(signal),
       (conversation): Effect.Effect<A, E | HostError> =>
@@ -107,26 +107,26 @@ export class ConversationOwner {
 
   private orphanIfDone(): void {
     const { record } = this
-    if (!this.isClosed || this.handlers > 0 || (record.isShared && !record.endedHere)) return
+    if (!this.isClosed || this.handlers > 0 || (record.policy.isShared && !record.endedHere)) return
     this.heartbeat?.stop()
-    this.records.orphan(record)
+    this.host.records.orphan(record)
   }
 
   /** Keeps the reapers of other replicas away while `work` runs, and aborts the handler if that fails. */
   private withHold<A, E>(isTurn: boolean, controller: AbortController, work: Effect.Effect<A, E>) {
-    const { record, holder, supervisor } = this
-    const { holds } = this.records
-    if (!holds) return work
+    const { record, holder } = this
+    const { records, supervisor } = this.host
+    if (!records.holds) return work
     const onLapse = (): void => controller.abort(hostError("lapsed"))
     const confirmedWork = Effect.andThen(this.confirmAlive, work)
-    if (record.isShared) {
+    if (record.policy.isShared) {
       const lock = isTurn ? "turn" : undefined
       const options = { key: record.key, lock, holder, signal: controller.signal, onLapse } as const
-      return holds.during(options, (confirmed) => (confirmed ? confirmedWork : work))
+      return records.holds.during(options, (confirmed) => (confirmed ? confirmedWork : work))
     }
     // No other replica can load this record, so its own deadline serves as the hold.
     const renew = Effect.as(record.extend(), true)
-    const lapsed = untilLapsed(renew, record.timeToLive, supervisor.clock.currentTimeMillisUnsafe())
+    const lapsed = untilLapsed(renew, record.policy.timeToLive, supervisor.clock.currentTimeMillisUnsafe())
     return Effect.ensuring(confirmedWork, Fiber.interrupt(supervisor.loop("hold renewal", Effect.map(lapsed, onLapse))))
   }
 
@@ -135,10 +135,10 @@ export class ConversationOwner {
       const { record, holder } = this
       const existing = conversationOf(record)
       if (existing) return Effect.succeed(existing)
-      const create = this.createConversation(record)
-      const { holds } = this.records
+      const create = this.host.createConversation(record)
+      const { holds } = this.host.records
       // No other replica knows of a record that is not saved yet.
-      if (!holds || !record.isShared || !record.isSaved) return exclusively(this.createLock, signal, create)
+      if (!holds || !record.policy.isShared || !record.isSaved) return exclusively(this.createLock, signal, create)
       // A lapse cannot stop `create`. It is noticed when the result is to be recorded.
       const options = { key: record.key, lock: "create", holder, signal, onLapse: () => {} } as const
       const locked = holds.during(options, (confirmed) =>

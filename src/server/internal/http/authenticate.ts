@@ -6,28 +6,23 @@ import type { RoundTrip } from "./roundTrip.ts"
 
 const MAX_PRINCIPAL_LENGTH = 1024
 
-export interface AuthenticatedRequest {
-  readonly http: RoundTrip
-  /** Absent for an anonymous caller. */
-  readonly principal: string | undefined
-}
-
-export type Authenticate = (http: RoundTrip) => Effect.Effect<AuthenticatedRequest, HttpRefusal>
+/** Gives the principal, or nothing for an anonymous caller. */
+type Admission = Effect.Effect<string | undefined, HttpRefusal>
 
 const unauthorized = (): Effect.Effect<never, HttpRefusal> =>
   Effect.fail(refusal(401, "Unauthorized", undefined, { "www-authenticate": "Bearer" }))
 
-const admit = (http: RoundTrip, principal: unknown, mayBeAnonymous: boolean): ReturnType<Authenticate> => {
-  if (Predicate.isNullish(principal) && mayBeAnonymous) return Effect.succeed({ http, principal: undefined })
+const admit = (principal: unknown, mayBeAnonymous: boolean): Admission => {
+  if (Predicate.isNullish(principal) && mayBeAnonymous) return Effect.succeed(undefined)
   const isValid = Predicate.isString(principal) && principal !== "" && principal.length <= MAX_PRINCIPAL_LENGTH
-  return isValid ? Effect.succeed({ http, principal }) : unauthorized()
+  return isValid ? Effect.succeed(principal) : unauthorized()
 }
 
 /** Names the caller. What the `principal` option fails with is never logged, because it may quote a token. */
 export const makeAuthenticate = (
   { principal: identify, anonymous }: Pick<Settings, "principal" | "anonymous">,
   warn: (topic: string, message: string) => void
-): Authenticate => {
+): ((http: RoundTrip) => Admission) => {
   const reportBug = (problem: string): Effect.Effect<never, HttpRefusal> => {
     warn("principal", `principal ${problem}, so the caller got 401. It is given a web Request, and must give a string.`)
     return unauthorized()
@@ -39,10 +34,10 @@ export const makeAuthenticate = (
   }
   return (http) => {
     const { principal: given, authInfo } = http.mount
-    if (Predicate.isNotNullish(given) || !identify) return admit(http, given, true)
-    const onSuccess = (principal: unknown): ReturnType<Authenticate> =>
+    if (Predicate.isNotNullish(given) || !identify) return admit(given, true)
+    const onSuccess = (principal: unknown): Admission =>
       Predicate.isNullish(principal) || Predicate.isString(principal)
-        ? admit(http, principal, anonymous)
+        ? admit(principal, anonymous)
         : reportBug(`gave a value of type ${typeof principal}`)
     return runCallback(() => identify({ request: http.request(), authInfo })).pipe(
       Effect.catchDefect(Effect.fail),

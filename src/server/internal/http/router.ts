@@ -24,7 +24,7 @@ import type { FindSession } from "./sessionFinder.ts"
 export type Router = (http: RoundTrip, rules: GuardRules) => void
 
 const headersOf = ({ owner: { record } }: HostedSession): HeaderMap | undefined =>
-  record.kind === "session" ? { "mcp-session-id": record.id } : undefined
+  record.policy.kind === "session" ? { "mcp-session-id": record.id } : undefined
 
 const TOO_MANY = `Too Many Requests: a session may have ${MAX_REQUESTS} in flight`
 
@@ -60,9 +60,9 @@ export const makeRouter = (
   const serve = Effect.fnUntraced(function* (http: RoundTrip, rules: GuardRules) {
     yield* guard(http, rules)
     if (http.isAnswered) return
-    const request = yield* authenticate(http)
+    const principal = yield* authenticate(http)
     const post = yield* readRequest(http, settings.maxBodySize)
-    const session = yield* findSession(request, post)
+    const session = yield* findSession(http, principal, post)
     if (!post) return yield* http.method === "GET" ? openStream(session, http) : endSession(session, http)
     const outbox = yield* handToBackend(session, http, post)
     if (!outbox) return

@@ -5,12 +5,11 @@ import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import { isRequest } from "../backend/messages.ts"
 import { fail } from "../failures.ts"
-import type { BackendFactory } from "../session/backendFactory.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
-import type { OpenOptions, SessionRegistry } from "../session/registry.ts"
-import type { AuthenticatedRequest } from "./authenticate.ts"
+import type { BackendFactory, OpenOptions, SessionRegistry } from "../session/registry.ts"
 import type { Post } from "./readRequest.ts"
 import { type HttpRefusal, invalid, refusal, tooLarge } from "./refusal.ts"
+import type { RoundTrip } from "./roundTrip.ts"
 
 type Found = Effect.Effect<HostedSession, HttpRefusal | HostError, Scope.Scope>
 
@@ -18,7 +17,7 @@ type Found = Effect.Effect<HostedSession, HttpRefusal | HostError, Scope.Scope>
  * Finds, loads or creates the session of a POST, or without `post` of a GET or DELETE. The session is in use until the
  * caller's scope closes, except that a GET does not count as use.
  */
-export type FindSession = (request: AuthenticatedRequest, post?: Post) => Found
+export type FindSession = (http: RoundTrip, principal: string | undefined, post?: Post) => Found
 
 /** Takes a new backend through the handshake that its session began with, in this process or another. */
 const replay = ({ requests }: HostedSession, backend: Backend, params: Schema.JsonObject) =>
@@ -34,11 +33,10 @@ const replay = ({ requests }: HostedSession, backend: Backend, params: Schema.Js
   )
 
 export const makeFindSession = (sessions: SessionRegistry, backends: BackendFactory, isStateless: boolean) => {
-  const findSession: FindSession = (request, post) => {
-    const { http, principal } = request
-    if (post && (post.era === "modern" || isStateless)) return createForRequest(request, post)
+  const findSession: FindSession = (http, principal, post) => {
+    if (post && (post.era === "modern" || isStateless)) return createForRequest(http, principal, post)
     const id = http.headers["mcp-session-id"]
-    if (!id && post?.handshake) return createForHandshake(request, post.handshake)
+    if (!id && post?.handshake) return createForHandshake(principal, post.handshake)
     if (!id) return Effect.fail(refusal(400, "Bad Request: Mcp-Session-Id header is required"))
     const options: OpenOptions = { kind: "session", principal, open: reopen }
     if (!post) return http.method === "GET" ? sessions.peekOrLoad(id, options) : sessions.use(id, options)
@@ -50,7 +48,7 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
   }
 
   /** A session that lasts for this one POST. */
-  const createForRequest = ({ http, principal }: AuthenticatedRequest, post: Post): Found => {
+  const createForRequest = (http: RoundTrip, principal: string | undefined, post: Post): Found => {
     const open: OpenOptions["open"] = (session) =>
       post.era === "modern" ? backends.modernHttp(session, http, post) : backends.legacyHttp(session)
     return Effect.tap(sessions.create({ kind: "request", principal, open }), (session) => {
@@ -66,7 +64,7 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
     })
   }
 
-  const createForHandshake = ({ principal }: AuthenticatedRequest, message: JSONRPCMessage): Found => {
+  const createForHandshake = (principal: string | undefined, message: JSONRPCMessage): Found => {
     if (!isRequest(message) || !isInitializeRequest(message)) return Effect.fail(invalid("initialize is malformed"))
     const { protocolVersion, capabilities, clientInfo } = message.params
     const handshake = toData({ protocolVersion, capabilities, clientInfo }) as Schema.JsonObject | undefined
@@ -74,7 +72,7 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
     const open: OpenOptions["open"] = (session) => {
       const { record } = session.owner
       // Saved before the client hears of the session, so that its next request may go to any replica.
-      const save = record.isShared ? record.save((value) => ({ ...value, handshake })) : Effect.void
+      const save = record.policy.isShared ? record.save((value) => ({ ...value, handshake })) : Effect.void
       return Effect.tap(backends.legacyHttp(session), save)
     }
     return Effect.tap(sessions.create({ kind: "session", principal, open }), (session) =>

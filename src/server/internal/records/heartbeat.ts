@@ -25,7 +25,7 @@ export const makeHeartbeat = (
   supervisor: Supervisor,
   onLost: () => void
 ): Heartbeat => {
-  const { timeToLive } = record
+  const { timeToLive } = record.policy
   const now = (): number => supervisor.clock.currentTimeMillisUnsafe()
   /** When the session fell idle, or `Infinity` while it is busy. */
   let busyUntil = -Infinity

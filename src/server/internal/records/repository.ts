@@ -11,6 +11,7 @@ import { fail } from "../failures.ts"
 import type { Settings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
 import { format, type HostRecord, isId, type Kind, keyOf, spaceOf } from "./format.ts"
+import { type Heartbeat, makeHeartbeat } from "./heartbeat.ts"
 import { type Holds, makeHolds } from "./holds.ts"
 import { type RecordPolicy, readRecord, StoredRecord } from "./storedRecord.ts"
 
@@ -23,6 +24,8 @@ export interface RecordRepository {
   readonly draft: (kind: Kind, id: string, value: HostRecord) => StoredRecord
   /** A live record of this principal's, from a durable store. */
   readonly load: (kind: Kind, id: string, principal: string | undefined) => Effect.Effect<StoredRecord, HostError>
+  /** Gives one only with a durable store. */
+  readonly heartbeat: (record: StoredRecord, onLost: () => void) => Heartbeat | undefined
   /** Keeps this process's reaper away from the record, and shutdown waiting, until the result is called. */
   readonly pin: (record: StoredRecord) => () => void
   /** Hands a record to the reaper. */
@@ -119,6 +122,7 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
     reaper,
     draft: (kind, id, value) => new StoredRecord(policyOf(kind), id, value),
     load,
+    heartbeat: (record, onLost) => (durable ? makeHeartbeat(record, holdTimeToLive, supervisor, onLost) : undefined),
     pin: ({ key }) => {
       addPins(key, 1)
       return () => addPins(key, -1)

@@ -52,27 +52,21 @@ export const readRecord = Effect.fnUntraced(function* (space: RecordSpace, key: 
  * been claimed never comes back. So a change that succeeds also proves that the record was alive.
  */
 export class StoredRecord {
-  readonly kind: Kind
+  readonly policy: RecordPolicy
   /** The session id or `conversationId`. It is a secret, and only `key` reaches the store. */
   readonly id: string
   readonly key: string
-  readonly timeToLive: number
-  readonly isShared: boolean
   value: HostRecord
-  private readonly space: RecordSpace | undefined
   /** Absent until it is first saved. */
   private version: string | undefined
   /** `endedHere`: the last write to the ended record was this process's, which must hand it to the reaper. */
   private life: "alive" | "endedHere" | "endedElsewhere" = "alive"
 
-  constructor({ kind, space, timeToLive, isShared }: RecordPolicy, id: string, value: HostRecord, version?: string) {
-    this.kind = kind
+  constructor(policy: RecordPolicy, id: string, value: HostRecord, version?: string) {
+    this.policy = policy
     this.id = id
-    this.key = keyOf(kind, id)
-    this.timeToLive = timeToLive
-    this.isShared = isShared
+    this.key = keyOf(policy.kind, id)
     this.value = value
-    this.space = space
     this.version = version
   }
 
@@ -91,7 +85,7 @@ export class StoredRecord {
   }
 
   /** Moves the deadline later, and catches up with what other replicas have written. */
-  extend(timeToLive = this.timeToLive): Effect.Effect<void, HostError> {
+  extend(timeToLive = this.policy.timeToLive): Effect.Effect<void, HostError> {
     return this.update(false, ({ store, space }, version) =>
       version === undefined ? Effect.succeed(true) : store.extend({ space, id: this.key, version, timeToLive })
     )
@@ -99,7 +93,7 @@ export class StoredRecord {
 
   /** `change` may run again, on a newer value. Only a caller with a hold may write `evenIfEnded`; it revives nothing. */
   save(change: (value: HostRecord) => HostRecord, { evenIfEnded = false } = {}): Effect.Effect<void, HostError> {
-    if (!this.space) {
+    if (!this.policy.space) {
       return Effect.sync(() => {
         this.value = change(this.value)
       })
@@ -107,7 +101,7 @@ export class StoredRecord {
     return this.update(evenIfEnded, ({ store, space, holdTimeToLive }, version) => {
       const value = change(this.value)
       const isEnded = this.life !== "alive" || value.ended === true
-      const timeToLive = isEnded ? holdTimeToLive : this.timeToLive
+      const timeToLive = isEnded ? holdTimeToLive : this.policy.timeToLive
       const input = { space, id: this.key, value: format.encode(value), timeToLive }
       return Effect.map(version === undefined ? store.create(input) : store.write({ ...input, version }), (written) => {
         if (Option.isNone(written)) return false
@@ -124,7 +118,7 @@ export class StoredRecord {
     evenIfEnded: boolean,
     operation: (space: RecordSpace, version: string | undefined) => Effect.Effect<boolean, StoreError>
   ): Effect.Effect<void, HostError> {
-    const { space } = this
+    const { space } = this.policy
     if (!space) return Effect.void
     const attempt = Effect.gen({ self: this }, function* () {
       if (this.life !== "alive" && !evenIfEnded) return yield* fail("gone")

@@ -31,11 +31,11 @@ export class SdkBackend implements Backend, Sdk.Transport {
   private readonly waiting = new Map<Sdk.RequestId | undefined, (response: Sdk.JSONRPCResponse) => void>()
 
   constructor(session: HostedSession, server: unknown) {
-    const { kind, id } = session.owner.record
-    if (kind === "session") this.sessionId = id
+    const { policy, id } = session.owner.record
+    if (policy.kind === "session") this.sessionId = id
     this.session = session
     this.isSdk1 = !isSdk2(server)
-    this.ids = kind === "transport" ? undefined : new ServerIds()
+    this.ids = policy.kind === "transport" ? undefined : new ServerIds()
   }
 
   precheck(http: RoundTrip, messages: ReadonlyArray<Sdk.JSONRPCMessage>): Effect.Effect<void, HttpRefusal> {

@@ -7,9 +7,8 @@ import { errorResponse, isRequest, unsendable } from "../backend/messages.ts"
 import type { Outbox } from "../backend/outbox.ts"
 import { MAX_REQUESTS } from "../backend/requestTable.ts"
 import { closeWithin } from "../callbacks.ts"
-import type { BackendFactory } from "./backendFactory.ts"
 import type { HostedSession } from "./hostedSession.ts"
-import type { OpenOptions, SessionRegistry } from "./registry.ts"
+import type { BackendFactory, OpenOptions, SessionRegistry } from "./registry.ts"
 
 const CONFLICT = { code: -32600, message: `A request needs an id of its own, and at most ${MAX_REQUESTS} may wait.` }
 

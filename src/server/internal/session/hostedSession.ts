@@ -1,12 +1,11 @@
 import { Effect, Exit, Fiber, Scope } from "effect"
 import type { CloseReason } from "../../../core/internal/lease/leases.ts"
-import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import { RequestTable } from "../backend/requestTable.ts"
-import type { ConversationOwner, Handler } from "../conversation/owner.ts"
+import { ConversationOwner, type Handler, type HostParts } from "../conversation/owner.ts"
 import { hostError } from "../failures.ts"
-import type { Telemetry } from "../telemetry.ts"
+import type { StoredRecord } from "../records/storedRecord.ts"
 
 /** A session's place in its registry. */
 export interface Place {
@@ -36,21 +35,19 @@ export class HostedSession {
    */
   readonly scope = Scope.makeUnsafe("parallel")
   private readonly place: Place
-  private readonly supervisor: Supervisor
-  private readonly telemetry: Pick<Telemetry, "opened" | "closed" | "measure">
+  private readonly host: HostParts
   private state: State = { _tag: "Opening" }
   /** The requests and handlers that keep it busy. They share one borrow of its place, and one heartbeat. */
   private uses = 0
   private giveBack: (() => void) | undefined
 
-  constructor(owner: ConversationOwner, place: Place, supervisor: Supervisor, telemetry: HostedSession["telemetry"]) {
-    this.owner = owner
+  constructor(record: StoredRecord, host: HostParts, place: Place) {
+    this.owner = new ConversationOwner(record, host, () => this.close("lost"))
+    this.host = host
     this.place = place
-    this.supervisor = supervisor
-    this.telemetry = telemetry
     this.requests = new RequestTable(
-      (answer) => Fiber.runIn(supervisor.forkForCaller("request", answer), this.scope),
-      (request) => telemetry.measure(request, owner.record.kind !== "transport")
+      (answer) => Fiber.runIn(host.supervisor.forkForCaller("request", answer), this.scope),
+      (request) => host.telemetry.measure(request, record.policy.kind !== "transport")
     )
   }
 
@@ -68,7 +65,7 @@ export class HostedSession {
     const { reason } = this.state
     if (reason === "shutdown" || reason === "capacity") return hostError(reason)
     // A shared session that was idle here has only lost its place: it may be in use on another replica.
-    return hostError(reason === "idle" && this.owner.record.isShared ? "capacity" : "gone")
+    return hostError(reason === "idle" && this.owner.record.policy.isShared ? "capacity" : "gone")
   }
 
   get backend(): Effect.Effect<Backend, HostError> {
@@ -80,7 +77,7 @@ export class HostedSession {
   markOpen(backend: Backend | undefined, resumed: boolean): void {
     if (this.state._tag !== "Opening") return
     this.state = { _tag: "Open", backend }
-    this.telemetry.opened(this.owner.record, resumed)
+    this.host.telemetry.opened(this.owner.record, resumed)
   }
 
   /** Until the result is called, the session is not idle, here or in the store. */
@@ -131,9 +128,9 @@ export class HostedSession {
     if (before === "Closed") return
     this.state = { _tag: "Closed", reason }
     this.place.vacate(reason)
-    if (before === "Open") this.telemetry.closed(this.owner.record, reason)
+    if (before === "Open") this.host.telemetry.closed(this.owner.record, reason)
     this.requests.cutOff(reason)
-    this.supervisor.fork("session close", Scope.close(this.scope, Exit.void))
+    this.host.supervisor.fork("session close", Scope.close(this.scope, Exit.void))
     this.owner.close()
   }
 

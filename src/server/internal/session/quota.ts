@@ -13,7 +13,7 @@ export class Quota {
   /** Makes room, if it must, by closing a session of the same principal that has nothing to lose. */
   admit(session: HostedSession): boolean {
     const { principal, owner } = session
-    if (this.limit === Infinity || principal === undefined || owner.record.kind === "request") return true
+    if (this.limit === Infinity || principal === undefined || owner.record.policy.kind === "request") return true
     const owned = this.byPrincipal.get(principal) ?? new Set()
     if (owned.size >= this.limit) [...owned].find((other) => other.isIdle && other.owner.isEvictable)?.close("capacity")
     if (owned.size >= this.limit) return false

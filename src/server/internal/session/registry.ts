@@ -1,16 +1,32 @@
 import { randomUUID } from "node:crypto"
+import type { Transport } from "@modelcontextprotocol/server"
 import { Effect, Scope } from "effect"
 import { type Generation, Leases, type Stats } from "../../../core/internal/lease/leases.ts"
 import { Places } from "../../../core/internal/limits/places.ts"
 import { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
+import type { HostParts } from "../conversation/owner.ts"
 import { fail, hostError } from "../failures.ts"
+import type { ModernPost } from "../http/readRequest.ts"
+import type { RoundTrip } from "../http/roundTrip.ts"
 import type { Kind } from "../records/format.ts"
-import type { RecordRepository } from "../records/repository.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
 import type { Settings } from "../settings.ts"
-import type { HostedSession, Place } from "./hostedSession.ts"
+import { HostedSession } from "./hostedSession.ts"
 import { Quota } from "./quota.ts"
+
+/** The scope closes after the session has, once its last use has ended. */
+type Opening = Effect.Effect<Backend, HostError, Scope.Scope>
+
+/** Opens the backend of a session, for each way in which a client reaches the host. */
+export interface BackendFactory {
+  /** For a session or a stateless POST, up to revision 2025-11-25. */
+  readonly legacyHttp: (session: HostedSession) => Opening
+  /** For one POST of revision 2026-07-28. */
+  readonly modernHttp: (session: HostedSession, http: RoundTrip, post: ModernPost) => Opening
+  /** For a transport given to `connect`, whose first requests choose the era. */
+  readonly transport: (session: HostedSession, wire: Transport) => Opening
+}
 
 export interface OpenOptions {
   readonly kind: Kind
@@ -35,7 +51,7 @@ export interface SessionRegistry {
 }
 
 const ifOwned = (session: HostedSession | undefined, { kind, principal }: OpenOptions): HostedSession | undefined =>
-  session?.owner.record.kind === kind && session.principal === principal ? session : undefined
+  session?.owner.record.policy.kind === kind && session.principal === principal ? session : undefined
 
 /** The use begins when this is called, so that the session cannot be evicted before the effect runs. The effect must run next. */
 const useInScope = (session: HostedSession): Effect.Effect<HostedSession, never, Scope.Scope> => {
@@ -46,8 +62,7 @@ const useInScope = (session: HostedSession): Effect.Effect<HostedSession, never,
 /** The sessions loaded in this process: at most `capacity`, each until it has been idle for `idleTimeToLive`. */
 export const makeSessionRegistry = Effect.fnUntraced(function* (
   settings: Pick<Settings, "name" | "capacity" | "idleTimeToLive" | "drainTimeout" | "maxSessionsPerPrincipal">,
-  records: Pick<RecordRepository, "draft" | "load">,
-  makeSession: (record: StoredRecord, place: Place) => HostedSession,
+  host: HostParts,
   onChange?: (stats: Stats) => void
 ): Effect.fn.Return<SessionRegistry, never, Scope.Scope> {
   const quota = new Quota(settings.maxSessionsPerPrincipal)
@@ -67,7 +82,7 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
 
   const open = Effect.fnUntraced(function* (record: StoredRecord, options: OpenOptions, slot: Generation<string>) {
     const resumed = record.isSaved
-    const session: HostedSession = makeSession(record, {
+    const session: HostedSession = new HostedSession(record, host, {
       borrow: () => {
         quota.touch(session)
         return leases.retain(slot)
@@ -97,14 +112,14 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
     )
 
   const fromStore = (id: string, { kind, principal }: OpenOptions): Effect.Effect<StoredRecord, HostError> =>
-    leases.isShutdown ? fail("shutdown") : records.load(kind, id, principal)
+    leases.isShutdown ? fail("shutdown") : host.records.load(kind, id, principal)
 
   return {
     stats: () => leases.stats,
     create: (options) =>
       Effect.suspend(() => {
         const { kind, principal } = options
-        return load(records.draft(kind, randomUUID(), { principal }), options, useInScope)
+        return load(host.records.draft(kind, randomUUID(), { principal }), options, useInScope)
       }),
     use: (id, options) =>
       Effect.suspend(() => {
@@ -116,7 +131,7 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
       Effect.suspend(() => {
         const session = ifOwned(leases.peek(id), options)
         if (!session) return Effect.flatMap(fromStore(id, options), (record) => load(record, options, Effect.succeed))
-        if (!session.owner.record.isShared) return Effect.succeed(session)
+        if (!session.owner.record.policy.isShared) return Effect.succeed(session)
         // Another replica may have ended it. A store that is away proves nothing.
         return Effect.matchEffect(fromStore(id, options), {
           onSuccess: () => Effect.succeed(session),
