@@ -93,6 +93,8 @@ export declare namespace SessionHost {
     readonly capacity?: number | undefined
     /** `capacity` for each principal, in this process. Stateless requests are not counted. Default: no limit. */
     readonly maxSessionsPerPrincipal?: number | undefined
+    /** The most `subscriptions/listen` streams in this process. One principal gets a share of them. Default: 1024. */
+    readonly maxSubscriptions?: number | undefined
     /** A running call counts as use; an open GET stream does not. Default: 30 minutes. */
     readonly idleTimeToLive?: Duration.Input | undefined
     /** How long shutdown waits at each of its steps. Default: 5 seconds. */
@@ -172,7 +174,7 @@ const make = Effect.fnUntraced(function* (
   const records = yield* makeRecordRepository(settings, store, supervisor, telemetry)
   const modern = yield* makeModernHandler(supervisor)
   const createConversation = makeCreateConversation(settings, records, telemetry)
-  const parts = { records, createConversation, supervisor, telemetry }
+  const parts = { settings, records, createConversation, supervisor, telemetry }
   const multiTurnConversations = yield* makeSessionRegistry(settings, parts)
   const sessions = yield* makeSessionRegistry(settings, parts, telemetry.occupancy)
 

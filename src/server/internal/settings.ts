@@ -1,5 +1,5 @@
 import type { AuthInfo } from "@modelcontextprotocol/server"
-import { Effect, Predicate } from "effect"
+import { Effect, Predicate, Schema } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import type { CallbackResult } from "../../core/internal/callback.ts"
 import * as Opt from "../../core/internal/options.ts"
@@ -27,6 +27,7 @@ const fields = {
   name: Opt.optional(Opt.text),
   capacity: Opt.withDefault(Opt.count(), 10_000),
   maxSessionsPerPrincipal: Opt.withDefault(Opt.count(), Infinity),
+  maxSubscriptions: Opt.withDefault(Opt.count(), 1024),
   idleTimeToLive: Opt.withDefault(Opt.positiveMillis, 30 * 60_000),
   drainTimeout: Opt.withDefault(Opt.millis, 5000),
   stateless: Opt.withDefault(Opt.boolean, false),
@@ -40,7 +41,9 @@ const fields = {
 }
 
 const callbacks = {
+  data: Opt.optional(Opt.field<Schema.Codec<unknown, unknown>>("a Schema", Schema.isSchema)),
   create: Opt.optional(Opt.callback<(conversation: Omit<Conversation, "data">) => CallbackResult<unknown>>()),
+  open: Opt.optional(Opt.callback<(conversation: Conversation) => CallbackResult<unknown>>()),
   delete: Opt.optional(Opt.callback<(conversation: Conversation) => CallbackResult<unknown>>())
 }
 
