@@ -23,6 +23,23 @@ export type HostEvent =
       readonly conversation: string
     }
 
+/** One session or stateless request in this process, with no credential and no session id. Times are epoch milliseconds. */
+export interface HostSession {
+  readonly principal: string | undefined
+  /** Its conversation's id, once it has one. */
+  readonly conversation: string | undefined
+  /** Grows with each session that this process opens or resumes. */
+  readonly generation: number
+  /** `busy`: a request, a handler or a task holds it. `draining`: shutdown waits for it. */
+  readonly state: "opening" | "idle" | "busy" | "draining" | "closing"
+  /** Requests in flight, and tasks. */
+  readonly calls: number
+  /** When this process began to open or resume it. */
+  readonly openedAt: number
+  /** When a request last began or ended on it. */
+  readonly lastUsedAt: number
+}
+
 /** A snapshot of one process. */
 export interface HostStats {
   /** `busy` plus `idle`. A stateless request counts while it runs. */

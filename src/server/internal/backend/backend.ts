@@ -7,6 +7,7 @@ import type { Outbox } from "./outbox.ts"
 
 /** A client's request, while it is in flight. */
 export interface InboundRequest {
+  /** No other request in flight has its id, which may be an alias of the client's. */
   readonly message: JSONRPCRequest
   /** The HTTP request that carried it, if one did. */
   readonly http: RoundTrip | undefined

@@ -2,6 +2,8 @@
 import type { JSONRPCMessage, JSONRPCRequest, JSONRPCResponse, RequestId } from "@modelcontextprotocol/server"
 import { Code, type RpcError } from "../../../protocol/messages.ts"
 
+export const TASK_METHODS: ReadonlyArray<string> = ["tasks/get", "tasks/update", "tasks/cancel"]
+
 export const isRequest = (message: JSONRPCMessage): message is JSONRPCRequest => "method" in message && "id" in message
 
 export const isResponse = (message: JSONRPCMessage): message is JSONRPCResponse => !("method" in message)
@@ -11,6 +13,14 @@ export const cancelledBy = (message: JSONRPCMessage): RequestId | undefined =>
   "method" in message && message.method === "notifications/cancelled"
     ? (message.params?.requestId as RequestId | undefined)
     : undefined
+
+/** The token that this message reports on, if it is progress. */
+export const progressTokenOf = (message: JSONRPCMessage): unknown =>
+  "method" in message && message.method === "notifications/progress" ? message.params?.progressToken : undefined
+
+/** Whether this request reads, answers or cancels a task that is running already. */
+export const isAboutTask = (message: JSONRPCMessage): boolean =>
+  isRequest(message) && TASK_METHODS.includes(message.method)
 
 export const errorResponse = (id: RequestId | undefined, error: RpcError): JSONRPCResponse => ({
   jsonrpc: "2.0",

@@ -1,5 +1,5 @@
 /** The backends of a user's factory, which builds an SDK server, of 1.x or 2.x, for each session. */
-import { type McpServer, SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/server"
+import { SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/server"
 import { serveStdio } from "@modelcontextprotocol/server/stdio"
 import { Effect, Scope } from "effect"
 import { type CallbackResult, runCallback } from "../../../core/internal/callback.ts"
@@ -16,7 +16,13 @@ import type { BackendFactory } from "../session/registry.ts"
 import type { Settings } from "../settings.ts"
 import { makeConnection } from "./connection.ts"
 import type { ModernHandler } from "./modernHandler.ts"
-import { isSdk2, SdkBackend } from "./sdkBackend.ts"
+import { SdkBackend } from "./sdkBackend.ts"
+import { asOwnCopy, isSdk2, type SdkServer } from "./sdkCopies.ts"
+import { makeAdmitSubscription } from "./subscriptions.ts"
+import { adoptTasks } from "./tasks.ts"
+
+/** How long the factory may take to give a server, and that server to connect. */
+const START_TIMEOUT = 30_000
 
 /** Refuses every POST, in the words that make a client of revision 2026-07-28 fall back to a session. */
 const REFUSE_MODERN: Backend = {
@@ -32,24 +38,53 @@ const backendOf = (session: HostedSession, server: HostedServer): Effect.Effect<
   return Effect.as(Scope.addFinalizer(session.scope, Effect.ignore(notify, { log: "Error" })), backend)
 }
 
+/** Closes the server that an abandoned factory may yet give. */
+const closeWhenMade = (made: HostedServer | PromiseLike<HostedServer> | undefined): void =>
+  void Promise.resolve(made)
+    .then((server) => server?.close())
+    .catch(() => {})
+
 export const sdkBackends = (
-  { name, server: factory, drainTimeout }: Pick<Settings, "name" | "server" | "drainTimeout">,
+  settings: Pick<Settings, "name" | "server" | "drainTimeout" | "idleTimeToLive" | "maxSubscriptions">,
   runTurn: RunTurn,
   modern: ModernHandler,
   supervisor: Supervisor
 ): BackendFactory => {
+  const { name, server: factory, drainTimeout, maxSubscriptions } = settings
+  const admitSubscription = makeAdmitSubscription(settings, supervisor)
+
   /** Logs a fault in the user's server, and tells the client no more than that there was one. */
   const attempt = <A>(step: () => CallbackResult<A>): Effect.Effect<A, HostError> =>
-    Effect.catchCause(runCallback(step), (cause) => {
-      const message = `${name}: the server factory failed, or its server could not connect. It must return a new McpServer each time.`
-      return Effect.andThen(Effect.logError(message, cause), fail("server"))
-    })
-
-  const build = (session: HostedSession): Effect.Effect<HostedServer, HostError, Scope.Scope> =>
-    Effect.tap(
-      attempt(() => factory(makeConnection(session, runTurn, supervisor))),
-      (server) => Effect.addFinalizer(() => closeWithin(server, drainTimeout))
+    runCallback(step).pipe(
+      Effect.catchCause((cause) => {
+        const message = `${name}: the server factory failed, or its server could not connect. It must return a new McpServer each time.`
+        return Effect.andThen(Effect.logError(message, cause), fail("server"))
+      }),
+      Effect.timeoutOrElse({
+        duration: START_TIMEOUT,
+        orElse: () => {
+          const message = `${name}: the server factory, or its server's connect, did not finish within ${START_TIMEOUT} ms. Move slow work into conversations.create.`
+          return Effect.andThen(Effect.logError(message), fail("server"))
+        }
+      })
     )
+
+  const build = Effect.fnUntraced(function* (session: HostedSession) {
+    let made: ReturnType<typeof factory> | undefined
+    const make = attempt(() => {
+      made = factory(makeConnection(session, runTurn, supervisor))
+      return made
+    })
+    const server = yield* Effect.onError(make, () => Effect.sync(() => closeWhenMade(made)))
+    yield* Effect.addFinalizer(() => closeWithin(server, drainTimeout))
+    return server
+  })
+
+  /** Readies a server for the SDK's own entry points, through which it may come to speak revision 2026-07-28. */
+  const prepare = (server: SdkServer, session: HostedSession): SdkServer => {
+    adoptTasks(server, session, settings.idleTimeToLive, supervisor)
+    return asOwnCopy(server)
+  }
 
   const legacyHttp: BackendFactory["legacyHttp"] = Effect.fnUntraced(function* (session) {
     const server = yield* build(session)
@@ -65,28 +100,28 @@ export const sdkBackends = (
       setProtocolVersion: (version: string) => wire.setProtocolVersion?.(version)
     })
     // The SDK closes a server that has only answered `server/discover` if a handshake follows, and asks for another.
-    const nextServer = async ({ era }: { readonly era: string }): Promise<McpServer> => {
+    const nextServer = async ({ era }: { readonly era: string }): Promise<SdkServer> => {
       const server = unused ?? (await runAsPromise(supervisor, buildAnother))
       unused = server
       if (era === "modern" && !isSdk2(server)) throw new Error("A server of SDK 1.x cannot serve this revision.")
       unused = undefined
-      return server as McpServer
+      return isSdk2(server) ? prepare(server, session) : (server as SdkServer)
     }
     const { onerror } = wire
     wire.onerror = (error) => {
       onerror?.(error)
       transport.onerror?.(error)
     }
-    serveStdio(nextServer, { transport })
+    serveStdio(nextServer, { transport, maxSubscriptions })
     return transport
   })
 
-  return {
-    legacyHttp,
-    modernHttp: (session, http, post) =>
-      Effect.map(build(session), (server) =>
-        isSdk2(server) ? modern.backendOf(server, http, post.body) : REFUSE_MODERN
-      ),
-    transport: overTransport
-  }
+  const modernHttp: BackendFactory["modernHttp"] = (session, http, post) =>
+    Effect.map(build(session), (server) =>
+      isSdk2(server)
+        ? modern.backendOf(prepare(server, session), http, post.body, () => admitSubscription(session.principal))
+        : REFUSE_MODERN
+    )
+
+  return { legacyHttp, modernHttp, transport: overTransport }
 }

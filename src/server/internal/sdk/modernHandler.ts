@@ -5,16 +5,25 @@
 import * as Sdk from "@modelcontextprotocol/server"
 import { Effect, type Scope } from "effect"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import { Code, type RpcError } from "../../../protocol/messages.ts"
 import type { Backend, InboundRequest } from "../backend/backend.ts"
-import { cutOff, isResponse } from "../backend/messages.ts"
+import { cutOff, errorResponse, isResponse } from "../backend/messages.ts"
+import { JSON_TYPE } from "../http/refusal.ts"
 import type { RoundTrip } from "../http/roundTrip.ts"
+import type { SdkServer } from "./sdkCopies.ts"
 
-type SdkServer = Sdk.McpServer | Sdk.Server
+/** What the SDK's handler answers at a limit of its own. */
+const TOO_MANY_SUBSCRIPTIONS: RpcError = { code: Code.internalError, message: "Subscription limit reached" }
 
 export interface ModernHandler {
   readonly notify: Sdk.ServerNotifier
-  /** The backend of one POST. */
-  readonly backendOf: (server: SdkServer, http: RoundTrip, body: unknown) => Backend
+  /** The backend of one POST. `admit` counts a subscription until its result is called, or gives nothing at a limit. */
+  readonly backendOf: (
+    server: SdkServer,
+    http: RoundTrip,
+    body: unknown,
+    admit: () => (() => void) | undefined
+  ) => Backend
 }
 
 /** Shows `listener` the transport that the SDK makes for a request, before the server is connected to it. */
@@ -46,10 +55,10 @@ export const makeModernHandler = Effect.fnUntraced(function* (
 ): Effect.fn.Return<ModernHandler, never, Scope.Scope> {
   const servers = new WeakMap<object, SdkServer>()
   const serverOf: Sdk.McpServerFactory = ({ requestInfo }) => servers.get(requestInfo as Request) as SdkServer
-  const handler = Sdk.createMcpHandler(serverOf, { legacy: "reject" })
+  const handler = Sdk.createMcpHandler(serverOf, { legacy: "reject", maxSubscriptions: Infinity })
   yield* Effect.addFinalizer(() => Effect.promise(() => handler.close()))
 
-  const backendOf: ModernHandler["backendOf"] = (server, http, parsedBody) => {
+  const backendOf: ModernHandler["backendOf"] = (server, http, parsedBody, admit) => {
     onConnect(server, (transport) => {
       // `close` runs the user's `onclose`, which may throw, and the SDK leaves that rejection unhandled.
       const close = transport.close.bind(transport)
@@ -67,13 +76,33 @@ export const makeModernHandler = Effect.fnUntraced(function* (
         .finally(() => servers.delete(request))
     }
 
-    /** Answers a subscription, a notification or an invalid body. */
-    const answerOther = Effect.promise(async () => {
-      const response = await forward(null)
-      if (!response.headers.get("content-type")?.startsWith("text/event-stream")) return copyWhole(response, http)
+    const serveSubscription = async (response: Response): Promise<void> => {
+      const leave = admit()
+      if (!leave) {
+        const { id } = parsedBody as Sdk.JSONRPCRequest
+        http.reply(200, JSON_TYPE, JSON.stringify(errorResponse(id, TOO_MANY_SUBSCRIPTIONS)))
+        return response.body?.cancel()
+      }
       // Like a GET stream, a subscription takes no place and holds up no shutdown.
       const copied = Effect.promise(() => copyStream(response, http))
-      supervisor.fork("subscription", copied).addObserver(() => http.end())
+      supervisor.fork("subscription", copied).addObserver(() => {
+        leave()
+        http.end()
+      })
+    }
+
+    /** Answers a subscription, a notification or an invalid body. */
+    const answerOther = Effect.callback<void>((resume) => {
+      // The SDK's handler waits for the server's extensions to be set up, which may hang.
+      http.onGone(() => resume(Effect.void))
+      const answered = forward(null).then(async (response) => {
+        const isStream = response.headers.get("content-type")?.startsWith("text/event-stream")
+        await (isStream ? serveSubscription(response) : copyWhole(response, http))
+      })
+      answered.then(
+        () => resume(Effect.void),
+        (defect) => resume(Effect.die(defect))
+      )
     })
 
     const ask = async (request: InboundRequest, signal: AbortSignal, finish: (sent: Sdk.JSONRPCResponse) => void) => {

@@ -1,4 +1,4 @@
-import * as Sdk from "@modelcontextprotocol/server"
+import type * as Sdk from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import type { Backend, InboundRequest } from "../backend/backend.ts"
 import { isResponse } from "../backend/messages.ts"
@@ -6,11 +6,8 @@ import type { HttpRefusal } from "../http/refusal.ts"
 import type { RoundTrip } from "../http/roundTrip.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import { checkScopes } from "./scopes.ts"
+import { isSdk2 } from "./sdkCopies.ts"
 import { ServerIds } from "./serverIds.ts"
-
-/** Only a server of SDK 2.x can speak revision 2026-07-28. */
-export const isSdk2 = (server: unknown): server is Sdk.McpServer | Sdk.Server =>
-  server instanceof Sdk.McpServer || server instanceof Sdk.Server
 
 /**
  * An SDK server as a backend: the server is connected to this object as its `Transport`. The SDK's own HTTP transport

@@ -4,7 +4,11 @@
  */
 import { randomBytes } from "node:crypto"
 import type { JSONRPCMessage, RequestId } from "@modelcontextprotocol/server"
-import { cancelledBy, isRequest, isResponse } from "../backend/messages.ts"
+import { Predicate } from "effect"
+import { cancelledBy, isRequest, isResponse, progressTokenOf } from "../backend/messages.ts"
+
+/** Follows the prefix if the server's own id is a string, since 1 and "1" are different ids. */
+const STRING_MARK = "s"
 
 export class ServerIds {
   private prefix: string | undefined
@@ -16,9 +20,9 @@ export class ServerIds {
     if (cancelled !== undefined) return { ...message, params: { ...params, requestId: this.mark(cancelled) } }
     if (!isRequest(message)) return message
     const id = this.mark(message.id)
-    return params?._meta?.progressToken === message.id
-      ? { ...message, id, params: { ...params, _meta: { ...params._meta, progressToken: id } } }
-      : { ...message, id }
+    const token = params?._meta?.progressToken
+    if (token === undefined) return { ...message, id }
+    return { ...message, id, params: { ...params, _meta: { ...params?._meta, progressToken: this.mark(token) } } }
   }
 
   /** Gives nothing for a message that belongs to another server's question. */
@@ -28,17 +32,20 @@ export class ServerIds {
       return id === undefined ? undefined : { ...message, id }
     }
     if (message.method !== "notifications/progress" || isRequest(message)) return message
-    const progressToken = this.unmark(message.params?.progressToken)
+    const progressToken = this.unmark(progressTokenOf(message))
     return progressToken === undefined ? undefined : { ...message, params: { ...message.params, progressToken } }
   }
 
   private mark(id: RequestId): string {
     this.prefix ??= `${randomBytes(9).toString("base64url")}:`
-    return `${this.prefix}${id}`
+    return `${this.prefix}${Predicate.isString(id) ? STRING_MARK : ""}${id}`
   }
 
-  private unmark(id: unknown): number | undefined {
+  private unmark(marked: unknown): RequestId | undefined {
     const { prefix } = this
-    return prefix && typeof id === "string" && id.startsWith(prefix) ? Number(id.slice(prefix.length)) : undefined
+    if (!prefix || !Predicate.isString(marked) || !marked.startsWith(prefix)) return undefined
+    const id = marked.slice(prefix.length)
+    if (id.startsWith(STRING_MARK)) return id.slice(STRING_MARK.length)
+    return String(Number(id)) === id && Number.isFinite(Number(id)) ? Number(id) : undefined
   }
 }

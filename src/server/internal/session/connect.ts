@@ -18,16 +18,18 @@ const respond = (wire: Transport, response: JSONRPCResponse): void => {
   send(response).catch(() => send(unsendable(response)).catch(() => {}))
 }
 
-const attach = (session: HostedSession, backend: Backend, wire: Transport): void => {
+const attach = (sessions: SessionRegistry, session: HostedSession, backend: Backend, wire: Transport): void => {
   const { requests } = session
   const standalone: Outbox = { send: (message) => wire.send(message), end: () => {} }
   requests.listen(standalone)
   wire.onmessage = (message) => {
     if (session.closedError) return
     if (!isRequest(message)) return requests.dispatch(backend, [message], standalone)
-    if (requests.conflictOf([message])) return respond(wire, errorResponse(message.id, CONFLICT))
+    // All responses share the wire, so the client could not tell two with one id apart.
+    const isRefused = requests.get(message.id) || requests.conflictOf([message])
+    if (isRefused) return respond(wire, errorResponse(message.id, CONFLICT))
     // The session is in use until the request ends. A subscription, like a GET stream, does not count as use.
-    const endUse = message.method === "subscriptions/listen" ? undefined : session.beginUse()
+    const endUse = message.method === "subscriptions/listen" ? undefined : sessions.beginUse(session)
     requests.dispatch(backend, [message], {
       send: (related) => wire.send(related, { relatedRequestId: message.id }),
       end: (response) => {
@@ -51,7 +53,7 @@ export const makeConnect = (sessions: SessionRegistry, backends: BackendFactory,
       return Effect.andThen(closeWire, backends.transport(session, wire))
     }
     const session = yield* sessions.create({ kind: "transport", principal, open })
-    attach(session, yield* session.backend, wire)
+    attach(sessions, session, yield* session.backend, wire)
     const started = Effect.orDie(runCallback(() => wire.start()))
     yield* Effect.tapDefect(started, () => Effect.sync(() => session.close("closed")))
   }, Effect.scoped)

@@ -3,6 +3,7 @@ import type { Transport } from "@modelcontextprotocol/server"
 import { Effect, Scope } from "effect"
 import { type Generation, Leases, type Stats } from "../../../core/internal/lease/leases.ts"
 import { Places } from "../../../core/internal/limits/places.ts"
+import type { HostSession } from "../../Events.ts"
 import { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import type { HostParts } from "../conversation/owner.ts"
@@ -14,6 +15,7 @@ import type { StoredRecord } from "../records/storedRecord.ts"
 import type { Settings } from "../settings.ts"
 import { HostedSession } from "./hostedSession.ts"
 import { Quota } from "./quota.ts"
+import { type Loaded, snapshotOf } from "./snapshot.ts"
 
 /** The scope closes after the session has, once its last use has ended. */
 type Opening = Effect.Effect<Backend, HostError, Scope.Scope>
@@ -31,12 +33,18 @@ export interface BackendFactory {
 export interface OpenOptions {
   readonly kind: Kind
   readonly principal: string | undefined
+  /** Set for a request about a task. These are counted apart, or a principal at its limit could not cancel its tasks. */
+  readonly isAboutTask?: boolean
   /** Builds the session's backend. Its scope closes after the session has, once the last use has ended. */
   readonly open: (session: HostedSession) => Effect.Effect<Backend | undefined, HostError, Scope.Scope>
 }
 
 export interface SessionRegistry {
   readonly stats: () => Stats
+  /** Each session that has a place, oldest first. */
+  readonly snapshot: () => ReadonlyArray<HostSession>
+  /** The session's `beginUse`, for a request of its client. */
+  readonly beginUse: (session: HostedSession) => () => void
   /** A new session, in use until the scope closes. */
   readonly create: (options: OpenOptions) => Effect.Effect<HostedSession, HostError, Scope.Scope>
   /**
@@ -53,19 +61,16 @@ export interface SessionRegistry {
 const ifOwned = (session: HostedSession | undefined, { kind, principal }: OpenOptions): HostedSession | undefined =>
   session?.owner.record.policy.kind === kind && session.principal === principal ? session : undefined
 
-/** The use begins when this is called, so that the session cannot be evicted before the effect runs. The effect must run next. */
-const useInScope = (session: HostedSession): Effect.Effect<HostedSession, never, Scope.Scope> => {
-  const endUse = Effect.sync(session.beginUse())
-  return Effect.flatMap(Effect.scope, (scope) => Effect.as(Scope.addFinalizer(scope, endUse), session))
-}
-
 /** The sessions loaded in this process: at most `capacity`, each until it has been idle for `idleTimeToLive`. */
 export const makeSessionRegistry = Effect.fnUntraced(function* (
   settings: Pick<Settings, "name" | "capacity" | "idleTimeToLive" | "drainTimeout" | "maxSessionsPerPrincipal">,
   host: HostParts,
   onChange?: (stats: Stats) => void
 ): Effect.fn.Return<SessionRegistry, never, Scope.Scope> {
-  const quota = new Quota(settings.maxSessionsPerPrincipal)
+  const now = (): number => host.supervisor.clock.currentTimeMillisUnsafe()
+  const [sessionQuota, taskRequestQuota] = [new Quota(settings, host), new Quota(settings, host)]
+  const quotaOf = ({ isAboutTask }: OpenOptions): Quota => (isAboutTask ? taskRequestQuota : sessionQuota)
+  const loaded = new Map<HostedSession, Loaded>()
   const draining = new Map<string, HostedSession>()
   const leases: Leases<string, HostedSession, HostError> = yield* Leases.make<string, HostedSession, HostError>(
     {
@@ -80,34 +85,68 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
     new Places(settings.capacity)
   )
 
+  const beginUse: SessionRegistry["beginUse"] = (session) => {
+    const times = loaded.get(session)
+    const endUse = session.beginUse()
+    if (times) times.lastUsedAt = now()
+    return () => {
+      if (times) times.lastUsedAt = now()
+      endUse()
+    }
+  }
+
+  /** The use begins when this is called, so that the session cannot be evicted before the effect runs. The effect must run next. */
+  const useInScope = (session: HostedSession): Effect.Effect<HostedSession, never, Scope.Scope> => {
+    const endUse = Effect.sync(beginUse(session))
+    return Effect.flatMap(Effect.scope, (scope) => Effect.as(Scope.addFinalizer(scope, endUse), session))
+  }
+
   const open = Effect.fnUntraced(function* (record: StoredRecord, options: OpenOptions, slot: Generation<string>) {
     const resumed = record.isSaved
+    const quota = quotaOf(options)
+    const seat = quota.seatOf(record)
     const session: HostedSession = new HostedSession(record, host, {
       borrow: () => {
-        quota.touch(session)
-        return leases.retain(slot)
+        const giveBack = leases.retain(slot)
+        if (!giveBack || !seat) return giveBack
+        const release = quota.claim(seat)
+        return () => {
+          release()
+          giveBack()
+        }
       },
       vacate: (reason) => {
-        quota.remove(session)
+        if (seat) quota.vacate(seat, session, reason)
         leases.invalidate(record.id, slot.generation, reason)
         draining.delete(record.id)
       }
     })
-    if (!quota.admit(session)) return yield* fail("capacity")
+    if (seat) quota.occupy(seat, session)
+    const listing: Loaded = { slot, isOpen: false, openedAt: now(), lastUsedAt: now() }
+    loaded.set(session, listing)
+    // Added first, so that it runs last: a session is listed for as long as it has its place.
+    yield* Effect.addFinalizer(() => Effect.sync(() => loaded.delete(session)))
     // Added last, so that it runs first: callers get their answer before their backend is closed.
     const closeWithSlot = Effect.addFinalizer(() => Effect.sync(() => session.close(slot.reason ?? "closed")))
     session.markOpen(yield* Effect.ensuring(options.open(session), closeWithSlot), resumed)
+    listing.isOpen = true
     return session
   })
 
-  /** Gives the record's session a place, unless another caller just has, and keeps it there while `take` runs. */
+  /**
+   * Gives the record's session a place, unless another caller just has, and keeps it there while `take` runs. The quota
+   * is asked first, so that a caller whom it refuses evicts nobody.
+   */
   const load = <R>(
     record: StoredRecord,
     options: OpenOptions,
     take: (session: HostedSession) => Effect.Effect<HostedSession, never, R>
   ): Effect.Effect<HostedSession, HostError, R> =>
     Effect.mapError(
-      leases.use(record.id, (slot) => open(record, options, slot), take),
+      quotaOf(options).during(
+        record,
+        leases.use(record.id, (slot) => open(record, options, slot), take)
+      ),
       (error) => (error instanceof HostError ? error : hostError(error._tag === "PoolClosed" ? "shutdown" : "capacity"))
     )
 
@@ -116,6 +155,8 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
 
   return {
     stats: () => leases.stats,
+    snapshot: () => Array.from(loaded, ([session, listing]) => snapshotOf(session, listing)),
+    beginUse,
     create: (options) =>
       Effect.suspend(() => {
         const { kind, principal } = options
