@@ -61,17 +61,12 @@ describe("a request table", () => {
     expect([(await waiting).error.data, interrupted]).toEqual([{ _tag: "OutcomeUnknown", reason: "closed" }, [1]])
   })
 
-  it("names a conflict: an id that is in flight or repeated, or too many requests", () => {
+  it("names a conflict: an id that a batch repeats, or too many requests", () => {
     const { table, post } = serve()
     void post(request(0, "wait"))
     const many = Array.from({ length: MAX_REQUESTS }, (_, index) => request(index + 1, "a"))
     const batches = [[request(0, "a")], [request(1, "a"), request(1, "a")], many, many.slice(1)]
-    expect(batches.map((batch) => table.conflictOf(batch))).toEqual([
-      "duplicate id",
-      "duplicate id",
-      "too many",
-      undefined
-    ])
+    expect(batches.map((batch) => table.conflictOf(batch))).toEqual([undefined, "duplicate id", "too many", undefined])
     table.cutOff("closed")
   })
 

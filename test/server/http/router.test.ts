@@ -140,7 +140,6 @@ describe("a host over HTTP", () => {
     expect(batch.messages.map(({ id }) => id)).toEqual([1, 2])
     const call = session.ask("wait", {}, { id: "a" })
     await app.isWaiting
-    expect((await session.request("ping", {}, { id: "a" })).status).toBe(400)
     await session.cancel("a")
     await call
     expect((await session.request("ping", {}, { id: "a" })).result).toEqual({})

@@ -81,7 +81,7 @@ export class RequestTable {
   conflictOf(requests: ReadonlyArray<JSONRPCRequest>): "too many" | "duplicate id" | undefined {
     if (this.entries.size + requests.length > MAX_REQUESTS) return "too many"
     const hasDuplicate = requests.length > 1 && new Set(requests.map(({ id }) => id)).size < requests.length
-    return hasDuplicate || requests.some(({ id }) => this.entries.has(id)) ? "duplicate id" : undefined
+    return hasDuplicate ? "duplicate id" : undefined
   }
 
   /** Hands messages to the backend, in order. Each request among them ends in `outbox`. Check `conflictOf` first. */

@@ -81,7 +81,8 @@ export const makeRouter = (
     const obstacle = session.closedError ?? (isPastHandshake ? checkRevision(http, backend) : undefined)
     if (obstacle) return yield* Effect.fail(obstacle)
     const conflict = session.requests.conflictOf(requests)
-    if (conflict === "duplicate id") return yield* Effect.fail(invalid("a request with this id is in flight"))
+    if (conflict === "duplicate id")
+      return yield* Effect.fail(invalid("each request of a batch needs an id of its own"))
     if (conflict === "too many") return yield* Effect.fail(retryLater(429, TOO_MANY))
     const [headers, defersStatus] = [headersOf(session), era === "modern"]
     const outbox = new HttpOutbox(http, { requests: requests.length, headers, keepAlive, defersStatus })
