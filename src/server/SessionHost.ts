@@ -11,7 +11,7 @@ import type * as Reaper from "../core/Reaper.ts"
 import { SessionStore } from "../core/SessionStore.ts"
 import type { ServerFactory } from "./Connection.ts"
 import type { Conversations } from "./Conversations.ts"
-import type { HostEvent, HostStats } from "./Events.ts"
+import type { HostEvent, HostSession, HostStats } from "./Events.ts"
 import type { HostError } from "./HostError.ts"
 import { agents } from "./internal/agent/agent.ts"
 import { agentBackends } from "./internal/agent/backends.ts"
@@ -91,7 +91,10 @@ export declare namespace SessionHost {
     readonly namespace?: string | undefined
     /** The most connections in this process, and as many `multiTurn` conversations again. Default: 10,000. */
     readonly capacity?: number | undefined
-    /** `capacity` for each principal, in this process. Stateless requests are not counted. Default: no limit. */
+    /**
+     * `capacity` for each principal, in this process: its sessions, stateless calls in flight and tasks. A session with no
+     * conversation that gives way to another of them is ended in the store too. Default: no limit.
+     */
     readonly maxSessionsPerPrincipal?: number | undefined
     /** The most `subscriptions/listen` streams in this process. One principal gets a share of them. Default: 1024. */
     readonly maxSubscriptions?: number | undefined
@@ -146,6 +149,8 @@ export declare namespace SessionHost {
     /** Waits until the reaper has deleted every orphan. */
     readonly drain: Effect.Effect<void>
     readonly stats: Effect.Effect<HostStats>
+    /** A snapshot of each session and stateless request in this process, oldest first. */
+    readonly sessions: Effect.Effect<ReadonlyArray<HostSession>>
     /**
      * A slow reader holds nothing up, and loses the oldest of more than 1024 unread events. After shutdown it gets the
      * rest, and then the stream ends.
@@ -211,6 +216,7 @@ const make = Effect.fnUntraced(function* (
       const { backlog, failures } = records.reaper.stats()
       return { open, busy, idle, ...telemetry.totals, backlog, failures }
     }),
+    sessions: Effect.sync(sessions.snapshot),
     events: telemetry.events
   }
 })

@@ -4,13 +4,13 @@ import { runAbortable } from "../../core/internal/callback.ts"
 import * as AgentServer from "../../server/AgentServer.ts"
 import type { Connection } from "../../server/Connection.ts"
 import type { Conversation } from "../../server/Conversations.ts"
-import type { HostEvent, HostStats } from "../../server/Events.ts"
+import type { HostEvent, HostSession, HostStats } from "../../server/Events.ts"
 import { SessionHost as Host } from "../../server/SessionHost.ts"
 import { type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
 
 export type { Connection, HeldConversation } from "../../server/Connection.ts"
 export type { Conversation } from "../../server/Conversations.ts"
-export type { HostEvent, HostStats } from "../../server/Events.ts"
+export type { HostEvent, HostSession, HostStats } from "../../server/Events.ts"
 export { HostError } from "../../server/HostError.ts"
 
 type Awaitable<A> = A | PromiseLike<A>
@@ -24,6 +24,8 @@ export interface SessionHost extends Pick<Host.Service, "fetch" | "nodeHandler" 
   /** Waits until the reaper has deleted every orphan. */
   readonly drain: (options?: { readonly signal?: AbortSignal | undefined }) => Promise<void>
   readonly stats: () => Promise<HostStats>
+  /** A snapshot of each session and stateless request in this process, oldest first. */
+  readonly sessions: () => Promise<ReadonlyArray<HostSession>>
   readonly events: AsyncIterable<HostEvent>
 }
 
@@ -92,6 +94,7 @@ export const createSessionHost = async (options: SessionHost.Options): Promise<S
     notify: host.notify,
     drain: (options) => run(host.drain, options?.signal),
     stats: () => run(host.stats),
+    sessions: () => run(host.sessions),
     events: iterate(host.events),
     ...lifetime
   }

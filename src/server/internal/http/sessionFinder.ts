@@ -3,7 +3,7 @@ import { Effect, Exit, type Schema, type Scope } from "effect"
 import { MAX_DATA_BYTES, toData } from "../../../core/internal/store/recordFormat.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
-import { isRequest } from "../backend/messages.ts"
+import { isAboutTask, isRequest } from "../backend/messages.ts"
 import { fail } from "../failures.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { BackendFactory, OpenOptions, SessionRegistry } from "../session/registry.ts"
@@ -47,11 +47,12 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
     return post.handshake ? Effect.andThen(found, Effect.fail(invalid("the session is initialized already"))) : found
   }
 
-  /** A session that lasts for this one POST. */
+  /** A session that lasts for this one POST, and for any task that it starts. */
   const createForRequest = (http: RoundTrip, principal: string | undefined, post: Post): Found => {
     const open: OpenOptions["open"] = (session) =>
       post.era === "modern" ? backends.modernHttp(session, http, post) : backends.legacyHttp(session)
-    return Effect.tap(sessions.create({ kind: "request", principal, open }), (session) => {
+    const options: OpenOptions = { kind: "request", principal, open, isAboutTask: post.messages.some(isAboutTask) }
+    return Effect.tap(sessions.create(options), (session) => {
       // Without a session id, leaving is the client's only way to cancel, and it cannot collect the result later.
       http.onGone(() => {
         if (post.era === "modern") {
@@ -60,7 +61,7 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
         }
         session.close("closed")
       })
-      return Effect.addFinalizer(() => Effect.sync(() => session.close("closed")))
+      return Effect.addFinalizer(() => Effect.sync(() => session.requests.afterTasks(() => session.close("closed"))))
     })
   }
 
