@@ -17,6 +17,7 @@ import { agents } from "./internal/agent/agent.ts"
 import { agentBackends } from "./internal/agent/backends.ts"
 import { makeRunTurn } from "./internal/agent/turn.ts"
 import { makeCreateConversation } from "./internal/conversation/creation.ts"
+import { makeConversationValues } from "./internal/conversation/value.ts"
 import { listen } from "./internal/http/httpServer.ts"
 import { NodeRoundTrip } from "./internal/http/nodeRoundTrip.ts"
 import { makeRouter } from "./internal/http/router.ts"
@@ -179,7 +180,8 @@ const make = Effect.fnUntraced(function* (
   const records = yield* makeRecordRepository(settings, store, supervisor, telemetry)
   const modern = yield* makeModernHandler(supervisor)
   const createConversation = makeCreateConversation(settings, records, telemetry)
-  const parts = { settings, records, createConversation, supervisor, telemetry }
+  const values = makeConversationValues(settings, records, supervisor)
+  const parts = { settings, records, createConversation, values, supervisor, telemetry }
   const multiTurnConversations = yield* makeSessionRegistry(settings, parts)
   const sessions = yield* makeSessionRegistry(settings, parts, telemetry.occupancy)
 
@@ -209,8 +211,8 @@ const make = Effect.fnUntraced(function* (
         connect(transport as Transport, principal)
       ),
     notify: modern.notify,
-    // Yielding lets a request whose answer has just left finish closing.
-    drain: Effect.andThen(Effect.yieldNow, records.reaper.drain),
+    // Yielding lets a request whose answer has just left finish closing. An orphan is one once its value has closed.
+    drain: Effect.yieldNow.pipe(Effect.andThen(values?.closed ?? Effect.void), Effect.andThen(records.reaper.drain)),
     stats: Effect.sync(() => {
       const { open, busy, idle } = sessions.stats()
       const { backlog, failures } = records.reaper.stats()

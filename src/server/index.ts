@@ -1,7 +1,7 @@
 export type { CallToolResult } from "@modelcontextprotocol/server"
 export * as AgentServer from "./AgentServer.ts"
 export type { Connection, HeldConversation, HostedServer, ServerFactory } from "./Connection.ts"
-export type { Conversation, Conversations } from "./Conversations.ts"
+export { type Conversation, Conversations } from "./Conversations.ts"
 export type { HostEvent, HostSession, HostStats } from "./Events.ts"
 export { HostError } from "./HostError.ts"
 export { SessionHost } from "./SessionHost.ts"

@@ -1,11 +1,10 @@
 import type { AuthInfo, CallToolResult, McpServer } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
-import { runAbortable } from "../../core/internal/callback.ts"
 import * as AgentServer from "../../server/AgentServer.ts"
 import type { Connection } from "../../server/Connection.ts"
-import type { Conversation } from "../../server/Conversations.ts"
 import type { HostEvent, HostSession, HostStats } from "../../server/Events.ts"
 import { SessionHost as Host } from "../../server/SessionHost.ts"
+import { type Conversations, toEffects } from "./conversations.ts"
 import { type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
 
 export type { Connection, HeldConversation } from "../../server/Connection.ts"
@@ -31,15 +30,8 @@ export interface SessionHost extends Pick<Host.Service, "fetch" | "nodeHandler" 
 
 export declare namespace SessionHost {
   /** The options of `SessionHost`, with callbacks that may be async. */
-  interface Options extends Omit<Host.Options, "conversations" | "principal">, RuntimeOptions {
-    readonly conversations?:
-      | {
-          /** Runs once per id, on first use. It may return JSON of up to 64 KiB, kept as `conversation.data`. */
-          readonly create?: ((conversation: Omit<Conversation, "data">) => unknown) | undefined
-          /** May be repeated, and may follow a failed `create`. `signal` is aborted when it has timed out. */
-          readonly delete?: ((conversation: Conversation & { readonly signal: AbortSignal }) => unknown) | undefined
-        }
-      | undefined
+  interface Options<Value = unknown> extends Omit<Host.Options, "conversations" | "principal">, RuntimeOptions {
+    readonly conversations?: Conversations<Value> | undefined
     /** Says who is calling. If it throws, the answer is 401, or the `Response` that it threw. */
     readonly principal?:
       | ((input: {
@@ -74,17 +66,11 @@ export interface AgentServerOptions extends Omit<AgentServer.Options, "run"> {
  * process.once("SIGTERM", () => void host.shutdown())
  * ```
  */
-export const createSessionHost = async (options: SessionHost.Options): Promise<SessionHost> => {
+export const createSessionHost = async <Value = unknown>(options: SessionHost.Options<Value>): Promise<SessionHost> => {
   const { store: _store, logger: _logger, ...rest } = options ?? {}
-  const remove = rest.conversations?.delete
-  // The host waits for a callback's promise as it is. Only `delete` can be given up on, so only it needs a signal.
-  const conversations = Predicate.isFunction(remove)
-    ? {
-        ...rest.conversations,
-        delete: (orphan: Conversation) => runAbortable((signal) => remove({ ...orphan, signal }))
-      }
-    : rest.conversations
-  const makeHost = Host.make({ ...rest, conversations } as Host.Options)
+  const makeHost = Effect.flatMap(toEffects(rest.conversations), (conversations) =>
+    Host.make({ ...rest, conversations } as Host.Options)
+  )
   const [host, { run, iterate, lifetime }] = await start("SessionHost", options, makeHost)
   return {
     listen: (address) => run(host.listen(address)),

@@ -4,6 +4,7 @@ export { InvalidConfig, PoolClosed, PoolExhausted, StoreError } from "../../core
 export type * from "../../protocol/types.ts"
 export { Endpoint } from "../../transport/Endpoint.ts"
 export * from "../../transport/Failures.ts"
+export { Conversations } from "./conversations.ts"
 export * from "./host.ts"
 export { metrics } from "./metrics.ts"
 export { createSessionPool, type SessionPool } from "./pool.ts"

@@ -1,5 +1,5 @@
 import type { AuthInfo } from "@modelcontextprotocol/server"
-import { Effect, Predicate, Schema } from "effect"
+import { Effect, Predicate } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import type { CallbackResult } from "../../core/internal/callback.ts"
 import * as Opt from "../../core/internal/options.ts"
@@ -41,7 +41,8 @@ const fields = {
 }
 
 const callbacks = {
-  data: Opt.optional(Opt.field<Schema.Codec<unknown, unknown>>("a Schema", Schema.isSchema)),
+  // `Conversations.make` applies a schema and takes it out, so one that gets here would be ignored.
+  data: Opt.optional(Opt.field<never>("a Schema, given to Conversations.make", () => false)),
   create: Opt.optional(Opt.callback<(conversation: Omit<Conversation, "data">) => CallbackResult<unknown>>()),
   open: Opt.optional(Opt.callback<(conversation: Conversation) => CallbackResult<unknown>>()),
   delete: Opt.optional(Opt.callback<(conversation: Conversation) => CallbackResult<unknown>>())

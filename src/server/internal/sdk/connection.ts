@@ -20,8 +20,7 @@ export const makeConnection = (session: HostedSession, runTurn: RunTurn, supervi
       supervisor,
       session.runHandler({
         isTurn: false,
-        run: ({ id, principal, data }, signal) =>
-          runUntilAborted(() => handler({ id, principal, data, signal }), signal)
+        run: (conversation, signal) => runUntilAborted(() => handler({ ...conversation, signal }), signal)
       })
     ),
   [RUN_TURN]: (agent, input, { mcpReq }) =>

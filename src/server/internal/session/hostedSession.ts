@@ -4,6 +4,8 @@ import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import { RequestTable } from "../backend/requestTable.ts"
 import { ConversationOwner, type Handler, type HostParts } from "../conversation/owner.ts"
+import { CurrentConversation } from "../conversation/typed.ts"
+import type { ConversationValue, ConversationValues } from "../conversation/value.ts"
 import { hostError } from "../failures.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
 
@@ -12,6 +14,11 @@ export interface Place {
   /** Keeps the place from idle expiry and eviction, until the result is called. Gives nothing while it opens or closes. */
   readonly borrow: () => (() => void) | undefined
   readonly vacate: (reason: CloseReason) => void
+}
+
+export interface SessionParts extends HostParts {
+  /** Present only with `conversations.open`. */
+  readonly values?: ConversationValues | undefined
 }
 
 /**
@@ -36,13 +43,15 @@ export class HostedSession {
   readonly scope = Scope.makeUnsafe("parallel")
   private readonly place: Place
   private readonly host: HostParts
+  private readonly value: ConversationValue | undefined
   private state: State = { _tag: "Opening" }
   /** The requests and handlers that keep it busy. They share one borrow of its place, and one heartbeat. */
   private uses = 0
   private giveBack: (() => void) | undefined
 
-  constructor(record: StoredRecord, host: HostParts, place: Place) {
+  constructor(record: StoredRecord, host: SessionParts, place: Place) {
     this.owner = new ConversationOwner(record, host, () => this.close("lost"))
+    this.value = host.values?.make(record, () => this.close("lost"))
     this.host = host
     this.place = place
     this.requests = new RequestTable(
@@ -72,6 +81,11 @@ export class HostedSession {
     const { state } = this
     if (state._tag === "Open" && state.backend) return Effect.succeed(state.backend)
     return Effect.fail(this.closedError ?? hostError("gone"))
+  }
+
+  /** After `close`, waits a while for the conversation's value to close. */
+  get valueClosed(): Effect.Effect<void> {
+    return this.value?.closed ?? Effect.void
   }
 
   markOpen(backend: Backend | undefined, resumed: boolean): void {
@@ -108,7 +122,8 @@ export class HostedSession {
       const scope = Scope.forkUnsafe(this.scope)
       const abortIfClosed = Effect.sync(() => this.handlerError && controller.abort(this.handlerError))
       const endUse = this.beginUse()
-      const work = Effect.andThen(Scope.addFinalizer(scope, abortIfClosed), this.owner.use(handler, controller))
+      const used = this.owner.use(this.equip(handler), controller)
+      const work = Effect.andThen(Scope.addFinalizer(scope, abortIfClosed), used)
       return Effect.onExit(work, () => {
         cancellation?.removeEventListener("abort", cancel)
         endUse()
@@ -122,7 +137,7 @@ export class HostedSession {
     if (this.state._tag !== "Closed") this.owner.endEventually(() => this.close("closed"))
   }
 
-  /** Answers the requests in flight, and aborts the handlers. The conversation stays until they have settled. */
+  /** Answers the requests in flight, and aborts the handlers. Once they have settled, the value is closed. */
   close(reason: CloseReason): void {
     const { _tag: before } = this.state
     if (before === "Closed") return
@@ -131,7 +146,15 @@ export class HostedSession {
     if (before === "Open") this.host.telemetry.closed(this.owner.record, reason)
     this.requests.cutOff(reason)
     this.host.supervisor.fork("session close", Scope.close(this.scope, Exit.void))
-    this.owner.close()
+    if (this.value) this.value.close(() => this.owner.close())
+    else this.owner.close()
+  }
+
+  /** Gives a handler the conversation's value, and makes the conversation `current` for it. */
+  private equip<A, E>(handler: Handler<A, E>): Handler<A, E | HostError> {
+    const run: Handler<A, E>["run"] = (conversation, signal) =>
+      Effect.provideService(handler.run(conversation, signal), CurrentConversation, conversation)
+    return this.value?.provideTo({ ...handler, run }) ?? { ...handler, run }
   }
 
   /** What to tell a handler that finds the session closed. For it, a session that was unloaded is gone too. */

@@ -127,7 +127,9 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
     // Added first, so that it runs last: a session is listed for as long as it has its place.
     yield* Effect.addFinalizer(() => Effect.sync(() => loaded.delete(session)))
     // Added last, so that it runs first: callers get their answer before their backend is closed.
-    const closeWithSlot = Effect.addFinalizer(() => Effect.sync(() => session.close(slot.reason ?? "closed")))
+    // The place is kept until the conversation's value has closed, so that `capacity` bounds the values too.
+    const close = Effect.sync(() => session.close(slot.reason ?? "closed"))
+    const closeWithSlot = Effect.addFinalizer(() => Effect.andThen(close, session.valueClosed))
     session.markOpen(yield* Effect.ensuring(options.open(session), closeWithSlot), resumed)
     listing.isOpen = true
     return session
