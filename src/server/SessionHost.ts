@@ -7,6 +7,7 @@ import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
 import { inOrderedScope } from "../core/internal/orderedScope.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
+import { Timers } from "../core/internal/timers.ts"
 import type * as Reaper from "../core/Reaper.ts"
 import { SessionStore } from "../core/SessionStore.ts"
 import type { ServerFactory } from "./Connection.ts"
@@ -69,7 +70,7 @@ export class SessionHost extends Context.Service<SessionHost, SessionHost.Servic
 }
 
 export declare namespace SessionHost {
-  /** `R1` to `R4` are the services that an agent, `conversations`, `principal` and `withConversation` require. */
+  /** `R1` to `R4` are the services that an agent, `conversations`, `principal` or `auth`, and `withConversation` require. */
   interface Options<R1 = never, R2 = never, R3 = never, R4 = never> {
     /** Makes the `McpServer` of each connection. */
     readonly server: ServerFactory<R1, R4>
@@ -84,6 +85,14 @@ export declare namespace SessionHost {
           readonly authInfo: AuthInfo | undefined
         }) => string | null | undefined | Effect.Effect<string | null | undefined, unknown, R3>)
       | undefined
+    /** Makes the host an OAuth resource server, in place of `principal`. */
+    readonly auth?: Auth<R3> | undefined
+    /**
+     * How a request is refused that may succeed later. `"status"` is 429 or 503. `"error"` is 200 and a JSON-RPC error,
+     * for clients that die of such a status, as the Python SDK's does. `initialize` always gets the status. Default:
+     * `"status"`.
+     */
+    readonly refuseWith?: "status" | "error" | undefined
     /** Lets callers without a principal use `multiTurn` and reach the host beyond loopback. Default: false. */
     readonly anonymous?: boolean | undefined
     /** In logs and metrics. Default: the namespace, or `"host"`. */
@@ -118,9 +127,35 @@ export declare namespace SessionHost {
     readonly maxBodySize?: number | undefined
   }
 
+  interface Auth<R = never> {
+    /** The URL that clients call. Its metadata is served at `/.well-known/oauth-protected-resource` plus its path. */
+    readonly resource: string
+    /** The issuers from which clients may get a token. */
+    readonly authorizationServers: ReadonlyArray<string>
+    /** Advertised as `scopes_supported`, and not enforced. */
+    readonly scopes?: ReadonlyArray<string> | undefined
+    /**
+     * Runs for every request, and must check the token's audience. For a bad token give nothing, and the answer is 401.
+     * A failure, or taking over 10 seconds, means that it could not tell, and the answer is 503.
+     */
+    readonly verify: (input: {
+      readonly token: string
+    }) => Verdict | PromiseLike<Verdict> | Effect.Effect<Verdict, unknown, R>
+  }
+
+  /** Whose a token is. Handlers get the rest as `authInfo`. */
+  interface VerifiedToken {
+    readonly principal: string
+    readonly scopes?: ReadonlyArray<string> | undefined
+    /** Default: the principal. */
+    readonly clientId?: string | undefined
+    /** In epoch seconds. From then on the answer is 401. */
+    readonly expiresAt?: number | undefined
+  }
+
   /** What an application that mounts the host may know about a request already. */
   interface RequestOptions {
-    /** The caller, in place of the `principal` option. */
+    /** The caller, in place of the option `principal` or `auth`. */
     readonly principal?: string | undefined
     /** Passed on to the `principal` option and to handlers. */
     readonly authInfo?: AuthInfo | undefined
@@ -129,7 +164,9 @@ export declare namespace SessionHost {
   }
 
   interface Service {
-    /** Serves at `/mcp` until the host shuts down. `host` is 127.0.0.1 by default, and port 0 picks a free one. */
+    /**
+     * Serves `/mcp` and `/healthz` until the host shuts down. `host` is 127.0.0.1 by default, and port 0 picks a free one.
+     */
     readonly listen: (options: {
       readonly port: number
       readonly host?: string | undefined
@@ -159,6 +196,8 @@ export declare namespace SessionHost {
     readonly events: Stream.Stream<HostEvent>
   }
 }
+
+type Verdict = SessionHost.VerifiedToken | null | undefined
 
 type Next = (...args: Array<never>) => unknown
 
@@ -190,17 +229,22 @@ const make = Effect.fnUntraced(function* (
   const backends = agent ? agentBackends(agent, runTurn, supervisor, sdk) : sdk
   const router = makeRouter(settings, makeFindSession(sessions, backends, settings.stateless), supervisor, telemetry)
   const connect = makeConnect(sessions, backends, settings.drainTimeout)
+  const timers = new Timers(supervisor)
+  // This scope is the first to close, so it tells that shutdown has begun.
+  const serving = yield* Scope.fork(yield* Effect.scope)
+  const site = { router, timers, isDraining: () => serving.state._tag === "Closed" }
 
   const fetch: SessionHost.Service["fetch"] = (request, mount) =>
-    new Promise((respond) => router(new WebRoundTrip(request, respond, mount ?? {}), settings))
+    new Promise((respond) => router(new WebRoundTrip(request, respond, mount ?? {}, timers), settings))
 
   return {
-    listen: (address) => listen(router, settings, listening, address),
+    listen: (address) => listen(site, settings, listening, address),
     fetch,
     nodeHandler: (request, response, given) => {
       const { body, auth } = request as { body?: unknown; auth?: AuthInfo }
       const known = { parsedBody: request.readable ? undefined : body, authInfo: auth }
-      router(new NodeRoundTrip(request, response, Predicate.isObject(given) ? { ...known, ...given } : known), settings)
+      const mount = Predicate.isObject(given) ? { ...known, ...given } : known
+      router(new NodeRoundTrip(request, response, mount, timers), settings)
     },
     route: (path) =>
       HttpRouter.use((routes) =>

@@ -42,7 +42,7 @@ const respond = (
   serve: (outbox: Outbox) => () => void
 ): Promise<Response> =>
   new Promise((resolve, reject) => {
-    const http = new WebRoundTrip(request, resolve, {}, Infinity)
+    const http = new WebRoundTrip(request, resolve, {})
     const outbox = new HttpOutbox(http)
     const isGet = request.method === "GET"
     const abort = (): void => {

@@ -1,4 +1,4 @@
-import type { AuthInfo } from "@modelcontextprotocol/server"
+import { type AuthInfo, getOAuthProtectedResourceMetadataUrl } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import type { CallbackResult } from "../../core/internal/callback.ts"
@@ -34,6 +34,8 @@ const fields = {
   deleteOrphans: Opt.withDefault(Opt.boolean, true),
   reaper: group,
   principal: Opt.optional(Opt.callback<Principal>()),
+  auth: group,
+  refuseWith: Opt.withDefault(Opt.oneOf("status", "error"), "status"),
   anonymous: Opt.withDefault(Opt.boolean, false),
   allowedHosts: names("mcp.example.com", /^[^\s/*]+$/),
   allowedOrigins: names("https://app.example.com", /^([a-z][a-z\d+.-]*:\/\/)?[^\s/*]+$/i),
@@ -48,23 +50,55 @@ const callbacks = {
   delete: Opt.optional(Opt.callback<(conversation: Conversation) => CallbackResult<unknown>>())
 }
 
+/** An OAuth identifier has no query or fragment. This one is published, so it may have no password either. */
+const isIdentifier = (input: unknown): boolean =>
+  Predicate.isString(input) && /^https?:\/\/[^\s/?#"@]+(\/[^\s?#]*)?$/.test(input) && URL.canParse(input)
+
+const authFields = {
+  resource: Opt.field<string>(
+    'the URL that clients call, such as "https://example.com/mcp", with no query',
+    isIdentifier
+  ),
+  authorizationServers: Opt.field<ReadonlyArray<string>>(
+    'an array of one or more issuers, such as "https://login.example.com"',
+    (input) => Array.isArray(input) && input.length > 0 && input.every(isIdentifier)
+  ),
+  scopes: Opt.optional(Opt.texts),
+  verify: Opt.callback<(input: { readonly token: string }) => CallbackResult<unknown>>()
+}
+
+export interface AuthSettings extends Opt.Values<typeof authFields> {
+  readonly metadataUrl: URL
+}
+
 /** All durations are milliseconds. */
 export interface Settings
-  extends Omit<Opt.Values<typeof fields>, "conversations" | "reaper">,
+  extends Omit<Opt.Values<typeof fields>, "conversations" | "reaper" | "auth">,
     Opt.Values<ReturnType<typeof storeOptions>> {
   readonly name: string
   readonly conversations: Opt.Values<typeof callbacks>
+  readonly auth: AuthSettings | undefined
   readonly reaper: Opt.Values<typeof reaperOptions>
 }
 
 /** Refuses `feature` unless the host can name its callers, or `anonymous` says that it need not. */
 export const requireOwners = (
-  { principal, anonymous }: Pick<Settings, "principal" | "anonymous">,
+  { principal, auth, anonymous }: Partial<Pick<Settings, "principal" | "auth" | "anonymous">>,
   feature: string
 ): Effect.Effect<void, InvalidConfig> =>
-  principal || anonymous
+  principal || auth || anonymous
     ? Effect.void
-    : Effect.fail(Opt.invalid(SUBJECT, "principal", `given for ${feature}, unless anonymous is true`))
+    : Effect.fail(Opt.invalid(SUBJECT, "principal", `given for ${feature}, unless there is auth or anonymous is true`))
+
+const readAuth = Effect.fnUntraced(function* ({
+  auth,
+  principal
+}: Pick<Opt.Values<typeof fields>, "auth" | "principal">) {
+  if (auth === undefined) return undefined
+  if (principal) return yield* Opt.invalid(SUBJECT, "auth", "given in place of principal, and not beside it")
+  const given = yield* Opt.read(SUBJECT, authFields, auth, "auth.")
+  return { ...given, metadataUrl: new URL(getOAuthProtectedResourceMetadataUrl(new URL(given.resource))) }
+})
 
 export const readSettings = Effect.fnUntraced(function* (
   options: unknown,
@@ -75,6 +109,7 @@ export const readSettings = Effect.fnUntraced(function* (
     ...given,
     name: given.name ?? given.namespace ?? "host",
     conversations: yield* Opt.read(SUBJECT, callbacks, given.conversations, "conversations."),
+    auth: yield* readAuth(given),
     reaper: yield* Opt.read(SUBJECT, reaperOptions, given.reaper, "reaper.")
   }
 })

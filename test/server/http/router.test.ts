@@ -168,11 +168,10 @@ describe("a host over HTTP", () => {
     await eventually(() => expect(app.signals[0]!.aborted).toBe(true))
   })
 
-  it("allows one GET stream at a time, and drops one whose reader has stopped", async () => {
+  it("drops a GET stream whose reader has stopped", async () => {
     const server = new McpServer({ name: "s", version: "1" }, { capabilities: { logging: {} } })
     const session = await (await serve({ server: () => server })).wire.open()
     const stalled = await session.raw({ method: "GET" })
-    expect((await session.raw({ method: "GET" })).status).toBe(409)
     for (let n = 0; n < 18; n++) await server.sendLoggingMessage({ level: "info", data: "x".repeat(2 ** 20) })
     await expect(stalled.text()).rejects.toThrow()
     expect((await session.raw({ method: "GET" })).status).toBe(200)

@@ -1,47 +1,57 @@
-import { Effect, Predicate } from "effect"
+import { Effect, Predicate, Schema } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
 import type { Settings } from "../settings.ts"
-import { type HttpRefusal, refusal, refusalFrom } from "./refusal.ts"
+import type { Telemetry } from "../telemetry.ts"
+import { type Admission, describeError, Principal } from "./admission.ts"
+import { makeCheckToken } from "./bearer.ts"
+import { type HttpRefusal, refusalFrom, unauthorized } from "./refusal.ts"
 import type { RoundTrip } from "./roundTrip.ts"
 
-const MAX_PRINCIPAL_LENGTH = 1024
+const isPrincipal = Schema.is(Principal)
 
-/** Gives the principal, or nothing for an anonymous caller. */
-type Admission = Effect.Effect<string | undefined, HttpRefusal>
-
-const unauthorized = (): Effect.Effect<never, HttpRefusal> =>
-  Effect.fail(refusal(401, "Unauthorized", undefined, { "www-authenticate": "Bearer" }))
+const refuse: Effect.Effect<never, HttpRefusal> = Effect.failSync(() => unauthorized())
 
 const admit = (principal: unknown, mayBeAnonymous: boolean): Admission => {
   if (Predicate.isNullish(principal) && mayBeAnonymous) return Effect.succeed(undefined)
-  const isValid = Predicate.isString(principal) && principal !== "" && principal.length <= MAX_PRINCIPAL_LENGTH
-  return isValid ? Effect.succeed(principal) : unauthorized()
+  return isPrincipal(principal) ? Effect.succeed(principal) : refuse
 }
 
-/** Names the caller. What the `principal` option fails with is never logged, because it may quote a token. */
-export const makeAuthenticate = (
-  { principal: identify, anonymous }: Pick<Settings, "principal" | "anonymous">,
-  warn: (topic: string, message: string) => void
+/** The message of what the `principal` option fails with is never logged, because it may quote a token. */
+const makeAskPrincipal = (
+  identify: NonNullable<Settings["principal"]>,
+  anonymous: boolean,
+  warn: Telemetry["warn"]
 ): ((http: RoundTrip) => Admission) => {
-  const reportBug = (problem: string): Effect.Effect<never, HttpRefusal> => {
+  const reportBug = (problem: string): Admission => {
     warn("principal", `principal ${problem}, so the caller got 401. It is given a web Request, and must give a string.`)
-    return unauthorized()
+    return refuse
   }
-  const onFailure = (error: unknown): Effect.Effect<never, HttpRefusal> => {
+  const onSuccess = (principal: unknown): Admission =>
+    Predicate.isNullish(principal) || Predicate.isString(principal)
+      ? admit(principal, anonymous)
+      : reportBug(`gave a value of type ${typeof principal}`)
+  const onFailure = (error: unknown): Admission => {
     if (error instanceof Response) return Effect.flip(Effect.promise(() => refusalFrom(error)))
     const isBug = error instanceof TypeError || error instanceof ReferenceError
-    return isBug ? reportBug(`threw a ${error.name}`) : unauthorized()
+    return isBug ? reportBug(`threw a ${error.name}`) : refuse
   }
-  return (http) => {
-    const { principal: given, authInfo } = http.mount
-    if (Predicate.isNotNullish(given) || !identify) return admit(given, true)
-    const onSuccess = (principal: unknown): Admission =>
-      Predicate.isNullish(principal) || Predicate.isString(principal)
-        ? admit(principal, anonymous)
-        : reportBug(`gave a value of type ${typeof principal}`)
-    return runCallback(() => identify({ request: http.request(), authInfo })).pipe(
-      Effect.catchDefect(Effect.fail),
-      Effect.matchEffect({ onSuccess, onFailure })
+  const onDefect = (defect: unknown): Admission =>
+    defect instanceof Response ? onFailure(defect) : reportBug(`died with a defect (${describeError(defect)})`)
+  return (http) =>
+    runCallback(() => identify({ request: http.request(), authInfo: http.mount.authInfo })).pipe(
+      Effect.matchEffect({ onSuccess, onFailure }),
+      Effect.catchDefect(onDefect)
     )
-  }
+}
+
+/** Names the caller: as the application that mounts the host has, or else by the option `auth` or `principal`. */
+export const makeAuthenticate = (
+  { principal, auth, anonymous }: Pick<Settings, "principal" | "auth" | "anonymous">,
+  warn: Telemetry["warn"]
+): ((http: RoundTrip) => Admission) => {
+  const identify = auth
+    ? makeCheckToken(auth, anonymous, warn)
+    : principal && makeAskPrincipal(principal, anonymous, warn)
+  return (http) =>
+    identify && Predicate.isNullish(http.mount.principal) ? identify(http) : admit(http.mount.principal, true)
 }

@@ -6,7 +6,9 @@ import type { HeaderMap } from "../../../protocol/headers.ts"
 import type { HostError } from "../../HostError.ts"
 import { unsendable } from "../backend/messages.ts"
 import type { Outbox } from "../backend/outbox.ts"
-import type { RoundTrip } from "./roundTrip.ts"
+import type { Accepted } from "./accept.ts"
+import { JSON_TYPE } from "./refusal.ts"
+import { MAX_UNREAD_BYTES, type RoundTrip } from "./roundTrip.ts"
 
 const STREAM_HEADERS = {
   "content-type": "text/event-stream",
@@ -48,13 +50,22 @@ export interface HttpOutboxOptions {
   readonly keepAlive?: KeepAlive
   /** Writes no comment before the first message, because until then the backend may still choose the status. */
   readonly defersStatus?: boolean
+  /** Default: both. */
+  readonly accepted?: Accepted
+  /** Takes the messages before the response, if the client accepts no stream. Default: they are dropped. */
+  readonly sendAside?: Outbox["send"]
 }
 
-/** An HTTP response: plain JSON if a single response is all that it carries, and otherwise an event stream. */
+/**
+ * An HTTP response: plain JSON if a single response is all that it carries, and otherwise an event stream. A client that
+ * accepts only one of the two gets that one.
+ */
 export class HttpOutbox implements Outbox {
   private readonly http: RoundTrip
   private readonly options: HttpOutboxOptions
   private readonly ended = Deferred.makeUnsafe<boolean, HostError>()
+  /** The responses so far, for a client that accepts no stream. */
+  private readonly collected: Array<string> | undefined
   private unanswered: number
   private allSucceeded = true
   private isStreaming = false
@@ -64,7 +75,8 @@ export class HttpOutbox implements Outbox {
     this.http = http
     this.options = options
     this.unanswered = options.requests ?? 1
-    if (!options.defersStatus) options.keepAlive?.add(this.tick)
+    if (options.accepted === "json") this.collected = []
+    else if (!options.defersStatus) options.keepAlive?.add(this.tick)
   }
 
   /** Waits for every request to end, and says whether each got a result. On a failure, `http` is still unanswered. */
@@ -77,15 +89,17 @@ export class HttpOutbox implements Outbox {
     this.write(": open\n\n")
   }
 
-  send(message: JSONRPCMessage): void {
-    this.write(eventOf(JSON.stringify(message)))
+  send(message: JSONRPCMessage): void | Promise<void> {
+    if (this.collected) return this.options.sendAside?.(message)
+    return this.write(eventOf(JSON.stringify(message)), MAX_UNREAD_BYTES)
   }
 
   end(response?: JSONRPCResponse, retryableError?: HostError): void {
     const { http, options } = this
     this.allSucceeded &&= response !== undefined && !("error" in response)
     if (--this.unanswered > 0) {
-      if (response) this.write(eventOf(serialize(response)))
+      if (response && this.collected) this.collected.push(serialize(response))
+      else if (response) this.write(eventOf(serialize(response)))
       return
     }
     const isRefused = retryableError !== undefined && (options.requests ?? 1) === 1 && !http.isAnswered
@@ -96,23 +110,30 @@ export class HttpOutbox implements Outbox {
   }
 
   private finish(json: string | undefined): void {
-    if (json !== undefined && !this.isStreaming) {
-      this.http.reply(200, { "content-type": "application/json", ...this.options.headers }, json)
+    const { collected, options } = this
+    const headers = { ...JSON_TYPE, ...options.headers }
+    if (collected) {
+      if (json !== undefined) collected.push(json)
+      // With every request cancelled, there is no JSON to give.
+      if (collected.length === 0) this.http.reply(202, { ...options.headers })
+      else this.http.reply(200, headers, (options.requests ?? 1) > 1 ? `[${collected.join(",")}]` : collected[0])
+    } else if (json !== undefined && !this.isStreaming && options.accepted !== "stream") {
+      this.http.reply(200, headers, json)
     } else {
       this.write(json && eventOf(json))
       this.http.end()
     }
   }
 
-  /** Makes the response an event stream, if it is not one yet. */
-  private write(chunk: string | undefined): void {
+  /** Makes the response an event stream, if it is not one yet. Responses and comments are few, so they need no `limit`. */
+  private write(chunk: string | undefined, limit = Infinity): Promise<void> | undefined {
     if (!this.isStreaming) {
       this.isStreaming = true
       this.http.open(200, { ...STREAM_HEADERS, ...this.options.headers })
       this.options.keepAlive?.add(this.tick)
     }
     this.isQuiet = false
-    if (chunk !== undefined) this.http.write(chunk)
+    return chunk === undefined ? undefined : this.http.write(chunk, limit)
   }
 
   private readonly tick = (): void => {

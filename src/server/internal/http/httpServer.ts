@@ -3,15 +3,19 @@ import { type AddressInfo, isIPv4, isIPv6 } from "node:net"
 import { Effect, Option, Scope } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
 import * as Opt from "../../../core/internal/options.ts"
+import type { Timers } from "../../../core/internal/timers.ts"
 import { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import { requireOwners, type Settings, SUBJECT } from "../settings.ts"
 import { type GuardRules, LOOPBACK_NAMES } from "./guard.ts"
 import { NodeRoundTrip } from "./nodeRoundTrip.ts"
 import { refusal } from "./refusal.ts"
+import { asksForMetadata } from "./resourceMetadata.ts"
+import type { RoundTrip } from "./roundTrip.ts"
 import type { Router } from "./router.ts"
 
 const PATH = "/mcp"
+const HEALTH_PATH = "/healthz"
 /** Longer than load balancers keep an idle socket, so that they never reuse one that is being closed. */
 const KEEP_ALIVE_TIMEOUT = 65_000
 /** How long the last answers have to leave before their sockets are cut. */
@@ -41,10 +45,24 @@ const close = (server: Server): Effect.Effect<void> =>
     })
   })
 
+/** A load balancer's probe has no credential and names the host by its address, so no guard applies. */
+const serveHealth = (http: RoundTrip, isDraining: boolean): void => {
+  const headers = { "content-type": "text/plain", "cache-control": "no-store" }
+  if (!["GET", "HEAD", "OPTIONS"].includes(http.method)) http.reply(405, { allow: "GET, HEAD, OPTIONS" })
+  else http.reply(isDraining ? 503 : 200, headers, isDraining ? "draining\n" : "ok\n")
+}
+
+export interface Site {
+  readonly router: Router
+  readonly timers: Timers
+  /** Whether the host's shutdown has begun. */
+  readonly isDraining: () => boolean
+}
+
 /** Serves on a port until the scope closes. */
 export const listen = Effect.fnUntraced(function* (
-  router: Router,
-  settings: GuardRules & Pick<Settings, "name" | "principal" | "anonymous">,
+  { router, timers, isDraining }: Site,
+  settings: GuardRules & Pick<Settings, "name" | "principal" | "auth" | "anonymous">,
   scope: Scope.Scope,
   options: unknown
 ): Effect.fn.Return<{ readonly url: string }, InvalidConfig | HostError> {
@@ -55,8 +73,10 @@ export const listen = Effect.fnUntraced(function* (
   const ownNames = isLoopback(host) ? [name, ...LOOPBACK_NAMES] : undefined
   const rules = { ...settings, allowedHosts: settings.allowedHosts ?? ownNames }
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_TIMEOUT }, (request, response) => {
-    const http = new NodeRoundTrip(request, response, {})
-    if (request.url === PATH || /^\/mcp\/?(\?|$)/.test(request.url ?? "")) return router(http, rules)
+    const http = new NodeRoundTrip(request, response, {}, timers)
+    const { path } = http
+    if (path === PATH || path === `${PATH}/` || asksForMetadata(http, settings.auth)) return router(http, rules)
+    if (path === HEALTH_PATH) return serveHealth(http, isDraining())
     const { status, headers, body } = refusal(404, `Not Found: MCP is served at ${PATH}`)
     http.reply(status, headers, body)
   })

@@ -1,11 +1,16 @@
 import type { IncomingMessage, ServerResponse } from "node:http"
 import { Effect } from "effect"
+import type { Timers } from "../../../core/internal/timers.ts"
 import type { HeaderMap } from "../../../protocol/headers.ts"
+import { Backlog, PIECE_BYTES, type Sink } from "./backlog.ts"
 import { type HttpRefusal, tooLarge, unreadable } from "./refusal.ts"
 import { MAX_UNREAD_BYTES, type Mount, type RoundTrip } from "./roundTrip.ts"
 
+/** Express takes the path at which a handler is mounted off `url`, and keeps the whole in `originalUrl`. */
+type Incoming = IncomingMessage & { readonly originalUrl?: string }
+
 /** The client chooses `Host` and the path, so they may make no URL, or one with credentials, which `Request` refuses. */
-const requestOf = (incoming: IncomingMessage & { readonly originalUrl?: string }, method: string): Request => {
+const requestOf = (incoming: Incoming, method: string): Request => {
   const { headers, url = "/", originalUrl = url, socket } = incoming
   const scheme = "encrypted" in socket ? "https" : "http"
   try {
@@ -19,18 +24,27 @@ const requestOf = (incoming: IncomingMessage & { readonly originalUrl?: string }
 export class NodeRoundTrip implements RoundTrip {
   readonly method: string
   readonly headers: RoundTrip["headers"]
-  readonly mount: Mount
+  mount: Mount
   corsHeaders: HeaderMap | undefined
   private readonly incoming: IncomingMessage
   private readonly outgoing: ServerResponse
+  private readonly timers: Timers
   private web: Request | undefined
+  private backlog: Backlog | undefined
+  private isEnding = false
 
-  constructor(incoming: IncomingMessage, outgoing: ServerResponse, mount: Mount) {
+  constructor(incoming: IncomingMessage, outgoing: ServerResponse, mount: Mount, timers: Timers) {
+    this.timers = timers
     this.incoming = incoming
     this.outgoing = outgoing
     this.method = incoming.method ?? ""
     this.headers = incoming.headers as RoundTrip["headers"]
     this.mount = mount
+  }
+
+  get path(): string {
+    const { url = "/", originalUrl = url }: Incoming = this.incoming
+    return originalUrl.split("?", 1)[0] as string
   }
 
   get isAnswered(): boolean {
@@ -77,26 +91,52 @@ export class NodeRoundTrip implements RoundTrip {
       return
     }
     this.outgoing.writeHead(status, { ...this.corsHeaders, ...headers, "content-length": Buffer.byteLength(body) })
-    this.outgoing.end(body)
+    if (body.length <= PIECE_BYTES) {
+      this.outgoing.end(body)
+      return
+    }
+    this.write(body)
+    this.end()
   }
 
   open(status: number, headers: HeaderMap): void {
     if (!this.isAnswered) this.outgoing.writeHead(status, { ...this.corsHeaders, ...headers }).flushHeaders()
   }
 
-  write(chunk: string | Uint8Array): void {
-    const { outgoing } = this
-    if (outgoing.writableLength > MAX_UNREAD_BYTES) outgoing.destroy()
-    else if (!outgoing.writableEnded) outgoing.write(chunk)
+  write(chunk: string | Uint8Array, limit = MAX_UNREAD_BYTES): Promise<void> | undefined {
+    if (this.hasEnded) return undefined
+    this.backlog ??= this.makeBacklog()
+    return this.backlog.write(chunk, limit)
   }
 
   end(): void {
-    this.outgoing.end()
+    this.isEnding = true
+    if (this.backlog) this.backlog.end()
+    else this.outgoing.end()
   }
 
   onGone(listener: () => void): void {
     const { outgoing } = this
     if (outgoing.destroyed) listener()
-    else outgoing.on("close", () => outgoing.writableEnded || listener())
+    else outgoing.on("close", () => this.hasEnded || listener())
+  }
+
+  private get hasEnded(): boolean {
+    return this.isEnding || this.outgoing.writableEnded
+  }
+
+  private makeBacklog(): Backlog {
+    const { incoming, outgoing } = this
+    const sink: Sink = {
+      // The stand-in responses of serverless adapters give nothing, and never emit `drain`.
+      write: (piece) => outgoing.writableEnded || outgoing.write(piece) !== false,
+      end: () => outgoing.end(),
+      cut: () => outgoing.destroy()
+    }
+    const backlog = new Backlog(sink, this.timers, this.method)
+    outgoing.on("drain", () => backlog.resume()).on("close", () => backlog.discard())
+    // A response of HTTP/2 has no `destroyed`.
+    if (outgoing.destroyed || incoming.socket?.destroyed) backlog.discard()
+    return backlog
   }
 }

@@ -4,6 +4,8 @@ import { Effect, Predicate } from "effect"
 import { Code } from "../../../protocol/messages.ts"
 import { mirroredHeaders } from "../../../protocol/modern.ts"
 import { MODERN_REVISION } from "../../../protocol/revisions.ts"
+import { acceptedBy } from "./accept.ts"
+import { mendEmptyMembers } from "./emptyMembers.ts"
 import { type HttpRefusal, invalid, refusal, tooLarge } from "./refusal.ts"
 import type { RoundTrip } from "./roundTrip.ts"
 
@@ -28,9 +30,6 @@ export interface ModernPost {
 }
 
 export type Post = LegacyPost | ModernPost
-
-const accepts = ({ headers: { accept = "" } }: RoundTrip, type: string): boolean =>
-  accept.includes(type) || accept.includes("*/*")
 
 const parseJson = (text: string): Effect.Effect<unknown, HttpRefusal> =>
   Effect.try({
@@ -72,8 +71,7 @@ const notAcceptable = (types: string): Effect.Effect<never, HttpRefusal> =>
   Effect.fail(refusal(406, `Not Acceptable: the client must accept ${types}`))
 
 const asLegacy = (http: RoundTrip, body: unknown): Effect.Effect<Post, HttpRefusal> => {
-  const acceptsBoth = accepts(http, "application/json") && accepts(http, "text/event-stream")
-  if (!acceptsBoth) return notAcceptable("both application/json and text/event-stream")
+  if (acceptedBy(http) === "neither") return notAcceptable("application/json or text/event-stream")
   const batch = Array.isArray(body) ? body : [body]
   if (batch.length === 0 || batch.length > MAX_BATCH) {
     return Effect.fail(invalid(`a batch must hold 1 to ${MAX_BATCH} messages`))
@@ -90,9 +88,10 @@ const asLegacy = (http: RoundTrip, body: unknown): Effect.Effect<Post, HttpRefus
 
 /** Gives nothing for a GET or a DELETE. */
 export const readRequest = (http: RoundTrip, maxBodySize: number): Effect.Effect<Post | undefined, HttpRefusal> => {
-  if (http.method === "GET" && !accepts(http, "text/event-stream")) return notAcceptable("text/event-stream")
+  if (http.method === "GET" && !["both", "stream"].includes(acceptedBy(http))) return notAcceptable("text/event-stream")
   if (http.method !== "POST") return Effect.undefined
-  return Effect.flatMap(readBody(http, maxBodySize), (body) => {
+  return Effect.flatMap(readBody(http, maxBodySize), (given) => {
+    const body = mendEmptyMembers(given)
     const modern = asModern(http, body)
     return modern ? Effect.succeed(modern) : asLegacy(http, body)
   })

@@ -7,6 +7,8 @@ export class HttpRefusal extends Data.TaggedClass("HttpRefusal")<{
   readonly status: number
   readonly headers: HeaderMap
   readonly body: string
+  /** That of the JSON-RPC error in `body`, if the host wrote it. */
+  readonly message?: string | undefined
 }> {}
 
 export const JSON_TYPE: HeaderMap = { "content-type": "application/json" }
@@ -14,7 +16,7 @@ export const JSON_TYPE: HeaderMap = { "content-type": "application/json" }
 /** A refusal whose body is a JSON-RPC error. */
 export const refusal = (status: number, message: string, code = -32000, headers?: HeaderMap): HttpRefusal => {
   const body = JSON.stringify({ jsonrpc: "2.0", error: { code, message }, id: null })
-  return new HttpRefusal({ status, headers: { ...JSON_TYPE, ...headers }, body })
+  return new HttpRefusal({ status, headers: { ...JSON_TYPE, ...headers }, body, message })
 }
 
 /** The same answer as a web `Response` gives. */
@@ -22,6 +24,10 @@ export const refusalFrom = async (response: Response): Promise<HttpRefusal> => {
   const headers = { ...JSON_TYPE, ...Object.fromEntries(response.headers) }
   return new HttpRefusal({ status: response.status, headers, body: await response.text() })
 }
+
+/** `detail` holds parameters of the challenge. */
+export const unauthorized = (detail?: string): HttpRefusal =>
+  refusal(401, "Unauthorized", undefined, { "www-authenticate": detail ? `Bearer ${detail}` : "Bearer" })
 
 export const retryLater = (status: 429 | 503, message: string): HttpRefusal =>
   refusal(status, message, undefined, { "retry-after": "1" })

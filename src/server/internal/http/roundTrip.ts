@@ -3,7 +3,7 @@ import type { Effect } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import type { HttpRefusal } from "./refusal.ts"
 
-/** A reader that falls this far behind a stream is disconnected. */
+/** A reader that falls this far behind a stream is disconnected. That takes senders which do not wait for it. */
 export const MAX_UNREAD_BYTES = 16 * 1024 * 1024
 
 /** What the application that mounts the host knows of a request: `SessionHost.RequestOptions`. */
@@ -21,7 +21,10 @@ export interface RoundTrip {
   readonly method: string
   /** Names are in lower case. */
   readonly headers: Readonly<Record<string, string | undefined>>
-  readonly mount: Mount
+  /** Without the query, and from the root wherever the host is mounted. */
+  readonly path: string
+  /** The `auth` option adds the `authInfo` of the request's token. */
+  mount: Mount
   readonly isAnswered: boolean
   /** Sent with whatever the answer turns out to be. */
   corsHeaders: HeaderMap | undefined
@@ -32,7 +35,8 @@ export interface RoundTrip {
   reply(status: number, headers: HeaderMap, body?: string): void
   /** Begins a response whose body follows by `write` and `end`. */
   open(status: number, headers: HeaderMap): void
-  write(chunk: string | Uint8Array): void
+  /** Disconnects a reader that is more than `limit` bytes behind. A promise asks the sender to wait for the reader. */
+  write(chunk: string | Uint8Array, limit?: number): Promise<void> | undefined
   end(): void
   /** Calls `listener` when the client leaves before the end of the response, or at once if it has left. */
   onGone(listener: () => void): void

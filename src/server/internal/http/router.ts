@@ -1,22 +1,25 @@
 /** The way of an HTTP request through the host. `serve` names its steps in order. */
 import { SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/server"
-import { Cause, Effect, Exit } from "effect"
+import { Effect, Exit } from "effect"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HeaderMap } from "../../../protocol/headers.ts"
-import { Code } from "../../../protocol/messages.ts"
-import { HostError } from "../../HostError.ts"
+import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import { isRequest } from "../backend/messages.ts"
+import type { Outbox } from "../backend/outbox.ts"
 import { MAX_REQUESTS } from "../backend/requestTable.ts"
-import { hostError, isTransient } from "../failures.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { Settings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
+import { acceptedBy } from "./accept.ts"
 import { makeAuthenticate } from "./authenticate.ts"
+import { makeTakeStream } from "./getStreams.ts"
 import { type GuardRules, guard } from "./guard.ts"
 import { HttpOutbox, makeKeepAlive } from "./httpOutbox.ts"
 import { type Post, readRequest } from "./readRequest.ts"
-import { HttpRefusal, invalid, refusal, retryLater, unsupported } from "./refusal.ts"
+import { type HttpRefusal, invalid, refusal, retryLater, unsupported } from "./refusal.ts"
+import { makeRefuse } from "./refuse.ts"
+import { asksForMetadata, serveMetadata } from "./resourceMetadata.ts"
 import type { RoundTrip } from "./roundTrip.ts"
 import type { FindSession } from "./sessionFinder.ts"
 
@@ -26,7 +29,7 @@ export type Router = (http: RoundTrip, rules: GuardRules) => void
 const headersOf = ({ owner: { record } }: HostedSession): HeaderMap | undefined =>
   record.policy.kind === "session" ? { "mcp-session-id": record.id } : undefined
 
-const TOO_MANY = `Too Many Requests: a session may have ${MAX_REQUESTS} in flight`
+const TOO_MANY = `Too Many Requests: a client may have ${MAX_REQUESTS} in flight`
 
 const checkRevision = ({ headers }: RoundTrip, backend: Backend): HttpRefusal | undefined => {
   const { revisions = SUPPORTED_PROTOCOL_VERSIONS } = backend
@@ -34,34 +37,38 @@ const checkRevision = ({ headers }: RoundTrip, backend: Backend): HttpRefusal | 
   return revision === undefined || revisions.includes(revision) ? undefined : unsupported(revisions)
 }
 
+/** With no GET stream, a notification is dropped. A question throws, since it would otherwise wait for its timeout. */
+const sendOnGetStream =
+  ({ requests }: HostedSession): Outbox["send"] =>
+  (message) => {
+    if (requests.isListening) return requests.send(message)
+    if (isRequest(message)) throw new Error("The client accepts no stream on which to be asked.")
+  }
+
 const endSession = (session: HostedSession, http: RoundTrip): Effect.Effect<void, HostError> =>
   Effect.map(session.owner.end, () => {
     session.close("closed")
     http.reply(200, {})
   })
 
-const refusalOf = (cause: Cause.Cause<unknown>): HttpRefusal => {
-  const error = Cause.hasInterruptsOnly(cause) ? hostError("shutdown") : Cause.squash(cause)
-  if (error instanceof HttpRefusal) return error
-  if (!(error instanceof HostError)) return refusal(500, "Internal server error", Code.internalError)
-  if (error.reason === "gone") return refusal(404, "Session not found", -32001)
-  return isTransient(error) ? retryLater(503, error.message) : refusal(500, error.message, Code.internalError)
-}
-
 export const makeRouter = (
-  settings: Pick<Settings, "principal" | "anonymous" | "maxBodySize">,
+  settings: Pick<Settings, "principal" | "auth" | "anonymous" | "maxBodySize" | "refuseWith">,
   findSession: FindSession,
   supervisor: Supervisor,
   telemetry: Pick<Telemetry, "warn" | "refused">
 ): Router => {
   const authenticate = makeAuthenticate(settings, telemetry.warn)
   const keepAlive = makeKeepAlive(supervisor)
+  const takeStream = makeTakeStream(supervisor.clock)
+  const refuse = makeRefuse(settings, telemetry)
 
-  const serve = Effect.fnUntraced(function* (http: RoundTrip, rules: GuardRules) {
+  /** Leaves the POST in `read`, because a refusal may need its ids. */
+  const serve = Effect.fnUntraced(function* (http: RoundTrip, rules: GuardRules, read: { post?: Post | undefined }) {
     yield* guard(http, rules)
     if (http.isAnswered) return
     const principal = yield* authenticate(http)
     const post = yield* readRequest(http, settings.maxBodySize)
+    read.post = post
     const session = yield* findSession(http, principal, post)
     if (!post) return yield* http.method === "GET" ? openStream(session, http) : endSession(session, http)
     const outbox = yield* handToBackend(session, http, post)
@@ -84,8 +91,14 @@ export const makeRouter = (
     if (conflict === "duplicate id")
       return yield* Effect.fail(invalid("each request of a batch needs an id of its own"))
     if (conflict === "too many") return yield* Effect.fail(retryLater(429, TOO_MANY))
-    const [headers, defersStatus] = [headersOf(session), era === "modern"]
-    const outbox = new HttpOutbox(http, { requests: requests.length, headers, keepAlive, defersStatus })
+    const outbox = new HttpOutbox(http, {
+      requests: requests.length,
+      headers: headersOf(session),
+      keepAlive,
+      defersStatus: era === "modern",
+      accepted: acceptedBy(http),
+      sendAside: sendOnGetStream(session)
+    })
     session.requests.dispatch(backend, messages, outbox, http)
     if (requests.length > 0) return outbox
     http.reply(202, {})
@@ -95,24 +108,26 @@ export const makeRouter = (
 
   /** Holds a GET open for the messages that relate to no request. */
   const openStream = Effect.fnUntraced(function* (session: HostedSession, http: RoundTrip) {
-    const { requests } = session
     const backend = yield* session.backend
     const obstacle = session.closedError ?? checkRevision(http, backend)
     if (obstacle) return yield* Effect.fail(obstacle)
-    if (requests.isListening) return yield* Effect.fail(refusal(409, "Conflict: the session has a GET stream already"))
-    const outbox = new HttpOutbox(http, { headers: headersOf(session), keepAlive })
-    requests.listen(outbox)
-    outbox.open()
-    http.onGone(() => requests.stopListening())
+    const open = (): Outbox => {
+      const outbox = new HttpOutbox(http, { headers: headersOf(session), keepAlive })
+      outbox.open()
+      return outbox
+    }
+    if (takeStream(session.requests, http, open)) return
+    return yield* Effect.fail(refusal(409, "Conflict: the session has a GET stream already"))
   })
 
-  return (http, rules) =>
+  return (http, rules) => {
+    if (asksForMetadata(http, settings.auth)) return serveMetadata(http, settings.auth)
+    const read: { post?: Post | undefined } = {}
     // Once the host's scope has closed, the fiber is interrupted before it starts.
-    void supervisor.fork("HTTP request", serve(http, rules)).addObserver((exit) => {
+    supervisor.fork("HTTP request", serve(http, rules, read)).addObserver((exit) => {
       if (Exit.isSuccess(exit)) return
-      if (http.isAnswered) return http.end()
-      const { status, headers, body } = refusalOf(exit.cause)
-      telemetry.refused(status)
-      http.reply(status, headers, body)
+      if (http.isAnswered) http.end()
+      else refuse(http, exit.cause, read.post)
     })
+  }
 }

@@ -44,7 +44,13 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
     const draining = post.messages.some(isRequest) ? undefined : sessions.findDraining(id, options)
     if (draining) return Effect.succeed(draining)
     const found = Effect.tap(sessions.use(id, options), ({ owner }) => owner.confirmAlive)
-    return post.handshake ? Effect.andThen(found, Effect.fail(invalid("the session is initialized already"))) : found
+    const { handshake } = post
+    if (!handshake) return found
+    // Some clients answer a 404 with a new handshake, and forget to drop the old id.
+    return Effect.matchEffect(found, {
+      onSuccess: () => Effect.fail(invalid("the session is initialized already")),
+      onFailure: (error) => (error.reason === "gone" ? createForHandshake(principal, handshake) : Effect.fail(error))
+    })
   }
 
   /** A session that lasts for this one POST, and for any task that it starts. */
