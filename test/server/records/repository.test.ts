@@ -3,9 +3,17 @@ import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
 import { describe, expect, it } from "vitest"
 import { eventually, gate, makeApp, serve } from "../support/app.ts"
+import { saturate } from "../support/load.ts"
 import { Wire } from "../support/wire.ts"
 
 describe("the reaper", () => {
+  it("keeps pace with callers that saturate the host", async () => {
+    const { wire, host, app } = await serve({ reaper: { maxBacklog: 400 } })
+    expect(await saturate(wire, 2000)).toEqual(new Set([200]))
+    await host.drain()
+    expect(app.deleted).toHaveLength(2000)
+  })
+
   it("keeps no request or connection alive, and sees nothing of the caller", async () => {
     setFlagsFromString("--expose-gc")
     const [app, back, caller] = [makeApp(), gate(), new AsyncLocalStorage<string>()]

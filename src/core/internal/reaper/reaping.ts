@@ -5,7 +5,7 @@
  * is deleted or tracked. `waiting` is only this process's share of the work. In a shared store, whatever is dropped
  * from it expires and is swept up again, here or elsewhere.
  */
-import { type Cause, Clock, Effect, Latch, Option, Queue, Result, type Scope, Semaphore } from "effect"
+import { type Cause, Clock, Effect, Exit, Latch, Option, Queue, Result, type Scope, Semaphore } from "effect"
 import { StoreError } from "../../Errors.ts"
 import type { SessionStore } from "../../SessionStore.ts"
 import { metricsOf } from "../metrics.ts"
@@ -14,6 +14,7 @@ import { untilLapsed } from "../store/renewal.ts"
 import { Supervisor } from "../supervisor.ts"
 import type { reaperOptions } from "./options.ts"
 import { delayAfter, Outage } from "./outage.ts"
+import { Pace } from "./pace.ts"
 import { type Sweeper, sweeper } from "./sweeper.ts"
 
 const SWEEP_BATCH = 128
@@ -63,7 +64,7 @@ interface Orphan {
   deleted: string | undefined
 }
 
-type AttemptResult = "deleted" | "in use" | "not ours"
+type AttemptResult = "deleted" | "in use" | "not ours" | "put off"
 
 interface Failure {
   readonly reason: "delete" | "timeout" | "store"
@@ -84,6 +85,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const probing = Semaphore.makeUnsafe(1)
   const reported = new Set<string>()
   const totals = { deleted: 0, failures: 0 }
+  const pace = new Pace(settings.concurrency, supervisor)
   let stopped = false
 
   const add = ({ id, value, version }: Tracked): void => {
@@ -130,12 +132,18 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const attempt = Effect.fnUntraced(function* (orphan: Orphan): Effect.fn.Return<AttemptResult, Failure | StoreError> {
     const { id, value } = orphan
     let { version } = orphan
+    const takenAt = yield* Clock.currentTimeMillis
+    const isProbe = outage.isOn
     const deletion = settings.deletion(orphan)
     if (Result.isFailure(deletion)) return yield* Effect.as(unreadable(id, deletion.failure), "not ours" as const)
     if (orphan.deleted !== value) {
       // `inUse` is asked before the claim, so that the claim fails if the last user changed the record as it left.
       if (settings.inUse && (yield* settings.inUse(id))) return "in use"
-      let run = runDelete(deletion.success)
+      // An outage that began while the orphan waited for its permit is left to the probes.
+      const deleteUnlessOutage = Effect.suspend(() =>
+        outage.isOn && !isProbe ? Effect.succeed(false) : Effect.as(runDelete(deletion.success), true)
+      )
+      let run = pace.withPermit(takenAt, deleteUnlessOutage)
       if (isSharedStore) {
         const since = yield* Clock.currentTimeMillis
         const claimed = yield* store.write({ space, id, version, value, timeToLive })
@@ -145,7 +153,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
         const failure: Failure = { reason: "store", cause: "The claim on it lapsed." }
         run = Effect.raceFirst(run, Effect.andThen(lapsed, Effect.fail(failure)))
       }
-      yield* run
+      if (!(yield* run)) return "put off"
       orphan.deleted = value
       if (orphan.value !== value) return "not ours"
     }
@@ -159,6 +167,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     totals.deleted++
     countDeleted()
     drop(orphan)
+    if (Queue.sizeUnsafe(ready) > 0) pace.addHelper(reapNext)
     return recovered ? Effect.logInfo(`${name}: deletes work again.`) : Effect.void
   }
 
@@ -182,11 +191,17 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
       onSuccess: (outcome) => {
         if (outcome === "deleted") return succeeded(orphan)
         const addedAgain = orphan.version !== version
-        if (outcome === "in use" || addedAgain) later(orphan, Math.min(timeToLive / 15, 1000))
+        if (outcome === "put off") Queue.offerUnsafe(ready, orphan)
+        else if (outcome === "in use" || addedAgain) later(orphan, Math.min(timeToLive / 15, 1000))
         else drop(orphan)
         return Effect.void
       }
     }).pipe(Effect.tapDefect(() => Effect.sync(() => waiting.has(orphan.id) && later(orphan, 0))))
+  }
+
+  const reapNext = (): Effect.Effect<void> | undefined => {
+    const taken = outage.isOn ? undefined : Queue.takeUnsafe(ready)
+    return taken && Exit.isSuccess(taken) ? reap(taken.value) : undefined
   }
 
   /** Swaps an orphan for the newest untried one: what looks like an outage may be a long run of ids that fail alone. */

@@ -1,0 +1,55 @@
+import { Effect } from "effect"
+import { Permits, type Waiter } from "../limits/permits.ts"
+import type { Supervisor } from "../supervisor.ts"
+
+const MAX_HELPERS = 4096
+/** An orphan that takes this long from the queue to its delete shows that the store or `delete` is at its limit. */
+const MAX_LEAD = 1000
+
+/**
+ * Lets the reaper keep up with any number of callers. `concurrency` bounds the deletes, but around each delete a worker
+ * waits for the store and the event loop, just as every caller does. A fixed number of workers would thus fall behind
+ * a greater number of callers, however quick `delete` is. So while orphans queue and deletes have room, each success
+ * adds a helper.
+ */
+export class Pace {
+  private readonly deletes: Permits
+  private readonly supervisor: Supervisor
+  private helpers = 0
+  private hasRoom = true
+
+  constructor(concurrency: number, supervisor: Supervisor) {
+    this.deletes = new Permits(concurrency)
+    this.supervisor = supervisor
+  }
+
+  /** Runs `deletion` among at most `concurrency`. Its orphan left the queue at `takenAt`. */
+  withPermit<A, E>(takenAt: number, deletion: Effect.Effect<A, E>): Effect.Effect<A, E> {
+    const { deletes, supervisor } = this
+    const granted = (waiter: Waiter): Effect.Effect<void> =>
+      Effect.callback((resume) => {
+        if (waiter.granted) resume(Effect.void)
+        else waiter.wake = () => resume(Effect.void)
+      })
+    const measured = Effect.suspend(() => {
+      this.hasRoom = supervisor.clock.currentTimeMillisUnsafe() - takenAt < MAX_LEAD
+      return deletion
+    })
+    return Effect.acquireUseRelease(
+      Effect.sync((): Waiter => (deletes.tryTake() ? { granted: true, wake: undefined } : deletes.enqueue())),
+      (waiter) => Effect.andThen(granted(waiter), measured),
+      (waiter) => Effect.sync(() => deletes.leave(waiter))
+    )
+  }
+
+  /** Adds a helper if there is room. It takes one orphan a turn of the event loop, for as long as `next` gives one. */
+  addHelper(next: () => Effect.Effect<void> | undefined): void {
+    if (!this.hasRoom || this.helpers >= MAX_HELPERS) return
+    this.helpers++
+    const help: Effect.Effect<void> = Effect.flatMap(Effect.yieldNow, () => {
+      const work = this.hasRoom ? next() : undefined
+      return work ? Effect.andThen(work, help) : Effect.void
+    })
+    this.supervisor.fork("reaper helper", help).addObserver(() => this.helpers--)
+  }
+}
