@@ -10,6 +10,7 @@ import * as Opt from "../core/internal/options.ts"
 import { SessionStore } from "../core/SessionStore.ts"
 import * as Driver from "./internal/driver.ts"
 import * as Durable from "./internal/durable.ts"
+import * as PostgresTls from "./internal/postgresTls.ts"
 import * as Dialects from "./internal/sqlDialects.ts"
 import * as SqlEngine from "./internal/sqlEngine.ts"
 import * as SqliteFile from "./internal/sqliteFile.ts"
@@ -91,7 +92,8 @@ const POSTGRES_CONNECTIONS = 10
 const retryStaleFailures = Schedule.max([Schedule.spaced(10), Schedule.recurs(POSTGRES_CONNECTIONS)])
 
 /**
- * A store in PostgreSQL, with up to 10 connections of its own. Needs `@effect/sql-pg`.
+ * A store in PostgreSQL, with up to 10 connections of its own. `sslmode` and the files beside it mean what they do to
+ * libpq, but a URL that has none of them uses no TLS. Needs `@effect/sql-pg`.
  *
  * ```ts
  * import { Config, Effect, Layer } from "effect"
@@ -111,6 +113,9 @@ export const layerPostgres = (
     const PgClient = yield* Driver.load("PostgreSQL", "@effect/sql-pg", () => import("@effect/sql-pg/PgClient"))
     const client = yield* PgClient.make({
       url: Redacted.make(url.href),
+      ...(yield* PostgresTls.read(settings.url)),
+      // A pooler such as PgBouncer may send each statement to another backend, which lacks the named ones.
+      prepare: false,
       maxConnections: POSTGRES_CONNECTIONS,
       connectTimeout: settings.timeout,
       connectRetrySchedule: retryStaleFailures

@@ -36,6 +36,31 @@ describeStores(
       assert.deepStrictEqual(yield* list(), [])
     })
 
+    for (const [lacks, rules] of [
+      ["TIME", "~* +@read +@write +@scripting"],
+      ["EVAL", "~* +@all -eval"],
+      ["the keys", "~app:* +@all"]
+    ] as const) {
+      const url = () => server.url.replace(/\/\/.*@/, "//app:app-s3cret@")
+      testsOn(() => layerOf({ ...server, url: url() }))(
+        `names ACL rules that serve a user without ${lacks}`,
+        function* (helpers) {
+          const { store, space, create, read, claim, list } = helpers
+          const allow = (rules: string) =>
+            Effect.promise(() => runRedis(server, `ACL SETUSER app reset on >app-s3cret ${rules}`.split(" ")))
+          yield* allow(rules)
+          const { message } = yield* Effect.flip(create("a"))
+          yield* allow(/needs the ACL rules (.*?) \(/.exec(message)![1]!)
+          const key = yield* create("a", 0)
+          yield* store.extend({ ...key, timeToLive: 0 })
+          yield* store.write({ ...key, value: "new", timeToLive: 0 })
+          assert.deepStrictEqual([(yield* read("a"))?.value, yield* list()], ["new", ["a"]])
+          for (const record of yield* claim()) yield* store.remove({ space, ...record })
+          assert.deepStrictEqual(yield* list(), [])
+        }
+      )
+    }
+
     testsOn(() => layerOf({ ...server, url: `${server.url}/3` }))("uses the database in the URL", function* (helpers) {
       yield* helpers.create("a")
       assert.lengthOf(yield* keysOf(helpers.space), 0)

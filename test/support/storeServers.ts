@@ -26,6 +26,11 @@ export interface TestStore {
   readonly dispose: () => Promise<void>
 }
 
+export interface TestServer extends TestStore {
+  /** The end of what the server has printed since it last started. */
+  readonly log: () => string
+}
+
 export const PASSWORD = "store-s3cret"
 
 const run = promisify(execFile)
@@ -38,20 +43,22 @@ const debianPostgres = (existsSync("/usr/lib/postgresql") ? readdirSync("/usr/li
   .map((version) => `/usr/lib/postgresql/${version}/bin`)
 const initdb = locate("initdb", debianPostgres)
 const redisServer = locate("redis-server")
+const pgbouncer = locate("pgbouncer", ["/usr/sbin"])
 export const nginx = locate("nginx", ["/usr/sbin"])
 
 /** The path of one of PostgreSQL's programs. */
 export const postgresTool = (name: string): string => join(dirname(initdb!), name)
 
 /** Why this kind of server cannot be started here, if it cannot. */
-export const whyMissing = (kind: StoreKind | "nginx"): string | undefined => {
+export const whyMissing = (kind: StoreKind | "nginx" | "pgbouncer"): string | undefined => {
   if (kind === "postgres" && !initdb) return "initdb is not installed (on Debian: apt-get install postgresql)"
   if (kind === "redis" && !redisServer) return "redis-server is not installed (on Debian: apt-get install redis-server)"
   if (kind === "nginx" && !nginx) return "nginx is not installed (on Debian: apt-get install nginx)"
+  if (kind === "pgbouncer" && !pgbouncer) return "pgbouncer is not installed (on Debian: apt-get install pgbouncer)"
   return undefined
 }
 
-const requireInstalled = (kind: StoreKind): void => {
+const requireInstalled = (kind: StoreKind | "pgbouncer"): void => {
   const reason = whyMissing(kind)
   if (reason) throw new Error(`This test needs ${kind}, but ${reason}.`)
 }
@@ -84,6 +91,7 @@ interface Program {
 const supervise = async ({ command, args, folder, ready, user }: Program) => {
   let child: ChildProcess | undefined
   let frozen: ReadonlyArray<number> = []
+  let output = ""
   const signal = (pids: ReadonlyArray<number>, name: NodeJS.Signals): void => {
     for (const pid of pids) {
       try {
@@ -103,7 +111,7 @@ const supervise = async ({ command, args, folder, ready, user }: Program) => {
   }
   const launch = (): Promise<void> =>
     new Promise((resolve, reject) => {
-      let output = ""
+      output = ""
       const started = spawn(command, args, { cwd: folder, env: { ...process.env, LC_ALL: "C" }, ...user })
       child = started
       const read = (chunk: Buffer): void => {
@@ -146,7 +154,7 @@ const supervise = async ({ command, args, folder, ready, user }: Program) => {
   }
   process.on("exit", end)
   await start()
-  return { start, stop, hang, dispose }
+  return { start, stop, hang, dispose, log: () => output }
 }
 
 /** PostgreSQL refuses to run as root. */
@@ -155,7 +163,16 @@ const unprivileged = (): Program["user"] => {
   return process.getuid?.() === 0 ? { uid: id("-u"), gid: id("-g") } : undefined
 }
 
-const startPostgres = async (): Promise<TestStore> => {
+/** Writes files that only the server's user may read, as PostgreSQL demands of a key. */
+const writeFiles = (folder: string, files: Readonly<Record<string, string>>, user: Program["user"]): void => {
+  for (const [name, text] of Object.entries(files)) {
+    writeFileSync(join(folder, name), text, { mode: 0o600 })
+    if (user) chownSync(join(folder, name), user.uid, user.gid)
+  }
+}
+
+/** `files` are put in its data folder, such as `pg_hba.conf` or `postgresql.auto.conf`. */
+export const startPostgres = async (files: Readonly<Record<string, string>> = {}): Promise<TestServer> => {
   requireInstalled("postgres")
   const folder = makeFolder("postgres")
   const user = unprivileged()
@@ -163,6 +180,7 @@ const startPostgres = async (): Promise<TestStore> => {
   writeFileSync(join(folder, "password"), PASSWORD, { mode: 0o644 })
   const flags = "-D data -U postgres -A password --pwfile password -E UTF8 --no-locale --no-sync"
   await run(postgresTool("initdb"), flags.split(" "), { cwd: folder, ...user })
+  writeFiles(join(folder, "data"), files, user)
   const port = await freePort()
   const settings = ["listen_addresses=127.0.0.1", `port=${port}`, "unix_socket_directories=", "fsync=off"]
   const server = await supervise({
@@ -178,6 +196,23 @@ const startPostgres = async (): Promise<TestStore> => {
     return (await run(postgresTool("pg_dump"), ["--no-owner", url], { env, maxBuffer: 2 ** 28 })).stdout
   }
   return { kind: "postgres", url, dump, ...server }
+}
+
+/** PgBouncer in transaction mode, which gives each statement to the next of its connections to `postgres`. */
+export const startPgBouncer = async (postgres: TestStore): Promise<TestStore> => {
+  requireInstalled("pgbouncer")
+  const [folder, user, url] = [makeFolder("postgres"), unprivileged(), new URL(postgres.url)]
+  if (user) chownSync(folder, user.uid, user.gid)
+  const port = await freePort()
+  const settings = [
+    ...["[databases]", `postgres = host=127.0.0.1 port=${url.port}`],
+    ...["[pgbouncer]", "listen_addr = 127.0.0.1", `listen_port = ${port}`, "unix_socket_dir ="],
+    ...["auth_type = plain", "auth_file = users", "pool_mode = transaction", "server_round_robin = 1"]
+  ]
+  writeFiles(folder, { "pgbouncer.ini": settings.join("\n"), users: `"postgres" "${PASSWORD}"\n` }, user)
+  const server = await supervise({ command: pgbouncer!, args: ["pgbouncer.ini"], ready: /process up/, folder, user })
+  url.port = String(port)
+  return { ...postgres, url: url.href, ...server }
 }
 
 /** `flags` are further arguments of `redis-server`. */

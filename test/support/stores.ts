@@ -19,7 +19,7 @@ import { type StoreKind, startStore, type TestStore, whyMissing } from "./storeS
 export { type StoreKind, startStore, type TestStore }
 
 /** For `describe.skipIf` and `it.skipIf`. */
-export const skips = (kind: StoreKind): boolean =>
+export const skips = (kind: StoreKind | "pgbouncer"): boolean =>
   whyMissing(kind) !== undefined && process.env.MCP_SESSIONS_REQUIRE_SERVERS !== "1"
 
 /** One `describe` block per kind of store. `store` works inside tests and hooks, and is up when each test begins. */

@@ -47,7 +47,8 @@ export interface Address {
 const parse = Option.liftThrowable((text: string): Address => {
   const url = new URL(text)
   const password = decodeURIComponent(url.password)
-  const secrets = [url.password, password, ...url.searchParams.getAll("password")].filter((secret) => secret !== "")
+  const inQuery = ["password", "sslpassword"].flatMap((name) => url.searchParams.getAll(name))
+  const secrets = [url.password, password, ...inQuery].filter((secret) => secret !== "")
   return { url, username: decodeURIComponent(url.username), password, secrets }
 })
 

@@ -7,6 +7,7 @@
  * - `ids`, the ids all scored 0, which makes Redis sort them by name for `list`.
  */
 import { Effect } from "effect"
+import { safeMessage } from "./driver.ts"
 import type { Applied, Engine, Rows } from "./durable.ts"
 
 /** Sends a command to whichever server holds `key`. */
@@ -87,6 +88,17 @@ local rows = redis.call('ZRANGEBYLEX', ids, '[' .. from, '(' .. to, 'LIMIT', 0, 
 for index, id in ipairs(rows) do rows[index] = row(id) end
 return rows`
 
+/** All that the scripts need. `TIME` is in neither `@read` nor `@write`, so it is the one most often missing. */
+const ACL_RULES =
+  "~mcp-sessions:* +eval +time +hget +hset +hdel +hexists +zadd +zrem +zscore +zrangebyscore +zrangebylex"
+
+/** Redis before 7.2 does not say which command of a script it has refused. */
+const explainRefusal = (error: unknown): unknown => {
+  const message = safeMessage(error)
+  const isRefusal = /NOPERM|ACL failure|user executing the script/.test(message)
+  return isRefusal ? new Error(`its user needs the ACL rules ${ACL_RULES} (${message})`) : error
+}
+
 const toRow = ([id, record, expired]: readonly [string, string, string]): unknown => ({
   id,
   expired,
@@ -98,7 +110,8 @@ export const make = (send: Send): Engine => {
   const evaluate = (script: string, space: string, args: Array<string | number>): Effect.Effect<unknown, unknown> => {
     const key = (part: string): string => `mcp-sessions:{v1:${space}}:${part}`
     const keys = ["records", "deadlines", "ids"].map(key)
-    return send(key("records"), "EVAL", [PRELUDE + script, keys.length, ...keys, ...args].map(String))
+    const reply = send(key("records"), "EVAL", [PRELUDE + script, keys.length, ...keys, ...args].map(String))
+    return Effect.mapError(reply, explainRefusal)
   }
   const applied = (script: string, space: string, ...args: Array<string | number>): Applied =>
     Effect.map(evaluate(script, space, args), (reply) => Number(reply) === 1)
