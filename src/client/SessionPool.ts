@@ -1,4 +1,9 @@
-import type { ClientCapabilities, Implementation, OAuthClientProvider } from "@modelcontextprotocol/client"
+import type {
+  ClientCapabilities,
+  Implementation,
+  LoggingLevel,
+  OAuthClientProvider
+} from "@modelcontextprotocol/client"
 import { Config, Context, type Duration, Effect, Layer, type Schedule, type Scope } from "effect"
 import type { InvalidConfig } from "../core/Errors.ts"
 import type { Endpoint } from "../transport/Endpoint.ts"
@@ -89,6 +94,19 @@ export declare namespace SessionPool {
     readonly maxConcurrency?: number | undefined
     /** Calls in flight on one session. Default: 64. */
     readonly maxConcurrencyPerSession?: number | undefined
+    /** Limits for each principal. With or without them, waiting callers are served in turn by principal. */
+    readonly perPrincipal?:
+      | {
+          /** At this many, the principal's own idle session gives way, or its caller waits. */
+          readonly sessions?: number | undefined
+          /** Calls in flight. */
+          readonly concurrency?: number | undefined
+        }
+      | undefined
+    /** An idle session gives way to a newcomer only once it has been idle for this long. Default: 0. */
+    readonly evictAfter?: Duration.Input | undefined
+    /** The limit on one open, `onOpen` apart. An open goes on when its callers have given up. Default: 3 minutes for stdio; else `requestTimeout`. */
+    readonly openTimeout?: Duration.Input | undefined
     /** Callers that may wait. Default: 100,000. */
     readonly maxWaiters?: number | undefined
     /** Bytes in one message, sent or received. Default: 32 MiB. */
@@ -143,6 +161,15 @@ export declare namespace SessionPool {
       | ((identity: Identity & { readonly principal: string }) => Session.Answer<OAuthClientProvider, R>)
       | undefined
     readonly handlers?: Session.Handlers<R> | undefined
+    /** Asked of every session. A server that refuses it is still used. */
+    readonly logLevel?: LoggingLevel | undefined
+    /** Runs for each notification of every open session, in order. It holds no session open. */
+    readonly onNotification?:
+      | ((input: {
+          readonly notification: Session.Notification
+          readonly identity: Identity
+        }) => Session.Answer<unknown, R>)
+      | undefined
     /** Declared to the server, on top of what the handlers imply. */
     readonly capabilities?: ClientCapabilities | undefined
     /** How the pool introduces itself. */

@@ -21,7 +21,9 @@ export class ToolError extends Schema.TaggedError<ToolError>()("ToolError", {
 /** The reply cannot be used. Assume that the tool ran. */
 export class InvalidResult extends Schema.TaggedError<InvalidResult>()("InvalidResult", {
   reason: Schema.Literals(["malformed", "too-large", "schema", "too-many-pages", "too-many-rounds"]),
-  message: Schema.String
+  message: Schema.String,
+  /** The result that was refused, as it came, if the reply had one. */
+  result: Schema.optional(Schema.Unknown)
 }) {}
 
 /** The request was rejected, by the server or before it was sent. Sending it again would not help. */
@@ -33,7 +35,9 @@ export class RequestError extends Schema.TaggedError<RequestError>()("RequestErr
   /** The JSON-RPC error code. */
   code: Schema.optional(Schema.Finite),
   /** The JSON-RPC error data. */
-  data: Schema.optional(Schema.Unknown)
+  data: Schema.optional(Schema.Unknown),
+  /** The JSON-RPC error's own message, with secrets masked. */
+  serverMessage: Schema.optional(Schema.String)
 }) {}
 
 /** The session is gone, and this call did not run. */
@@ -52,7 +56,9 @@ export class Unavailable extends Schema.TaggedError<Unavailable>()("Unavailable"
   status: Schema.optional(Schema.Finite),
   /** What `Retry-After` asked for, in milliseconds. */
   retryAfter: Schema.optional(Schema.Finite),
-  exit: Schema.optional(ChildExit)
+  exit: Schema.optional(ChildExit),
+  /** The system's code for a connection that failed, such as `ECONNREFUSED` or `CERT_HAS_EXPIRED`. */
+  code: Schema.optional(Schema.String)
 }) {}
 
 /** The credentials were refused. The call did not run, and the session is kept. */

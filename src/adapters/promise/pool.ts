@@ -29,7 +29,8 @@ export interface SessionPool extends Lifetime {
   readonly events: AsyncIterable<SessionPool.Event>
 }
 
-type Callbacks = "headers" | "meta" | "env" | "onOpen" | "onUnauthorized" | "authProvider" | "handlers"
+type Callbacks =
+  "headers" | "meta" | "env" | "onOpen" | "onUnauthorized" | "authProvider" | "handlers" | "onNotification"
 
 export declare namespace SessionPool {
   type Stats = EffectPool.Stats
@@ -57,6 +58,9 @@ export declare namespace SessionPool {
       | OAuthClientProvider
       | ((identity: Identity & { readonly principal: string }) => Session.Answer<OAuthClientProvider>)
       | undefined
+    readonly onNotification?:
+      | ((input: { readonly notification: Session.Notification; readonly identity: Identity }) => unknown)
+      | undefined
     readonly handlers?: Session.Handlers | undefined
   }
 }
@@ -72,6 +76,7 @@ const toEffectOptions = (
   env: lift(options.env),
   onUnauthorized: lift(options.onUnauthorized),
   authProvider: lift(options.authProvider),
+  onNotification: lift(options.onNotification),
   onOpen: liftWithSession(options.onOpen, runner),
   handlers: liftHandlers(options.handlers, runner)
 })

@@ -40,6 +40,9 @@ const fields = {
   capacity: Opt.optional(Opt.count()),
   maxConcurrency: Opt.withDefault(Opt.count(), 256),
   maxConcurrencyPerSession: Opt.withDefault(Opt.count(), 64),
+  perPrincipal: Opt.optional(Opt.field<unknown>("an object", Predicate.isObject)),
+  evictAfter: Opt.withDefault(Opt.millis, 0),
+  openTimeout: Opt.optional(Opt.positiveMillis),
   maxMessageSize: Opt.withDefault(Opt.count(), 32 * 1024 * 1024),
   maxListPages: Opt.withDefault(Opt.count(), 1000),
   retain: Opt.optional(Opt.millis),
@@ -68,6 +71,8 @@ const fields = {
     )
   ),
   handlers: Opt.optional(Opt.field<Session.Handlers>("an object", Predicate.isObject)),
+  logLevel: Opt.optional(Opt.oneOf("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")),
+  onNotification: hook<{ readonly notification: Session.Notification; readonly identity: Identity }>(),
   capabilities: Opt.optional(Opt.field<ClientCapabilities>("MCP client capabilities", isSpecType.ClientCapabilities)),
   clientInfo: Opt.withDefault(Opt.field<Implementation>("a name and a version", isSpecType.Implementation), {
     name: "mcp-sessions",
@@ -75,8 +80,17 @@ const fields = {
   })
 }
 
+const perPrincipalFields = {
+  sessions: Opt.withDefault(Opt.count(), Infinity),
+  concurrency: Opt.withDefault(Opt.count(), Infinity)
+}
+
+const STDIO_OPEN_TIMEOUT = 3 * 60_000
+
 /** The options, with every default filled in. All durations are milliseconds. */
-export interface Settings extends Omit<Opt.Values<typeof fields>, "endpoint"> {
+export interface Settings extends Omit<Opt.Values<typeof fields>, "endpoint" | "perPrincipal"> {
+  readonly perPrincipal: Opt.Values<typeof perPrincipalFields>
+  readonly openTimeout: number
   readonly connector: Connector
   readonly name: string
   readonly capacity: number
@@ -95,5 +109,7 @@ export const readSettings = Effect.fnUntraced(function* (input: unknown): Effect
     return yield* refuse("retain", "0: only Streamable HTTP sessions can be resumed")
   if (options.retain && !options.pooling) return yield* refuse("retain", "0 when pooling is false")
   const capacity = options.capacity ?? (kind === "stdio" ? 32 : 1000)
-  return { ...options, connector, name: options.name ?? connector.name, capacity }
+  const perPrincipal = yield* Opt.read("SessionPool", perPrincipalFields, options.perPrincipal, "perPrincipal.")
+  const openTimeout = options.openTimeout ?? (kind === "stdio" ? STDIO_OPEN_TIMEOUT : options.requestTimeout)
+  return { ...options, connector, name: options.name ?? connector.name, capacity, perPrincipal, openTimeout }
 })

@@ -67,8 +67,11 @@ export interface Channel {
   request(outgoing: OutgoingRequest): Abandon
   /** Sends a notification or a reply. */
   send(body: string, headers: HeaderMap): Effect.Effect<void, Fault>
-  /** Holds the stream of unsolicited messages until it ends. Gives the delay that the server asked for, if any. */
-  listen?(headers: HeaderMap): Effect.Effect<number | undefined, Fault>
+  /**
+   * Holds the stream of unsolicited messages until it ends, and calls `onOpen` once the server has accepted it. Gives the
+   * delay that the server asked for, if any.
+   */
+  listen?(headers: HeaderMap, onOpen: () => void): Effect.Effect<number | undefined, Fault>
   /** Ends the session on the server, where closing the channel does not. */
   terminate?(headers: HeaderMap): Effect.Effect<void, Fault>
 }

@@ -92,16 +92,23 @@ const terminated = (
   return new SessionTerminated({ reason, message, completedCalls: 0, ...(exit && { exit }) })
 }
 
+/** Whether a connection failed for the server's certificate, which no retry changes. */
+export const isCertificateCode = (code: string | undefined): boolean =>
+  /CERT|^UNABLE_TO_(GET_ISSUER|VERIFY_LEAF)|^HOSTNAME_MISMATCH$|^INVALID_(CA|PURPOSE)$/.test(code ?? "")
+
+const adviceOn = (reason: Unavailable["reason"], code: string | undefined): string => {
+  if (reason === "spawn") return "Check the command, PATH and cwd. Arguments go in an array of their own"
+  if (!isCertificateCode(code)) return "The call did not run; try again later"
+  return "Its certificate is not trusted: check its name and dates, or add its issuer with NODE_EXTRA_CA_CERTS"
+}
+
 const unavailable = (
   { name }: Circumstances,
   reason: Unavailable["reason"],
   cause: string,
-  details?: Partial<Pick<Unavailable, "status" | "retryAfter" | "exit">>
+  details?: Partial<Pick<Unavailable, "status" | "retryAfter" | "exit" | "code">>
 ): Verdict => {
-  const advice =
-    reason === "spawn"
-      ? "Check the command, PATH and cwd. Arguments go in an array of their own"
-      : "The call did not run; try again later"
+  const advice = adviceOn(reason, details?.code)
   return kept(new Unavailable({ reason, message: `${name}: ${cause}. ${advice}.`, ...details }))
 }
 
@@ -127,6 +134,7 @@ const rejected = (error: RpcError, circumstances: Circumstances, status?: number
     reason: "rpc",
     message: `${circumstances.name}: the server rejected the request with error ${error.code}${quote(error.message, circumstances)}`,
     code: error.code,
+    serverMessage: mask(error.message, circumstances.secrets),
     ...(status !== undefined && { status }),
     ...(error.data !== undefined && { data: maskJson(error.data, circumstances.secrets) })
   })
@@ -192,8 +200,15 @@ export const judge = (fault: Fault, circumstances: Circumstances): Verdict => {
       const doubt = circumstances.hasBegun ? "suspect" : "unclear"
       return { error: rejected(fault.error, circumstances), session: named ? doubt : "kept" }
     }
-    case "Unsent":
-      return unavailable(circumstances, "connect", `could not reach the server${quote(fault.detail, circumstances)}`)
+    case "Unsent": {
+      const code = /^[A-Z][A-Z\d_]+$/.test(fault.detail) ? { code: fault.detail } : undefined
+      return unavailable(
+        circumstances,
+        "connect",
+        `could not reach the server${quote(fault.detail, circumstances)}`,
+        code
+      )
+    }
     case "Unspawned":
       return unavailable(circumstances, "spawn", `could not start ${fault.detail}`)
     case "Redirected": {

@@ -1,6 +1,11 @@
 /** One session with the server: its state, the requests in flight on it, and what arrives unasked. */
 
-import type { Implementation, Progress, ServerCapabilities } from "@modelcontextprotocol/client"
+import {
+  type Implementation,
+  type Progress,
+  type ServerCapabilities,
+  SUBSCRIPTION_ID_META_KEY
+} from "@modelcontextprotocol/client"
 import { Effect, Fiber, Predicate, Result, type Scope } from "effect"
 import type { CloseReason, Generation } from "../../../core/internal/lease/leases.ts"
 import { Permits } from "../../../core/internal/limits/permits.ts"
@@ -312,7 +317,13 @@ export class Connection implements Receiver, RequestOwner, Responder {
       if (Predicate.isNumber(progress.progress)) request?.context.onProgress?.(progress as Progress)
     } else if (method === "notifications/cancelled") {
       this.serverRequests?.stop(params?.requestId)
-    } else if (method !== "notifications/subscriptions/acknowledged") {
+      const request = this.pending.get(params?.requestId)
+      if (request?.method === "subscriptions/listen") request.cancel({ _tag: "Cut", detail: "the server ended it" })
+    } else if (method === "notifications/subscriptions/acknowledged") {
+      const id = (params?._meta as Params | undefined)?.[SUBSCRIPTION_ID_META_KEY]
+      const subscription = about ?? this.pending.get(id)
+      subscription?.context.onAcknowledged?.(params)
+    } else {
       for (const watcher of this.watchers ?? []) watcher.onNotification?.({ method, params })
     }
   }

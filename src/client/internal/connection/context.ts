@@ -14,5 +14,7 @@ export interface RequestContext {
   /** The services of the calling fiber, with which `handlers` run. */
   readonly services?: Context.Context<never>
   readonly handlers?: Session.Handlers | undefined
+  /** For `subscriptions/listen`: the server has said what it will send. */
+  readonly onAcknowledged?: ((params: Params | undefined) => void) | undefined
   readonly onProgress?: ((progress: Progress) => void) | undefined
 }

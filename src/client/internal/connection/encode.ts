@@ -1,5 +1,6 @@
 /** Turns a method and its parameters into the body and headers of a request. */
 import { randomBytes } from "node:crypto"
+import { LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client"
 import { Result } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import { exceeds, type Params } from "../../../protocol/messages.ts"
@@ -40,6 +41,7 @@ export const encodeRequest = (
   if (modern || wantsProgress || context.meta) {
     const own = given?._meta as Params
     const _meta: Record<string, unknown> = { ...context.meta, ...own, ...(modern && envelopeOf(settings, context)) }
+    if (modern && settings.logLevel) _meta[LOG_LEVEL_META_KEY] ??= settings.logLevel
     if (wantsProgress) _meta.progressToken = id
     params = { ...given, _meta }
   }

@@ -44,7 +44,13 @@ const keepOpen = Effect.fnUntraced(function* (
 export const listen = (connection: Connection): void => {
   const { channel } = connection
   if (!connection.mayListen || !channel.listen || channel.sessionId === undefined) return
-  connection.loop("listen", keepOpen(connection, connection.sendInBackground(channel.listen.bind(channel))))
+  connection.loop(
+    "listen",
+    keepOpen(
+      connection,
+      connection.sendInBackground((headers) => channel.listen?.(headers, () => {}) ?? Effect.undefined)
+    )
+  )
 }
 
 const subscribed = new WeakSet<Connection>()

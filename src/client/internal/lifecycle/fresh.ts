@@ -4,10 +4,10 @@ import { runCallback } from "../../../core/internal/callback.ts"
 import type { Generation } from "../../../core/internal/lease/leases.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { readEnv } from "../../../transport/internal/connectors.ts"
+import { attend } from "../connection/attend.ts"
 import type { Connection, ConnectionParts } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import type { Handshaker } from "../connection/handshake.ts"
-import { listen } from "../connection/listen.ts"
 import type { Connect, Connected } from "./connect.ts"
 import type { OpenPacing } from "./pacing.ts"
 
@@ -19,11 +19,12 @@ type Step<A> = Effect.Effect<A, SessionError, Scope.Scope>
 export type OpenSession = (slot: Generation<string>, context: RequestContext) => Connected
 
 export const makeOpenFresh = (
-  { settings, hooks, sessionForHook }: Pick<ConnectionParts, "settings" | "hooks" | "sessionForHook">,
+  parts: Pick<ConnectionParts, "settings" | "hooks" | "warn" | "sessionForHook">,
   connect: Connect,
   handshaker: Handshaker,
   pacing: OpenPacing
 ): OpenSession => {
+  const { settings, hooks, sessionForHook } = parts
   const { env, onOpen, totalTimeout, connector } = settings
 
   /** An open lasts for as long as anybody waits for it, so on a busy key a hook that hangs would never be let go. */
@@ -63,7 +64,7 @@ export const makeOpenFresh = (
     const connected = connect(slot, context, { origin: "fresh", env: env ? yield* environment(context) : {} })
     const agreed = Effect.tap(connected, (connection) => handshake(connection, context))
     const connection = yield* pacing.pace(context.caller.key, agreed)
-    listen(connection)
+    yield* attend(parts, connection, context)
     if (onOpen) yield* runOnOpen(connection, context)
     return connection
   })

@@ -7,9 +7,9 @@ import type { SessionError, SessionTerminated } from "../../../transport/Failure
 import type { PoolEvent } from "../../PoolService.ts"
 import { tagsOfKey } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
+import { attend } from "../connection/attend.ts"
 import type { Connection, ConnectionParts } from "../connection/connection.ts"
 import { makeHandshaker } from "../connection/handshake.ts"
-import { listen } from "../connection/listen.ts"
 import { makeRetention } from "../retention/retention.ts"
 import type { Telemetry } from "../telemetry.ts"
 import { closeReasonOf, makeCloseSession, staysResumable } from "./close.ts"
@@ -105,9 +105,9 @@ export const makeSessions = Effect.fnUntraced(function* (
         : connect(slot, context, { origin: "attached", session: { sessionId, cookies: [] } }),
       (error) => Effect.sync(() => telemetry.openFailed(error._tag))
     )
-    if (connection.loss) return yield* connection.loss
     const { origin } = connection
-    if (origin !== "fresh") listen(connection)
+    if (origin !== "fresh") yield* attend(parts, connection, context)
+    if (connection.loss) return yield* connection.loss
     retention?.keepAlive(connection)
     connection.markOpen()
     announced.set(slot, connection)

@@ -55,12 +55,13 @@ export class StreamableHttp implements Channel {
     return deliver(this.target, this, this.prepare("POST", headers, body))
   }
 
-  listen(headers: HeaderMap): Effect.Effect<number | undefined, Fault> {
+  listen(headers: HeaderMap, onOpen: () => void): Effect.Effect<number | undefined, Fault> {
     let delay: number | undefined
     let streamed = false
     const held = exchange(this.target, this, this.prepare("GET", headers, undefined, this.lastEventId), {
       onHead: (_, isStream) => {
         streamed = isStream
+        if (isStream) onOpen()
       },
       onRetry: (millis) => {
         delay = millis
