@@ -217,10 +217,12 @@ export const judge = (fault: Fault, circumstances: Circumstances): Verdict => {
     }
     case "Cut":
       return unanswered(circumstances, "cut", `the reply was cut${quote(fault.detail, circumstances)}`)
-    case "Silent":
+    case "Silent": {
+      const limit = `${fault.millis} ms (${opening ? "openTimeout" : "requestTimeout"})`
       return fault.sent
-        ? unanswered(circumstances, "timeout", `the server was silent for ${fault.millis} ms (requestTimeout)`)
-        : unavailable(circumstances, "timeout", `no connection within ${fault.millis} ms (requestTimeout)`)
+        ? unanswered(circumstances, "timeout", `the server was silent for ${limit}`)
+        : unavailable(circumstances, "timeout", `no connection within ${limit}`)
+    }
     case "Malformed": {
       const cause = `the reply is malformed${quote(fault.detail, circumstances)}`
       return kept(

@@ -76,7 +76,6 @@ export class Connection implements Receiver, RequestOwner, Responder {
   /** Bounds the calls in flight on this session. */
   readonly permits: Permits
   readonly timers: Timers
-  readonly requestTimeout: number
   private readonly parts: ConnectionParts
   private readonly pending = new Map<unknown, PendingRequest>()
   /** Its fibers, each with whether `close` lets it finish. */
@@ -98,7 +97,6 @@ export class Connection implements Receiver, RequestOwner, Responder {
     this.lastAccepted = caller
     this.permits = new Permits(parts.settings.maxConcurrencyPerSession)
     this.timers = parts.timers
-    this.requestTimeout = parts.settings.requestTimeout
   }
 
   /** Its transport, once `connect` has succeeded. */
@@ -112,6 +110,10 @@ export class Connection implements Receiver, RequestOwner, Responder {
 
   get handshake(): Handshake {
     return this.agreed ?? {}
+  }
+
+  get silenceLimit(): number {
+    return this.agreed ? this.parts.settings.requestTimeout : this.parts.settings.openTimeout
   }
 
   get isModern(): boolean {

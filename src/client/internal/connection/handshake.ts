@@ -32,7 +32,7 @@ const MISMATCH_ADVICE = "Check the endpoint and its protocol option."
 const INITIALIZED = JSON.stringify({ jsonrpc: "2.0", method: "notifications/initialized" })
 
 /** For a step of the handshake that is no request, and so has no limit on silence of its own. */
-export const withinRequestTimeout = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
+export const withinOpenTimeout = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
   const silence: Fault = { _tag: "Silent", millis, sent: true }
   return Effect.timeoutOrElse(step, { duration: millis, orElse: () => Effect.fail(silence) })
 }
@@ -63,7 +63,7 @@ const either = (connection: Connection, first: Step, second: Step): Step =>
   )
 
 export const makeHandshaker = (settings: Settings): Handshaker => {
-  const { name, clientInfo, requestTimeout, connector } = settings
+  const { name, clientInfo, openTimeout, connector } = settings
   /** The era in which `protocol: "auto"` last found the endpoint. */
   let era: "legacy" | "modern" | undefined
 
@@ -81,7 +81,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
       return yield* mismatch(`the server wants revision ${excerpt(revision, 40)}, which is not supported`)
     }
     connection.proposeRevision(revision)
-    const initialized = withinRequestTimeout(connection.channel.send(INITIALIZED, context.headers), requestTimeout)
+    const initialized = withinOpenTimeout(connection.channel.send(INITIALIZED, context.headers), openTimeout)
     yield* Effect.catch(initialized, (fault) => classifyFault(connection, fault, context))
     return { revision, server, capabilities: capabilities as ServerCapabilities, instructions }
   })

@@ -9,7 +9,8 @@ import type { EncodedRequest } from "./encode.ts"
 /** What a request needs of the connection that sends it. */
 export interface RequestOwner {
   readonly timers: Timers
-  readonly requestTimeout: number
+  /** `openTimeout` during the handshake, and `requestTimeout` after it. */
+  readonly silenceLimit: number
   /** A message has come as part of the answer to `request`. */
   onMessage(message: Inbound, request: PendingRequest): void
   /** Whether the server may be waiting for one of our handlers before it answers. */
@@ -55,7 +56,7 @@ export class PendingRequest implements OutgoingRequest {
   }
 
   restartSilenceTimer(): void {
-    this.owner.timers.postpone(this.timer, this.owner.requestTimeout)
+    this.owner.timers.postpone(this.timer, this.owner.silenceLimit)
   }
 
   onProgress(): void {
@@ -79,10 +80,10 @@ export class PendingRequest implements OutgoingRequest {
   }
 
   private limitSilence(): void {
-    const { timers, requestTimeout } = this.owner
-    this.timer = timers.after(requestTimeout, () => {
+    const { timers, silenceLimit } = this.owner
+    this.timer = timers.after(silenceLimit, () => {
       if (this.owner.isAnsweringFor(this)) this.limitSilence()
-      else this.cancel({ _tag: "Silent", millis: requestTimeout, sent: this.sent })
+      else this.cancel({ _tag: "Silent", millis: silenceLimit, sent: this.sent })
     })
   }
 

@@ -6,7 +6,7 @@ import type { ChannelInput, OpenChannel, Resumable } from "../../../transport/in
 import type { ResolvedIdentity } from "../auth/identity.ts"
 import { Connection, type ConnectionParts, type Handshake } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
-import { judged, withinRequestTimeout } from "../connection/handshake.ts"
+import { judged, withinOpenTimeout } from "../connection/handshake.ts"
 import type { CloseSession } from "./close.ts"
 
 export type Connected = Effect.Effect<Connection, SessionError, Scope.Scope>
@@ -22,7 +22,7 @@ type Start =
 export type Connect = (slot: Generation<string>, context: RequestContext, start: Start) => Connected
 
 export const makeConnect = (parts: ConnectionParts, openChannel: OpenChannel, close: CloseSession): Connect => {
-  const { connector, requestTimeout } = parts.settings
+  const { connector, openTimeout } = parts.settings
 
   /** A function of its own, so that the finalizer holds nothing of the caller who opened the session. */
   const closeLater = (connection: Connection): Effect.Effect<void> => Effect.suspend(() => close(connection))
@@ -30,7 +30,7 @@ export const makeConnect = (parts: ConnectionParts, openChannel: OpenChannel, cl
   return Effect.fnUntraced(function* (slot, context, { origin, env = {}, session }) {
     const connection = new Connection(parts, slot, origin, context.caller)
     const connected = connection.connect(openChannel, { headers: context.headers, env, resume: session })
-    const limited = connector.kind === "sse" ? withinRequestTimeout(connected, requestTimeout) : connected
+    const limited = connector.kind === "sse" ? withinOpenTimeout(connected, openTimeout) : connected
     yield* judged(limited, connection, context)
     if (session) connection.agree(session.handshake ?? {})
     yield* Scope.addFinalizer(yield* Effect.scope, closeLater(connection))
