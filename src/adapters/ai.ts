@@ -99,7 +99,7 @@ const toFailedResult = (error: Failures.ToolError): Stream.Stream<Tool.HandlerRe
  * ```
  */
 export const toolkit = Effect.fnUntraced(function* (
-  session: Session,
+  session: Omit<Session, "notify" | "subscribe">,
   options?: ToolkitOptions
 ): Effect.fn.Return<Toolkit.WithHandler<Record<string, SessionTool>>, Failures.SessionError | InvalidConfig> {
   const { prefix, filter, needsApproval, callOptions } = yield* Opt.read("toolkit", fields, options)

@@ -90,6 +90,17 @@ export interface Session {
       options?: Options<O>
     ): Effect.Effect<Session.Params, SessionError, Session.Requirements<O>>
   }
+  /** Sends a notification, such as `notifications/roots/list_changed`. The server gives no answer. */
+  readonly notify: <O = Session.CallOptions>(
+    method: string,
+    params?: object,
+    options?: Options<O>
+  ) => Effect.Effect<void, SessionError, Session.Requirements<O>>
+  /**
+   * The changes of a resource. It holds the session while it is read. After a heal or a gap it subscribes again and, once
+   * changes can be heard, says `resync`: read the resource anew.
+   */
+  readonly subscribe: (uri: string) => Stream.Stream<Session.ResourceEvent, SessionError>
   /** Holds the session while it is read. A reader that falls 1024 behind loses the oldest. */
   readonly notifications: Stream.Stream<Session.Notification, SessionError>
   readonly info: Effect.Effect<Session.Info, SessionError>
@@ -176,6 +187,9 @@ export declare namespace Session {
     readonly method: string
     readonly params?: Params | undefined
   }
+
+  /** The `uri` of `updated` may be that of a part of the resource. */
+  type ResourceEvent = { readonly type: "updated"; readonly uri: string } | { readonly type: "resync" }
 
   /** An attached session has had no handshake, so it knows no revision, server or capabilities. */
   interface Info {

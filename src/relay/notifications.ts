@@ -9,7 +9,7 @@ import { AsyncResource } from "node:async_hooks"
 import { Effect } from "effect"
 import { ConnectionObserver } from "../client/internal/call/call.ts"
 import type { Connection } from "../client/internal/connection/connection.ts"
-import { watchNotifications } from "../client/internal/connection/listen.ts"
+import { listenerOf } from "../client/internal/listening/listener.ts"
 import type { Session } from "../client/Session.ts"
 import type { Timer } from "../core/internal/timers.ts"
 
@@ -31,7 +31,7 @@ export const relayNotifications = (send: (notification: Session.Notification) =>
     const { timers } = connection
     // Bound, because a socket has the `AsyncLocalStorage` of whoever opened it, and the client may answer with a call.
     const watch = watches.get(connection) ?? {
-      stop: watchNotifications(connection, AsyncResource.bind(send)),
+      stop: listenerOf(connection).watch(AsyncResource.bind(send)),
       requests: 0
     }
     watches.set(connection, watch)
@@ -43,9 +43,12 @@ export const relayNotifications = (send: (notification: Session.Notification) =>
     }
   }
 
-  return <A>(request: Effect.Effect<A>): Effect.Effect<A> => {
+  return <A>(request: Effect.Effect<A>, onSession: (connection: Connection) => void): Effect.Effect<A> => {
     const leaves: Array<() => void> = []
-    const observed = Effect.provideService(request, ConnectionObserver, (connection) => leaves.push(join(connection)))
+    const observed = Effect.provideService(request, ConnectionObserver, (connection) => {
+      onSession(connection)
+      leaves.push(join(connection))
+    })
     return Effect.ensuring(
       observed,
       Effect.sync(() => leaves.forEach((leave) => leave()))

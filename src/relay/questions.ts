@@ -1,19 +1,32 @@
 import { randomUUID } from "node:crypto"
+import { type ClientCapabilities, isSpecType } from "@modelcontextprotocol/client"
 import type { JSONRPCResponse } from "@modelcontextprotocol/server"
-import { Effect, Predicate } from "effect"
-import { QUESTION_KINDS, QUESTIONS } from "../client/internal/connection/handlers.ts"
+import { Effect, Predicate, Record, Struct } from "effect"
+import { declaredFor, QUESTION_KINDS, QUESTIONS } from "../client/internal/connection/handlers.ts"
 import type { Session } from "../client/Session.ts"
 import type { Params, RpcError } from "../protocol/messages.ts"
 import type { InboundRequest } from "../server/internal/backend/backend.ts"
 
-export type QuestionKind = keyof Session.Handlers
+/** The most JSON of a client's capabilities that is passed on. Beyond it, only their names are. */
+const MAX_CAPABILITIES = 2048
 
-/** The questions that a client can answer, by the parameters of its `initialize`. */
-export const kindsDeclaredIn = ({ capabilities }: Params = {}): ReadonlyArray<QuestionKind> =>
-  QUESTION_KINDS.filter((kind) => Predicate.isObject(capabilities) && Predicate.isObject(capabilities[kind]))
+/** Those of a client's capabilities that hold through a relay. Tasks are left out, since a session's are not one client's. */
+export const relayedCapabilities = (declared: unknown): ClientCapabilities => {
+  const given = Struct.pick(Predicate.isObject(declared) ? declared : {}, [
+    ...QUESTION_KINDS,
+    "experimental",
+    "extensions"
+  ])
+  const present = Record.filter(given as Params, Predicate.isObject)
+  const isUsable = isSpecType.ClientCapabilities(present) && JSON.stringify(present).length <= MAX_CAPABILITIES
+  return (isUsable ? present : Record.map(present, () => ({}))) as ClientCapabilities
+}
+
+/** The way to a client: with one of its requests, or on its own. */
+type Route = Pick<InboundRequest, "send">
 
 interface Waiting {
-  readonly request: InboundRequest
+  readonly request: Route
   readonly resume: (answer: Effect.Effect<unknown, RpcError>) => void
 }
 
@@ -22,10 +35,16 @@ export class Questions {
   private readonly waiting = new Map<unknown, Waiting>()
 
   /** The pool checks what a handler gives, so the client's answers go on as they came. */
-  handlers(kinds: ReadonlyArray<QuestionKind>, request: InboundRequest): Session.Handlers | undefined {
-    const handlerOf = (kind: QuestionKind) => (input: Session.HandlerInput<Params>) =>
-      this.ask(request, QUESTIONS[kind].method, input.params)
-    return kinds.length > 0 ? Object.fromEntries(kinds.map((kind) => [kind, handlerOf(kind)])) : undefined
+  handlers(capabilities: ClientCapabilities, request: Route): Session.Handlers | undefined {
+    if (Object.keys(capabilities).length === 0) return undefined
+    const handlers = Object.fromEntries(
+      QUESTION_KINDS.filter((kind) => capabilities[kind]).map((kind) => [
+        kind,
+        ({ params }: Session.HandlerInput<Params>) => this.ask(request, QUESTIONS[kind].method, params)
+      ])
+    )
+    declaredFor.set(handlers, capabilities)
+    return handlers
   }
 
   answer(response: JSONRPCResponse): void {
@@ -47,7 +66,7 @@ export class Questions {
     this.waiting.delete(requestId)
   }
 
-  private ask(request: InboundRequest, method: string, params: Params): Effect.Effect<unknown, RpcError> {
+  ask(request: Route, method: string, params: Params): Effect.Effect<unknown, RpcError> {
     return Effect.callback((resume) => {
       const id = randomUUID()
       this.waiting.set(id, { request, resume })

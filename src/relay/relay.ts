@@ -1,21 +1,31 @@
 import { randomUUID } from "node:crypto"
+import type { ClientCapabilities, ListRootsResult } from "@modelcontextprotocol/client"
 import type { JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
+import { Effect, type Fiber } from "effect"
+import { standIns } from "../client/internal/connection/serverRequests.ts"
 import type { Session } from "../client/Session.ts"
 import type { HeaderMap } from "../protocol/headers.ts"
 import type { Message } from "../protocol/messages.ts"
 import type { Backend } from "../server/internal/backend/backend.ts"
 import { cancelledBy, isRequest, isResponse } from "../server/internal/backend/messages.ts"
 import type { Outbox } from "../server/internal/backend/outbox.ts"
-import { type ForkAnswer, RequestTable } from "../server/internal/backend/requestTable.ts"
+import { RequestTable } from "../server/internal/backend/requestTable.ts"
 import { forward } from "./forward.ts"
 import { relayNotifications } from "./notifications.ts"
-import { type QuestionKind, Questions } from "./questions.ts"
+import { Questions } from "./questions.ts"
+
+const ROOTS_CHANGED = "notifications/roots/list_changed"
+/** How long a client has to name its roots, when it is asked between calls. */
+const ROOTS_TIMEOUT = 60_000
+
+/** Starts a fiber in the pool's runtime. */
+export type Fork = <A>(effect: Effect.Effect<A>) => Fiber.Fiber<A>
 
 /** What one message goes to. An application may take a new handle for each. */
 export interface Target {
   readonly session: Session
-  /** What the client has declared that it can answer. */
-  readonly questionKinds: ReadonlyArray<QuestionKind>
+  /** From `relayedCapabilities`. */
+  readonly capabilities: ClientCapabilities
   readonly headers?: HeaderMap | undefined
 }
 
@@ -24,7 +34,7 @@ export class Relay {
   private readonly requests: RequestTable
   /** Where notifications go. */
   private listener: Outbox | undefined
-  private readonly fork: ForkAnswer
+  private readonly fork: Fork
   private readonly questions = new Questions()
   private readonly withNotifications = relayNotifications(({ method, params }) =>
     this.listener?.send({ jsonrpc: "2.0", method, ...(params && { params }) })
@@ -32,7 +42,18 @@ export class Relay {
   /** Two clients that were given one session id may each have a request of the same id. Its cancellation reaches neither. */
   private readonly ambiguous = new WeakSet<object>()
 
-  constructor(fork: ForkAnswer) {
+  /** A server may ask for roots between calls. The last client that declared them and used the session is asked. */
+  private readonly betweenCalls: Session.Handlers = {
+    roots: ({ params }) =>
+      this.listener
+        ? (Effect.timeout(this.questions.ask(this.listener, "roots/list", params), ROOTS_TIMEOUT) as Effect.Effect<
+            ListRootsResult,
+            unknown
+          >)
+        : Effect.fail("The client no longer listens.")
+  }
+
+  constructor(fork: Fork) {
     this.fork = fork
     // Through this closure a request in flight keeps the relay from being collected.
     this.requests = new RequestTable((answer) => this.fork(answer))
@@ -74,21 +95,32 @@ export class Relay {
 
   /** Cancels the requests in flight. */
   close(): void {
+    this.listener = undefined
     this.requests.cutOff("closed")
   }
 
-  /** Of the client's notifications, only a cancellation means anything to a shared session, and the table acts on that. */
-  private backend({ session, questionKinds, headers }: Target): Backend {
+  /** Of the client's notifications, only changed roots go on to a shared session. The table acts on a cancellation. */
+  private backend({ session, capabilities, headers }: Target): Backend {
+    const observed = <A>(call: Effect.Effect<A>): Effect.Effect<A> =>
+      this.withNotifications(
+        call,
+        (connection) => capabilities.roots && standIns.set(connection, new WeakRef(this.betweenCalls))
+      )
     return {
       answer: (request) => {
         const answered = forward(session, request, {
           headers,
-          handlers: this.questions.handlers(questionKinds, request)
+          handlers: this.questions.handlers(capabilities, request)
         })
-        const wantsNotifications = this.listener && request.message.method !== "initialize"
-        return wantsNotifications ? this.withNotifications(answered) : answered
+        const isHandshake = request.message.method === "initialize"
+        return this.listener && (!isHandshake || capabilities.roots) ? observed(answered) : answered
       },
-      accept: (message) => isResponse(message) && this.questions.answer(message)
+      accept: (message) => {
+        if (isResponse(message)) return this.questions.answer(message)
+        if (message.method !== ROOTS_CHANGED) return
+        const handlers = this.listener && this.questions.handlers(capabilities, this.listener)
+        this.fork(observed(Effect.ignore(session.notify(ROOTS_CHANGED, undefined, { headers, handlers }))))
+      }
     }
   }
 }

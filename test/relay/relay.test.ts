@@ -130,6 +130,52 @@ describe.each(kinds)("the SDK $sdk client over $over", (kind) => {
     expect(methods).toEqual(["initialize", "notifications/initialized", "tools/call", "tools/call", "tools/call"])
   })
 
+  it("declares its capabilities to the server as they are", async () => {
+    const { server, session } = await setUp()
+    const declared = {
+      elicitation: { form: {}, url: {} },
+      roots: { listChanged: true },
+      experimental: { acme: { v: 1 } }
+    }
+    await connect(kind, session, { elicitation: () => accept("Ada"), roots: () => ({ roots: [] }) }, declared)
+    expect(server.sent("initialize")[0]!.params.capabilities).toMatchObject(declared)
+  })
+
+  it("tells the server that its roots have changed, and is asked for them between calls", async () => {
+    const { server, session } = await setUp()
+    let roots = [{ uri: "file:///a" }, { uri: "file:///secret" }]
+    const { client, call } = await connect(
+      kind,
+      session,
+      { roots: () => ({ roots }) },
+      { roots: { listChanged: true } }
+    )
+    await call("count")
+    const [{ server: real }] = server.sessions.values()
+    const asked = new Promise((resolve) =>
+      real!.server.setNotificationHandler("notifications/roots/list_changed", async () =>
+        resolve(await real!.server.listRoots())
+      )
+    )
+    roots = roots.slice(0, 1)
+    await client.sendRootsListChanged()
+    expect(await asked).toEqual({ roots: [{ uri: "file:///a" }] })
+  })
+
+  it("gets a server's error in the server's own words, without credentials", async () => {
+    const { server, session } = await setUp("legacy", { headers: () => ({ authorization: "Bearer hunter2" }) })
+    const { call } = await connect(kind, session)
+    const error = { code: 4711, message: `No table for hunter2\n${"x".repeat(400)}`, data: { table: "t" } }
+    server.divert = (method) =>
+      method === "tools/call" ? Response.json({ jsonrpc: "2.0", id: null, error }) : undefined
+    const { code, message, data } = await failure(call("count"))
+    expect([code, message.replace(/^MCP error 4711: /, ""), data]).toEqual([
+      4711,
+      error.message.replace("hunter2", "***"),
+      error.data
+    ])
+  })
+
   it("goes on when the server forgets the session", async () => {
     const { server, session } = await setUp("legacy")
     const { text, errors } = await connect(kind, session, { elicitation: () => accept("Ada") })

@@ -1,13 +1,12 @@
 /** The relay as a `fetch` that speaks Streamable HTTP. It opens no socket, and does not read the URL. */
 import { randomUUID } from "node:crypto"
 import { setMaxListeners } from "node:events"
-import { QUESTION_KINDS } from "../../client/internal/connection/handlers.ts"
+import { Result } from "effect"
 import type { Session } from "../../client/Session.ts"
 import { Code, parseMessages } from "../../protocol/messages.ts"
-import { kindsDeclaredIn } from "../../relay/questions.ts"
-import { Relay } from "../../relay/relay.ts"
+import { relayedCapabilities } from "../../relay/questions.ts"
+import { type Fork, Relay, type Target } from "../../relay/relay.ts"
 import type { Outbox } from "../../server/internal/backend/outbox.ts"
-import type { ForkAnswer } from "../../server/internal/backend/requestTable.ts"
 import { HttpOutbox } from "../../server/internal/http/httpOutbox.ts"
 import { MAX_UNREAD_BYTES } from "../../server/internal/http/roundTrip.ts"
 import { WebRoundTrip } from "../../server/internal/http/webRoundTrip.ts"
@@ -16,8 +15,16 @@ export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promi
 
 const SESSION_HEADER = "mcp-session-id"
 
-/** A client's id ends in the kinds of question that it answers. That is all there is to know of it between two requests. */
-const CLIENT_ID = /^pooled-[\da-f-]{36}(\.[a-z]{1,16}){0,3}$/
+/** A client's id ends in its capabilities. That is all there is to know of it between two requests. */
+const CLIENT_ID = /^pooled-[\da-f-]{36}\.[\w-]{0,12000}$/
+
+const newId = (declared: unknown): string =>
+  `pooled-${randomUUID()}.${Buffer.from(JSON.stringify(relayedCapabilities(declared))).toString("base64url")}`
+
+const capabilitiesIn = (id: string): Target["capabilities"] => {
+  const json = Buffer.from(id.slice(id.indexOf(".") + 1), "base64url").toString()
+  return relayedCapabilities(Result.getOrUndefined(Result.try((): unknown => JSON.parse(json))))
+}
 
 /** These describe the hop from the framework to here. The rest go to the server with the call. */
 const OWN_HEADERS = /^(mcp-.*|accept(-.*)?|content-.*|last-event-id|user-agent|host|connection|transfer-encoding)$/
@@ -26,7 +33,7 @@ const OWN_HEADERS = /^(mcp-.*|accept(-.*)?|content-.*|last-event-id|user-agent|h
 const relays = new Map<string, WeakRef<Relay>>()
 const collected = new FinalizationRegistry<string>((id) => relays.get(id)?.deref() ?? relays.delete(id))
 
-const relayOf = (id: string, fork: ForkAnswer): Relay => {
+const relayOf = (id: string, fork: Fork): Relay => {
   const known = relays.get(id)?.deref()
   if (known) return known
   const relay = new Relay(fork)
@@ -67,7 +74,7 @@ const respond = (
   })
 
 export const makeFetch =
-  (session: Session, fork: ForkAnswer): Fetch =>
+  (session: Session, fork: Fork): Fetch =>
   async (input, init) => {
     const signal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
     // A `Request` would leave a listener on the signal until it is collected.
@@ -93,11 +100,11 @@ export const makeFetch =
       return Response.json({ jsonrpc: "2.0", id: null, error }, { status: 400 })
     }
     const handshake = message.kind === "request" && message.method === "initialize" ? message : undefined
-    const id = (!handshake && knownId) || [`pooled-${randomUUID()}`, ...kindsDeclaredIn(handshake?.params)].join(".")
+    const id = (!handshake && knownId) || newId(handshake?.params?.capabilities)
     const others = [...request.headers].filter(([name]) => !OWN_HEADERS.test(name))
     const target = {
       session,
-      questionKinds: QUESTION_KINDS.filter((kind) => id.includes(`.${kind}`)),
+      capabilities: capabilitiesIn(id),
       headers: others.length > 0 ? Object.fromEntries(others) : undefined
     }
     const relay = relayOf(id, fork)

@@ -2,9 +2,8 @@
 import { Predicate } from "effect"
 import type { Session } from "../../client/Session.ts"
 import { parseMessages } from "../../protocol/messages.ts"
-import { kindsDeclaredIn } from "../../relay/questions.ts"
-import { Relay } from "../../relay/relay.ts"
-import type { ForkAnswer } from "../../server/internal/backend/requestTable.ts"
+import { relayedCapabilities } from "../../relay/questions.ts"
+import { type Fork, Relay } from "../../relay/relay.ts"
 
 /** What the `Client` of SDK 1.x and that of 2.x both take as a `Transport`. */
 export interface Transport {
@@ -18,9 +17,9 @@ export interface Transport {
 }
 
 /** @internal */
-export const makeTransport = (session: Session, fork: ForkAnswer): Transport => {
+export const makeTransport = (session: Session, fork: Fork): Transport => {
   const relay = new Relay(fork)
-  let questionKinds = kindsDeclaredIn()
+  let capabilities = relayedCapabilities({})
   let isClosed = false
 
   const deliver = (message: object | undefined): void => {
@@ -45,8 +44,9 @@ export const makeTransport = (session: Session, fork: ForkAnswer): Transport => 
       // Through JSON, so that the pool gets what a wire would carry, and nothing that the client can still change.
       const [message] = Predicate.isObject(given) ? parseMessages(JSON.stringify(given)) : []
       if (!message) throw new TypeError("mcp-sessions: a transport sends one JSON-RPC message at a time.")
-      if (message.kind === "request" && message.method === "initialize") questionKinds = kindsDeclaredIn(message.params)
-      relay.receive({ session, questionKinds }, message, outbox)
+      if (message.kind === "request" && message.method === "initialize")
+        capabilities = relayedCapabilities(message.params?.capabilities)
+      relay.receive({ session, capabilities }, message, outbox)
     },
     close: async () => {
       if (isClosed) return

@@ -41,6 +41,10 @@ export interface Session {
     ): Promise<A>
     (method: string, params?: object, options?: Session.CallOptions): Promise<Session.Params>
   }
+  /** Sends a notification, such as `notifications/roots/list_changed`. The server gives no answer. */
+  readonly notify: (method: string, params?: object, options?: Session.CallOptions) => Promise<void>
+  /** The changes of a resource. It holds the session while it is read. At `resync`, read the resource anew. */
+  readonly subscribe: (uri: string) => AsyncIterable<Session.ResourceEvent>
   /** Holds the session while it is read. */
   readonly notifications: AsyncIterable<Session.Notification>
   readonly info: () => Promise<Session.Info>
@@ -69,6 +73,7 @@ type Handler<Name extends keyof EffectSession.Handlers> =
 export declare namespace Session {
   type Params = EffectSession.Params
   type Notification = EffectSession.Notification
+  type ResourceEvent = EffectSession.ResourceEvent
   type Info = EffectSession.Info
   type Answer<A> = A | PromiseLike<A>
   type Transport = BridgeTransport
@@ -142,6 +147,8 @@ export const toPromiseSession = (session: EffectSession, runner: Runner): Sessio
     ping: (options) => call(options, session.ping),
     request: ((method: string, params?: object, options?: Session.CallOptions) =>
       call(options, (own) => session.request(method, params, own))) as Session["request"],
+    notify: (method, params, options) => call(options, (own) => session.notify(method, params, own)),
+    subscribe: (uri) => runner.iterate(session.subscribe(uri)),
     notifications: { [Symbol.asyncIterator]: () => runner.iterate(session.notifications)[Symbol.asyncIterator]() },
     info: () => runner.run(session.info),
     fetch: makeFetch(session, runner.fork),

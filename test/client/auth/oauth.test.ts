@@ -19,7 +19,8 @@ const protectedServer = Effect.fnUntraced(function* () {
         issuer: origin,
         ...endpoints,
         response_types_supported: ["code"],
-        code_challenge_methods_supported: ["S256"]
+        code_challenge_methods_supported: ["S256"],
+        authorization_response_iss_parameter_supported: true
       })
     }
     const form = new URLSearchParams(await text(req))
@@ -77,10 +78,11 @@ class Interactive implements OAuthClientProvider {
   }
 }
 
-const logIn = (provider: OAuthClientProvider, serverUrl: string, { authorizationUrl }: any) =>
-  Effect.promise(() =>
-    auth(provider, { serverUrl, authorizationCode: new URL(authorizationUrl).searchParams.get("scope")! })
-  )
+/** As `finishLogin` in the docs, at a server that names itself in the redirect. */
+const logIn = (provider: OAuthClientProvider, serverUrl: string, { authorizationUrl }: any) => {
+  const { origin: iss, searchParams } = new URL(authorizationUrl)
+  return Effect.promise(() => auth(provider, { serverUrl, authorizationCode: searchParams.get("scope")!, iss }))
+}
 
 describe("authProvider", () => {
   it.live("with client credentials refreshes once for fifty calls, which keep their sessions", () =>

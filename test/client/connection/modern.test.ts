@@ -64,7 +64,13 @@ describe("a server that speaks only 2026-07-28", () => {
         server: { name: "modern", version: "2.0.0" }
       })
       yield* pool.closeAll()
-      assert.deepStrictEqual(server.methods, ["initialize", "server/discover", "tools/call", "server/discover"])
+      assert.deepStrictEqual(server.methods, [
+        "initialize",
+        "server/discover",
+        "tools/list",
+        "tools/call",
+        "server/discover"
+      ])
     })
   )
 
@@ -161,6 +167,30 @@ describe("a server that speaks only 2026-07-28", () => {
       assert.deepNestedInclude(yield* Fiber.join(heard), { "value.method": "notifications/tools/list_changed" })
       assert.strictEqual(killed.deaths, defects)
     })
+  )
+
+  it.live.each(["callTool", "request"])(
+    "has mirrored headers on a session's first %s, for a gateway that needs them",
+    (how) =>
+      Effect.gen(function* () {
+        const server = yield* modernServer()
+        server.divert = (body, { headers }) =>
+          body?.method === "tools/call" && !headers.has("mcp-param-region")
+            ? new Response("No route", { status: 421 })
+            : undefined
+        const session = (yield* SessionPool.make({ endpoint: Endpoint.http(server.url) })).session()
+        const args = { region: "eu" }
+        const call =
+          how === "callTool"
+            ? session.callTool("région", args)
+            : session.request("tools/call", { name: "région", arguments: args })
+        const results = yield* Effect.all([call, call, call], { concurrency: 3 })
+        assert.deepStrictEqual(results.map(textOf as any), ["eu", "eu", "eu"])
+        assert.lengthOf(
+          server.methods.filter((method) => method === "tools/list"),
+          1
+        )
+      })
   )
 
   it.live("is reached over stdio with one process", () =>

@@ -29,10 +29,11 @@ type Handlers = Partial<Record<keyof typeof questions, (params: any, signal: Abo
 export const connect = async (
   { sdk, over }: (typeof kinds)[number],
   session: Pick<Session, "fetch" | "transport">,
-  handlers: Handlers = {}
+  handlers: Handlers = {},
+  declared: object = {}
 ) => {
   const info = { name: "framework", version: "1.0.0" }
-  const capabilities = Object.fromEntries(Object.keys(handlers).map((name) => [name, {}]))
+  const capabilities = { ...Object.fromEntries(Object.keys(handlers).map((name) => [name, {}])), ...declared }
   const client: any =
     sdk === 1
       ? new Client1(info, { capabilities })

@@ -54,7 +54,7 @@ export interface ListOperation {
 
 /** `info` and `hold` send nothing: they give the session's `Info`, and its `Connection`. */
 export type Operation = { readonly method: string; readonly params?: Params | undefined } & (
-  | { readonly kind: "tool" | "raw" | "ping" | "info" | "hold" }
+  | { readonly kind: "tool" | "raw" | "notify" | "ping" | "info" | "hold" }
   | { readonly kind: "read"; readonly type: SpecType }
   | ListOperation
 )
@@ -85,14 +85,16 @@ export interface Attempt {
 }
 
 const READ_ONLY_METHODS =
-  /^(ping|server\/discover|(tools|prompts|resources|resources\/templates)\/list|resources\/read|prompts\/get|completion\/complete)$/
+  /^(ping|server\/discover|(tools|prompts|resources|resources\/templates)\/list|resources\/read|prompts\/get|completion\/complete|notifications\/roots\/list_changed)$/
 
 /** A call that sends nothing needs no permit, and is neither traced nor timed. */
 export const sendsNothing = ({ kind }: Operation): boolean => kind === "info" || kind === "hold"
 
 /** Whether it changes nothing on the server. */
 export const isReadOnly = (operation: Operation): boolean =>
-  operation.kind === "raw" ? READ_ONLY_METHODS.test(operation.method) : operation.kind !== "tool"
+  operation.kind === "raw" || operation.kind === "notify"
+    ? READ_ONLY_METHODS.test(operation.method)
+    : operation.kind !== "tool"
 
 export const LIST_TOOLS: ListOperation = {
   kind: "list",

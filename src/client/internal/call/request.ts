@@ -22,7 +22,8 @@ export const request = Effect.fnUntraced(function* (attempt: Attempt, method: st
   while (true) {
     const result = yield* sendOnce(attempt, method, history.round ? { ...params, ...history.round.params } : params)
     connection.noteResult(context.caller)
-    if (!Predicate.isObject(result)) return yield* malformed(attempt, `the result of ${method} is not an object`)
+    if (!Predicate.isObject(result))
+      return yield* malformed(attempt, `the result of ${method} is not an object`, result)
     if (!connection.isModern) return result as Params
     const { resultType, ...rest } = result
     if (resultType !== "input_required") {
@@ -71,7 +72,8 @@ const answerOne = ({ connection, context }: Attempt, question: unknown): Sent<Pa
 }
 
 /** Answers the questions in an `input_required` result, and keeps the answers for the next round. */
-const answerQuestions = Effect.fnUntraced(function* (attempt: Attempt, { inputRequests, requestState }: Params) {
+const answerQuestions = Effect.fnUntraced(function* (attempt: Attempt, result: Params) {
+  const { inputRequests, requestState } = result
   const { history } = attempt.call
   const count = (history.round?.count ?? 0) + 1
   if (count > MAX_ROUNDS) return yield* invalid(attempt, "too-many-rounds", TOO_MANY_ROUNDS)
@@ -80,7 +82,7 @@ const answerQuestions = Effect.fnUntraced(function* (attempt: Attempt, { inputRe
   )
   const state = typeof requestState === "string" ? { requestState } : undefined
   const asksNothing = Record.isEmptyRecord(questions)
-  if (asksNothing && !state) return yield* malformed(attempt, "the server wants input, and names none")
+  if (asksNothing && !state) return yield* malformed(attempt, "the server wants input, and names none", result)
   if (asksNothing) yield* Effect.sleep(EMPTY_ROUND_PAUSE)
   const answers = asksNothing ? {} : { inputResponses: yield* Effect.all(questions, { concurrency: 16 }) }
   history.round = { count, params: { ...answers, ...state } }

@@ -1,35 +1,67 @@
 /** Checks and decodes what the server answered. */
-import { type CallToolResult, specTypeSchemas } from "@modelcontextprotocol/client"
+import type { CallToolResult } from "@modelcontextprotocol/client"
 import { Effect, Predicate, Schema } from "effect"
+import type { Warn } from "../../../core/internal/warnings.ts"
 import type { Params } from "../../../protocol/messages.ts"
 import { InvalidResult, ToolError } from "../../../transport/Failures.ts"
 import { excerpt, mask } from "../../../transport/internal/secrets.ts"
 import type { Attempt, SpecType } from "./model.ts"
+import { misfits, salvage } from "./salvage.ts"
 
-export const invalid = ({ connection }: Attempt, reason: InvalidResult["reason"], problem: string): InvalidResult =>
-  new InvalidResult({ reason, message: `${connection.poolName}: ${problem}.` })
+export const invalid = (
+  { connection }: Attempt,
+  reason: InvalidResult["reason"],
+  problem: string,
+  result?: unknown
+): InvalidResult =>
+  new InvalidResult({ reason, message: `${connection.poolName}: ${problem}.`, ...(result !== undefined && { result }) })
 
-export const malformed = (attempt: Attempt, problem: string): InvalidResult => invalid(attempt, "malformed", problem)
+export const malformed = (attempt: Attempt, problem: string, result: unknown): InvalidResult =>
+  invalid(attempt, "malformed", problem, result)
 
 const quote = ({ connection, context }: Attempt, text: string): string =>
   excerpt(mask(text, connection.circumstances(context).secrets))
 
-/** The result goes on as it came, with whatever this SDK does not know yet. */
-export const checked = (attempt: Attempt, type: SpecType, result: Params): Effect.Effect<Params, InvalidResult> => {
-  const [issue] = specTypeSchemas[type]["~standard"].validate(result).issues ?? []
-  if (!issue) return Effect.succeed(result)
-  const steps = issue.path?.map((step) => String(Predicate.isObject(step) ? step.key : step)) ?? []
-  const path = excerpt(steps.join("."), 80)
-  const problem = `the reply is not a valid ${type}${path && `, at ${path}`}. Assume that the call ran`
-  return Effect.fail(malformed(attempt, problem))
+/** A result that stands in for the real one: a handle of a task, or one of a kind that is unknown here. */
+const isPlaceholder = ({ resultType, task, content }: Params): boolean =>
+  (resultType ?? "complete") !== "complete" ||
+  (Predicate.hasProperty(task, "taskId") && !(Array.isArray(content) && content.length > 0))
+
+/** A result that fits its type goes on as it came, with whatever this SDK does not know yet. Another is salvaged. */
+export const checked = (
+  attempt: Attempt,
+  type: SpecType,
+  given: Params,
+  warn: Warn
+): Effect.Effect<Params, InvalidResult> => {
+  const refuse = (problem: string): Effect.Effect<never, InvalidResult> =>
+    Effect.fail(malformed(attempt, `${problem}. Assume that the call ran`, given))
+  if (isPlaceholder(given))
+    return refuse("the reply is not a complete result, but a task or a result of an unknown kind")
+  // Some servers leave `content` out beside structured content.
+  const whole = type === "CallToolResult" && given.content === undefined ? { ...given, content: [] } : given
+  if (misfits(type, whole).length === 0) return Effect.succeed(whole)
+  const { result, dropped } = salvage(type, whole)
+  const [path] = misfits(type, result)
+  if (path)
+    return refuse(`the reply is not a valid ${type}${path.length > 0 ? `, at ${excerpt(path.join("."), 80)}` : ""}`)
+  const { poolName } = attempt.connection
+  if (dropped > 0)
+    warn(type, `${poolName}: ${dropped} items of a ${type} are left out, as they lack what they must have.`)
+  return Effect.succeed(result)
 }
 
-/** Decodes with the call's `schema`, if it has one. */
-export const decoded = (attempt: Attempt, value: unknown): Effect.Effect<unknown, InvalidResult> => {
+/** Decodes `value`, which is `result` or a part of it, with the call's `schema`, if it has one. */
+export const decoded = (attempt: Attempt, result: Params, value: unknown): Effect.Effect<unknown, InvalidResult> => {
   const { schema } = attempt.call.options
   if (!schema) return Effect.succeed(value)
   return Effect.mapError(Schema.decodeUnknownEffect(schema as Schema.Decoder<unknown>)(value), ({ message }) =>
-    invalid(attempt, "schema", `the call ran, but its result does not fit the schema: ${quote(attempt, message)}`)
+    invalid(
+      attempt,
+      "schema",
+      `the call ran, but its result does not fit the schema: ${quote(attempt, message)}`,
+      result
+    )
   )
 }
 
@@ -40,13 +72,9 @@ const toolError = (attempt: Attempt, result: CallToolResult): ToolError => {
   return new ToolError({ reason: "tool", message, tool, result })
 }
 
-export const toolResult = Effect.fnUntraced(function* (attempt: Attempt, reply: Params) {
-  const isPartial = reply.content === undefined && reply.resultType !== undefined
-  if (isPartial) return yield* malformed(attempt, "the reply is not a complete result. Assume that the call ran")
-  // Some servers leave `content` out beside structured content.
-  const whole = reply.content === undefined ? { ...reply, content: [] } : reply
-  const result = (yield* checked(attempt, "CallToolResult", whole)) as CallToolResult
+export const toolResult = Effect.fnUntraced(function* (attempt: Attempt, reply: Params, warn: Warn) {
+  const result = (yield* checked(attempt, "CallToolResult", reply, warn)) as CallToolResult
   if (result.isError) return yield* toolError(attempt, result)
   if (!attempt.call.options.schema) return result
-  return { ...result, structuredContent: yield* decoded(attempt, result.structuredContent) }
+  return { ...result, structuredContent: yield* decoded(attempt, result, result.structuredContent) }
 })

@@ -3,15 +3,15 @@ import type { Tool } from "@modelcontextprotocol/client"
 import { Effect } from "effect"
 import type { Warn } from "../../../core/internal/warnings.ts"
 import type { Params } from "../../../protocol/messages.ts"
-import { type Mirror, mirrorsOf } from "../../../protocol/modern.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
-import { excerpt } from "../../../transport/internal/secrets.ts"
 import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Settings } from "../settings.ts"
 import { isHeaderMismatch, isUnknownMethod } from "./decision.ts"
 import { History } from "./history.ts"
+import { learnMirrors, listIfUnknown } from "./mirrors.ts"
 import { type Attempt, LIST_TOOLS, type ListOperation } from "./model.ts"
+import { notify } from "./notify.ts"
 import { request } from "./request.ts"
 import { checked, decoded, invalid, toolResult } from "./results.ts"
 
@@ -22,18 +22,24 @@ const infoOf = ({ channel: { sessionId }, slot: { generation }, handshake }: Con
   return { sessionId, generation, revision, server, capabilities, instructions }
 }
 
-export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn): Send => {
+export const makeSend = (settings: Settings, warn: Warn): Send => {
+  const { maxListPages, connector } = settings
+
   const send: Send = (attempt) => {
     const { connection } = attempt
     const { operation } = attempt.call
     const { method, params } = operation
     switch (operation.kind) {
       case "tool":
-        return Effect.flatMap(requestWithMirrors(attempt), (result) => toolResult(attempt, result))
+        return Effect.flatMap(requestWithMirrors(attempt), (result) => toolResult(attempt, result, warn))
       case "raw":
-        return Effect.flatMap(requestWithMirrors(attempt), (result) => decoded(attempt, result))
+        return Effect.flatMap(requestWithMirrors(attempt), (result) => decoded(attempt, result, result))
       case "read":
-        return Effect.flatMap(request(attempt, method, params), (result) => checked(attempt, operation.type, result))
+        return Effect.flatMap(request(attempt, method, params), (result) =>
+          checked(attempt, operation.type, result, warn)
+        )
+      case "notify":
+        return notify(settings, attempt)
       case "list":
         return list(attempt, operation)
       case "ping":
@@ -45,21 +51,25 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
     }
   }
 
-  /** Over HTTP in revision 2026-07-28, a tool may want some of its arguments mirrored in headers. */
   const hasMirrors = (connection: Connection): boolean => connection.isModern && connector.kind === "http"
 
-  /** A server refuses a call whose mirrored headers are missing, and its list of tools says which it wants. */
   const requestWithMirrors = (attempt: Attempt): Effect.Effect<Params, SessionError> => {
-    const { call, connection } = attempt
+    const { call, connection, context } = attempt
     const { method, params } = call.operation
-    const first = request(attempt, method, params)
-    if (method !== "tools/call" || !hasMirrors(connection)) return first
-    return Effect.catchIf(first, isHeaderMismatch, (error) =>
-      // The listing has a history of its own, because its answer does not mean that the tool ran.
-      Effect.matchEffect(list({ ...attempt, call: { ...call, history: new History() } }, LIST_TOOLS), {
-        onFailure: () => Effect.fail(error),
-        onSuccess: () => request(attempt, method, params)
-      })
+    const sent = request(attempt, method, params)
+    if (method !== "tools/call" || !hasMirrors(connection)) return sent
+    // The listing has a history of its own, because its answer does not mean that the tool ran.
+    const aside = {
+      call: { ...call, history: new History() },
+      connection,
+      context: { ...context, onProgress: undefined }
+    }
+    const listed = list(aside, LIST_TOOLS)
+    // A server refuses a call whose headers are wrong, as they are if the tool has changed since it was listed.
+    return Effect.catchIf(
+      Effect.andThen(listIfUnknown(connection, params?.name, listed), sent),
+      isHeaderMismatch,
+      (error) => Effect.matchEffect(listed, { onFailure: () => Effect.fail(error), onSuccess: () => sent })
     )
   }
 
@@ -69,7 +79,7 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
     const hasNone = (error: SessionError): boolean => !isDeclared && isUnknownMethod(error)
     const items = Effect.catchIf(allPages(attempt, operation), hasNone, () => Effect.succeed([]))
     if (operation !== LIST_TOOLS || !hasMirrors(connection)) return items
-    return Effect.map(items, (tools) => learnMirrors(connection, tools as Array<Tool>))
+    return Effect.map(items, (tools) => learnMirrors(connection, tools as Array<Tool>, warn))
   }
 
   const allPages = Effect.fnUntraced(function* (attempt: Attempt, { method, type, field, idFields }: ListOperation) {
@@ -82,8 +92,7 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
       cursors.add(cursor)
       const params = cursor === undefined ? undefined : { cursor }
       const { nextCursor, ...page }: Params = yield* request(attempt, method, params)
-      yield* checked(attempt, type, page)
-      for (const item of page[field] as Array<Params>) {
+      for (const item of (yield* checked(attempt, type, page, warn))[field] as Array<Params>) {
         const id = idFields.map((member) => item[member]).join(" ")
         if (!items.has(id)) items.set(id, item)
       }
@@ -91,20 +100,6 @@ export const makeSend = ({ name, maxListPages, connector }: Settings, warn: Warn
     }
     return [...items.values()]
   })
-
-  /** Gives the tools without those whose declarations are invalid. */
-  const learnMirrors = (connection: Connection, tools: Array<Tool>): Array<Tool> => {
-    const byTool = new Map<string, ReadonlyArray<Mirror>>()
-    connection.useMirrors(byTool)
-    return tools.filter((tool) => {
-      const mirrors = mirrorsOf(tool.inputSchema)
-      if (mirrors?.length) byTool.set(tool.name, mirrors)
-      if (mirrors) return true
-      const hidden = JSON.stringify(excerpt(tool.name, 80))
-      warn("mirrors", `${name}: the tool ${hidden} is hidden: its x-mcp-header is invalid.`)
-      return false
-    })
-  }
 
   return send
 }

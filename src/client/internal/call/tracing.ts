@@ -30,8 +30,9 @@ const conclude = (span: Tracer.Span, exit: Exit.Exit<unknown, SessionError>): Ex
   if (Exit.isSuccess(exit)) return Exit.void
   const error = exit.cause.reasons.find(Cause.isFailReason)?.error
   if (!error) return Exit.failCause(exit.cause)
-  span.attribute("error.type", error._tag === "ToolError" ? "tool_error" : error._tag)
-  if ("code" in error && error.code !== undefined) span.attribute("rpc.response.status_code", String(error.code))
+  const code = error._tag === "RequestError" ? error.code?.toString() : undefined
+  span.attribute("error.type", code ?? (error._tag === "ToolError" ? "tool_error" : error._tag))
+  if (code) span.attribute("rpc.response.status_code", code)
   return Exit.fail(Object.assign(new Error(error.message), { name: error._tag }))
 }
 

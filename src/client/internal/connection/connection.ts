@@ -287,8 +287,8 @@ export class Connection implements Receiver, RequestOwner, Responder {
   }
 
   /** `fork`, for a loop that restarts after a defect. */
-  loop(task: string, effect: Effect.Effect<void>): void {
-    if (!this.isClosed) this.own(this.parts.supervisor.loop(task, effect), false)
+  loop(task: string, effect: Effect.Effect<void>): Fiber.Fiber<void> {
+    return this.own(this.parts.supervisor.loop(task, this.isClosed ? Effect.interrupt : effect), false)
   }
 
   circumstances({ headers }: RequestContext, hasBegun = false): Circumstances {

@@ -33,12 +33,16 @@ export const QUESTION_KINDS = Struct.keys(QUESTIONS)
 const kindOf = (method: string): keyof Session.Handlers | undefined =>
   QUESTION_KINDS.find((kind) => QUESTIONS[kind].method === method)
 
+/** For handlers that pass questions on to a client: what that client has declared, in place of what they would imply. */
+export const declaredFor = new WeakMap<Session.Handlers, ClientCapabilities>()
+
 export const capabilitiesOf = (settings: Settings, own: Session.Handlers | undefined): ClientCapabilities => {
   const has = (name: keyof Session.Handlers): boolean => Boolean(own?.[name] ?? settings.handlers?.[name])
   return {
     ...(has("elicitation") && { elicitation: { form: {} } }),
     ...(has("sampling") && { sampling: {} }),
     ...(has("roots") && { roots: {} }),
+    ...(own && declaredFor.get(own)),
     ...settings.capabilities
   }
 }

@@ -1,5 +1,6 @@
 import { Context, Effect, type Fiber } from "effect"
 import type { Id, Inbound, Params } from "../../../protocol/messages.ts"
+import type { Session } from "../../Session.ts"
 import type { Basics } from "../basics.ts"
 import { type Tally, Workflows } from "../call/tally.ts"
 import type { RequestContext } from "./context.ts"
@@ -21,6 +22,9 @@ interface Running {
   readonly isPing: boolean
   readonly fiber: Fiber.Fiber<void>
 }
+
+/** For each session: who answers a question that belongs to no call, if the pool has no handler for it. */
+export const standIns = new WeakMap<Responder, WeakRef<Session.Handlers>>()
 
 /** The server's requests on one session that may be answered at a time. */
 const MAX_RUNNING = 256
@@ -66,7 +70,8 @@ export class ServerRequests {
 
   private respond(id: Id, method: string, params: Params, ofCall: RequestContext | undefined): Effect.Effect<void> {
     const { connection } = this
-    const context = ofCall ?? connection.backgroundContext
+    const handlers = hasHandler(this.parts.settings.handlers, method) ? undefined : standIns.get(connection)?.deref()
+    const context: RequestContext = ofCall ?? { ...connection.backgroundContext, handlers }
     const answer = method === "ping" ? Effect.succeed({}) : connection.answer(method, params, context)
     const provided = context.services
       ? Effect.setContext(answer, context.services)

@@ -4,10 +4,10 @@ import { runCallback } from "../../../core/internal/callback.ts"
 import type { Generation } from "../../../core/internal/lease/leases.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { readEnv } from "../../../transport/internal/connectors.ts"
-import { attend } from "../connection/attend.ts"
 import type { Connection, ConnectionParts } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import type { Handshaker } from "../connection/handshake.ts"
+import { type AttendParts, attend } from "../listening/attend.ts"
 import type { Connect, Connected } from "./connect.ts"
 import type { OpenPacing } from "./pacing.ts"
 
@@ -19,7 +19,7 @@ type Step<A> = Effect.Effect<A, SessionError, Scope.Scope>
 export type OpenSession = (slot: Generation<string>, context: RequestContext) => Connected
 
 export const makeOpenFresh = (
-  parts: Pick<ConnectionParts, "settings" | "hooks" | "warn" | "sessionForHook">,
+  parts: AttendParts & Pick<ConnectionParts, "sessionForHook">,
   connect: Connect,
   handshaker: Handshaker,
   pacing: OpenPacing

@@ -1,17 +1,17 @@
 /** The three kinds of `Session`: a handle that borrows for each call, a lease, and the one that hooks get. */
-import { Effect, Latch, Result, type Scope, Stream } from "effect"
+import { Effect, Latch, Result, Scope, Stream } from "effect"
 import type { RequestError, SessionError } from "../../../transport/Failures.ts"
 import type { Identity } from "../../Identity.ts"
 import type { Session } from "../../Session.ts"
 import { checkIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import type { RunCall } from "../call/call.ts"
-import type { HandleSource, LeaseSource, Source } from "../call/model.ts"
+import type { HandleSource, HookSource, LeaseSource, Source } from "../call/model.ts"
 import { reportLoss, Tally } from "../call/tally.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
-import { makeSession } from "./methods.ts"
-import { type FailIfLost, notificationsOfIdentity, notificationsOfSession } from "./notifications.ts"
+import { makeSession, type Run } from "./methods.ts"
+import { changesOf, type Follow, notificationsOf, type Pinned, type Read } from "./streams.ts"
 
 export interface SessionKinds {
   readonly handle: (identity?: Identity) => Session
@@ -32,10 +32,18 @@ export const makeSessionKinds = ({
   runCall,
   dropLost
 }: KindsParts): SessionKinds => {
-  const { name, totalTimeout } = settings
+  const { name, totalTimeout, pooling, onLost } = settings
 
-  const sessionOf = (source: Source, notifications: Session["notifications"]): Session =>
-    makeSession(name, (operation, options) => runCall(source, operation, options), notifications)
+  const runOn =
+    (source: Source): Run =>
+    (operation, options) =>
+      runCall(source, operation, options)
+
+  const sessionOf = (source: Source, follow: Follow): Session =>
+    makeSession(name, runOn(source), {
+      notifications: notificationsOf(follow),
+      subscribe: (uri) => changesOf(follow, uri)
+    })
 
   const sourceOf = (given: Identity | undefined): Result.Result<HandleSource, RequestError> =>
     Result.map(checkIdentity(settings, given), (identity) => ({
@@ -45,19 +53,60 @@ export const makeSessionKinds = ({
     }))
 
   /** Holds the identity's session until the scope closes. */
-  const hold = (source: HandleSource): Effect.Effect<Connection, SessionError, Scope.Scope> =>
-    Effect.flatMap(Effect.scope, (scope) => runCall({ ...source, scope }, { kind: "hold", method: "" }))
+  const hold = Effect.fnUntraced(function* (handle: HandleSource) {
+    const scope = yield* Effect.scope
+    const connection = yield* runCall<Connection>({ ...handle, scope }, { kind: "hold", method: "" })
+    const released = Latch.makeUnsafe()
+    yield* Scope.addFinalizer(scope, released.open)
+    const { key } = connection.backgroundContext.caller
+    return { ...handle, _tag: "Lease", connection, key, scope, released, tally: new Tally() } satisfies LeaseSource
+  })
 
-  /** A stream's scope is its own, and says nothing of what its reader has run. */
-  const holdForStream = (source: HandleSource): Effect.Effect<Connection, SessionError, Scope.Scope> =>
-    Effect.catchTag(hold(source), "SessionTerminated", (loss) => reportLoss(loss, []))
+  /** Reads until `isOver`. The loss of the session under one of the reader's own calls ends it in the same way. */
+  const readUntil = (read: Read, pinned: Pinned, isOver: () => boolean): Effect.Effect<void, SessionError> =>
+    Effect.raceFirst(pinned.connection.until(isOver), Effect.scoped(read(pinned))).pipe(
+      Effect.catchIf(isOver, () => Effect.void)
+    )
 
-  const failIfLost =
-    (lease?: LeaseSource): FailIfLost =>
-    (connection) => {
-      if (!connection.loss) return Effect.void
-      dropLost(connection)
-      return reportLoss(connection.loss, lease ? [lease.scope] : [], lease?.tally)
+  /** A stream's scope is its own, and says nothing of what its reader has run. So only a lease's loss has a scope. */
+  const failIfLost = (connection: Connection, lease?: LeaseSource): Effect.Effect<void, SessionError> => {
+    if (!connection.loss) return Effect.void
+    dropLost(connection)
+    return reportLoss(connection.loss, lease ? [lease.scope] : [], lease?.tally)
+  }
+
+  /** The one session of a lease or a hook. Its streams end when it closes, and fail when it is lost. */
+  const followOne =
+    (source: LeaseSource | HookSource): Follow =>
+    (read) => {
+      const { connection } = source
+      const lease = source._tag === "Lease" ? source : undefined
+      const isOver = (): boolean => connection.isClosed || connection.loss !== undefined
+      const reading = readUntil(read, { connection, run: runOn(source), isSuccessor: false }, isOver)
+      const reported = Effect.flatMap(reading, () => failIfLost(connection, lease))
+      return lease ? Effect.raceFirst(reported, lease.released.await) : reported
+    }
+
+  /** An identity's sessions, one after the other. Its streams end at `close` or shutdown. */
+  const followAll =
+    (handle: HandleSource): Follow =>
+    (read) => {
+      let sessions = 0
+      const readNext = Effect.gen(function* () {
+        const source = yield* Effect.catchTag(hold(handle), "SessionTerminated", (loss) => reportLoss(loss, []))
+        const { connection } = source
+        // Without pooling, a session is retired as "released" from its start.
+        const isOver = (): boolean =>
+          connection.isClosed ||
+          (connection.closeReason !== undefined && (pooling || connection.closeReason !== "released"))
+        yield* readUntil(read, { connection, run: runOn(source), isSuccessor: sessions++ > 0 }, isOver)
+        if (onLost === "fail" || connection.origin === "attached") yield* failIfLost(connection)
+        return connection.closeReason
+      })
+      return Effect.scoped(readNext).pipe(
+        Effect.repeat({ until: (reason) => reason === "closed" || reason === "shutdown" }),
+        Effect.catchTag("PoolClosed", () => Effect.void)
+      )
     }
 
   const overdue = `${name}: a lease has been held for ${totalTimeout} ms, and its session cannot be evicted. Close its scope, or use session().`
@@ -65,26 +114,24 @@ export const makeSessionKinds = ({
   return {
     handle: (identity) =>
       Result.match(sourceOf(identity), {
-        onFailure: (error) => makeSession(name, () => Effect.fail(error), Stream.fail(error)),
-        onSuccess: (source) => sessionOf(source, notificationsOfIdentity(settings, holdForStream(source), failIfLost()))
+        onFailure: (error) =>
+          makeSession(name, () => Effect.fail(error), {
+            notifications: Stream.fail(error),
+            subscribe: () => Stream.fail(error)
+          }),
+        onSuccess: (source) => sessionOf(source, followAll(source))
       }),
     lease: Effect.fnUntraced(function* (identity) {
-      const handle = yield* Effect.fromResult(sourceOf(identity))
-      const connection = yield* hold(handle)
-      const scope = yield* Effect.scope
-      const released = Latch.makeUnsafe()
+      const source = yield* hold(yield* Effect.fromResult(sourceOf(identity)))
       yield* Effect.acquireRelease(
         Effect.sync(() => timers.after(totalTimeout, () => warn("lease", overdue, { gap: totalTimeout }))),
-        (timer) => Effect.map(released.open, () => timers.clear(timer))
+        (timer) => Effect.sync(() => timers.clear(timer))
       )
-      const { key } = connection.backgroundContext.caller
-      const source: LeaseSource = { ...handle, _tag: "Lease", connection, key, scope, released, tally: new Tally() }
-      const notifications = notificationsOfSession(connection, failIfLost(source))
-      return sessionOf(source, Stream.interruptWhen(notifications, released.await))
+      return sessionOf(source, followOne(source))
     }),
     forHook: (connection, trigger) => {
-      const source: Source = { _tag: "Hook", identity: trigger.caller, connection, trigger }
-      return sessionOf(source, notificationsOfSession(connection, failIfLost()))
+      const source: HookSource = { _tag: "Hook", identity: trigger.caller, connection, trigger }
+      return sessionOf(source, followOne(source))
     }
   }
 }

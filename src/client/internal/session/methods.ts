@@ -1,11 +1,11 @@
 /** The methods of a `Session`: each checks its arguments, and describes its call as an `Operation`. */
-import { Effect, Predicate, type Stream } from "effect"
+import { Effect, Predicate, Stream } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
 import { LIST_TOOLS, type Operation, type SpecType } from "../call/model.ts"
 
-type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
+export type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
 
 const LIST_RESOURCES: Operation = {
   kind: "list",
@@ -37,17 +37,15 @@ const read = (method: string, type: SpecType, params: Params): Operation => ({ k
 
 const isParams = (params: unknown): params is Params | undefined => params === undefined || Predicate.isObject(params)
 const isName = (name: unknown): name is string => typeof name === "string" && name !== ""
-const isMethod = (method: unknown): boolean =>
-  isName(method) &&
-  /^[\x21-\x7e]{1,256}$/.test(method) &&
-  method !== "initialize" &&
-  !method.startsWith("notifications/")
+const isMethod = (method: unknown): method is string => isName(method) && /^[\x21-\x7e]{1,256}$/.test(method)
+const isRequest = (method: unknown): boolean =>
+  isMethod(method) && method !== "initialize" && !method.startsWith("notifications/")
+const isNotification = (method: unknown): boolean =>
+  isMethod(method) && !/^(initialize|notifications\/(initialized|cancelled))$/.test(method)
 
-export const makeSession = (
-  poolName: string,
-  run: Run,
-  notifications: Stream.Stream<Session.Notification, SessionError>
-): Session => {
+export interface Streams extends Pick<Session, "notifications" | "subscribe"> {}
+
+export const makeSession = (poolName: string, run: Run, { notifications, subscribe }: Streams): Session => {
   const refuse = (problem: string): Effect.Effect<never, RequestError> =>
     Effect.fail(new RequestError({ reason: "arguments", message: `${poolName}: ${problem}.` }))
 
@@ -74,12 +72,19 @@ export const makeSession = (
         : refuse("complete takes an object with ref and argument"),
     ping: (options) => run({ kind: "ping", method: "ping" }, options),
     request: ((method: string, params?: Params, options?: unknown) =>
-      isMethod(method) && isParams(params)
+      isRequest(method) && isParams(params)
         ? run({ kind: "raw", method, params }, options)
         : refuse(
             "request takes a method of up to 256 visible ASCII characters, not initialize or a notification, and then its params as an object"
           )) as Session["request"],
+    notify: (method, params, options) =>
+      isNotification(method) && isParams(params)
+        ? run({ kind: "notify", method, params }, options)
+        : refuse(
+            "notify takes a method of up to 256 visible ASCII characters, not one that the pool sends itself, and then its params as an object"
+          ),
     notifications,
+    subscribe: (uri) => (isName(uri) ? subscribe(uri) : Stream.fromEffect(refuse("subscribe takes a URI as a string"))),
     info: run({ kind: "info", method: "" })
   }
 }

@@ -1,13 +1,17 @@
 /** Ways for a user to implement `Session`. This file is only type-checked. */
 import { Effect, Stream } from "effect"
 import type { Session, SessionError } from "mcp-sessions"
+import { toolkit } from "mcp-sessions/ai"
 
 declare const real: Session
 declare const helper: (options?: Session.CallOptions) => Effect.Effect<never, SessionError>
 
 const unused = () => Effect.die("unused")
 
-export const withoutParameters: Session = {
+/** A later release may add members, and still takes a stub that lacks them. */
+type Released = Omit<Session, "notify" | "subscribe">
+
+export const withoutParameters: Released = {
   callTool: unused,
   listTools: () => Effect.succeed([]),
   listResources: () => Effect.succeed([]),
@@ -59,7 +63,7 @@ export const passingOn: Session = {
   })
 }
 
-export class Logged implements Session {
+export class Logged implements Released {
   readonly callTool = real.callTool
   readonly request: Session["request"] = real.request
   readonly notifications = real.notifications
@@ -88,5 +92,7 @@ export class Logged implements Session {
 export interface Narrowed extends Session {
   readonly ping: (options?: Session.CallOptions) => Effect.Effect<void>
 }
+
+export const asToolkit = toolkit(withoutParameters)
 
 export const extended = (session: Session) => ({ ...session, label: "a" })
