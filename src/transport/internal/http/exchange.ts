@@ -51,6 +51,8 @@ const describe = (error: Error): string => {
 }
 
 export class Exchange implements WireSink, EventSink {
+  /** The status of the response, or 0 until its head has arrived. */
+  status = 0
   private readonly target: HttpTarget
   private readonly jar: Jar
   private request: WireRequest
@@ -59,7 +61,6 @@ export class Exchange implements WireSink, EventSink {
   private timer: Timer | undefined
   private redirects = 0
   private sent = false
-  private status = 0
   private refusal: ResponseHeaders | undefined
   private chunks: Array<Buffer> = []
   private size = 0
