@@ -3,6 +3,7 @@ import type { ChildProcessWithoutNullStreams } from "node:child_process"
 import spawn from "cross-spawn"
 import { Effect, Latch, type Scope } from "effect"
 import type { Fault } from "../channel.ts"
+import { adoptGroup, hasGroups, isGroupAlive, killGroup, signalGroup } from "./groups.ts"
 
 export interface Command {
   readonly command: string
@@ -20,29 +21,6 @@ export interface Child {
 const AFTER_EOF = 2000
 const AFTER_SIGTERM = 2000
 const AFTER_SIGKILL = 500
-const hasGroups = process.platform !== "win32"
-
-const signal = (child: ChildProcessWithoutNullStreams, name: NodeJS.Signals): void => {
-  if (child.pid === undefined) return
-  try {
-    if (hasGroups) process.kill(-child.pid, name)
-    else spawn.sync("taskkill", ["/pid", String(child.pid), "/T", "/F"])
-  } catch {
-    // The group is empty already.
-  }
-}
-
-/** Groups that have not been killed yet. They do not share our signals, so `process.exit` would orphan them. */
-const alive = new Set<ChildProcessWithoutNullStreams>()
-
-const killAll = (): void => alive.forEach(killGroup)
-
-/** Kills a group only once: afterwards its process id may belong to another program. */
-const killGroup = (child: ChildProcessWithoutNullStreams): void => {
-  if (!alive.delete(child)) return
-  if (alive.size === 0) process.off("exit", killAll)
-  signal(child, "SIGKILL")
-}
 
 const unspawned = ({ command, cwd }: Command, error: unknown): Fault => {
   const code = (error as NodeJS.ErrnoException).code ?? "an error"
@@ -66,8 +44,7 @@ const start = (command: Command): Effect.Effect<ChildProcessWithoutNullStreams, 
 /** Closing the scope sends EOF, then SIGTERM, then SIGKILL. */
 export const spawnChild = Effect.fnUntraced(function* (command: Command): Effect.fn.Return<Child, Fault, Scope.Scope> {
   const child = yield* start(command)
-  if (alive.size === 0) process.on("exit", killAll)
-  alive.add(child)
+  adoptGroup(child)
   const exited = Latch.makeUnsafe()
   const closed = Latch.makeUnsafe()
   const pipes = [child.stdin, child.stdout, child.stderr]
@@ -80,10 +57,10 @@ export const spawnChild = Effect.fnUntraced(function* (command: Command): Effect
   yield* Effect.addFinalizer(
     Effect.fnUntraced(function* () {
       stopping = true
-      if (alive.has(child)) {
+      if (isGroupAlive(child)) {
         child.stdin.end()
         yield* Effect.timeoutOption(exited.await, AFTER_EOF)
-        signal(child, "SIGTERM")
+        signalGroup(child, "SIGTERM")
         yield* Effect.timeoutOption(closed.await, AFTER_SIGTERM)
         killGroup(child)
       }

@@ -1,6 +1,6 @@
 /** Messages as lines on a child's pipes. The process is the session. */
 import { getDefaultEnvironment } from "@modelcontextprotocol/client/stdio"
-import { Effect, Result, type Scope } from "effect"
+import { Effect, Predicate, Result, type Scope } from "effect"
 import type { Timer } from "../../../core/internal/timers.ts"
 import { parseMessages } from "../../../protocol/messages.ts"
 import type { Channel, ChannelInput, Environment, Fault } from "../channel.ts"
@@ -13,13 +13,27 @@ const STDERR_TAIL = 2000
 /** How long the last output is awaited after an exit: a grandchild may hold the pipes open. */
 const LAST_OUTPUT_WAIT = 200
 
+/** A JSON log line that quotes a message is no message: its `jsonrpc` is not at the top. */
+const isBrokenMessage = (line: string): boolean => {
+  if (!line.startsWith("{") || !line.includes('"jsonrpc"')) return false
+  const parsed = Result.try((): unknown => JSON.parse(line))
+  return Result.isFailure(parsed) || Predicate.hasProperty(parsed.success, "jsonrpc")
+}
+
+/** On Windows names have no case, and Node would prefer the inherited `PATH` to the user's `Path`. */
+const withInherited = (env: Command["env"]): Command["env"] => {
+  const given = new Set(process.platform === "win32" ? Object.keys(env).map((name) => name.toUpperCase()) : [])
+  const inherited = Object.entries(getDefaultEnvironment()).filter(([name]) => !given.has(name))
+  return { ...Object.fromEntries(inherited), ...env }
+}
+
 export const openStdio = Effect.fnUntraced(function* (
   { timers, maxMessageSize: limit }: Environment,
   command: Command,
   input: ChannelInput
 ): Effect.fn.Return<Channel, Fault, Scope.Scope> {
   const env = { ...command.env, ...input.env }
-  const { process: child, kill } = yield* spawnChild({ ...command, env: { ...getDefaultEnvironment(), ...env } })
+  const { process: child, kill } = yield* spawnChild({ ...command, env: withInherited(env) })
   const replies = new PendingReplies(input.receiver)
   const oversized: Fault = { _tag: "Oversized", limit }
   const secrets = Object.values(env).flatMap((value) => [value, ...value.split("\n")])
@@ -47,7 +61,7 @@ export const openStdio = Effect.fnUntraced(function* (
       const messages = parseMessages(line)
       for (const message of messages) replies.route(message)
       // Anything else is a banner or a log line, unless it is a broken answer to one of ours.
-      if (messages.length === 0 && line.startsWith("{") && line.includes('"jsonrpc"')) {
+      if (messages.length === 0 && isBrokenMessage(line)) {
         replies.failNamedIn(line, { _tag: "Malformed", detail: "it is not a JSON-RPC response" })
       }
     },
