@@ -11,6 +11,10 @@ export interface Timer extends Entry {
 
 /** Clocks round, so a timer this close to its deadline is due. */
 const TOLERANCE = 0.01
+/** A sleep that ends this much too late shows that the process was frozen or busy, and may have input to read. */
+const LATE = 1
+/** The longest that timers which are due wait for that input to be read. */
+const MAX_CATCH_UP = 500
 
 /**
  * Deadlines that almost never pass, on Effect's `Clock`. Setting or clearing one is a heap operation, where
@@ -93,12 +97,25 @@ export class Timers {
   private readonly sleepAndFire: Effect.Effect<void> = Effect.suspend(() => {
     this.wakeAt = this.pending.earliest?.deadline ?? Infinity
     if (this.wakeAt === Infinity) return Effect.void
-    const delay = Duration.millis(Math.max(this.wakeAt - this.now(), TOLERANCE))
-    return Effect.flatMap(this.supervisor.clock.sleep(delay), () => {
-      const now = this.now() + TOLERANCE
-      this.wakeAt = -Infinity
-      for (let timer = this.pending.takeDue(now); timer; timer = this.pending.takeDue(now)) timer.fire()
-      return this.sleepAndFire
+    const start = this.now()
+    const delay = Math.max(this.wakeAt - start, TOLERANCE)
+    const { clock } = this.supervisor
+    return Effect.flatMap(clock.sleep(Duration.millis(delay)), () => {
+      const now = this.now()
+      const lateness = now - start - delay
+      const isAnyDue = (this.pending.earliest?.deadline ?? Infinity) <= now
+      if (lateness <= LATE || !isAnyDue) return this.fireUpTo(now)
+      // Node runs timers before it reads sockets, so replies that came in time would be timed out unread.
+      const catchUp = Effect.andThen(clock.sleep(Duration.millis(Math.min(lateness, MAX_CATCH_UP))), Effect.yieldNow)
+      return Effect.flatMap(catchUp, () => this.fireUpTo(now))
     })
   })
+
+  /** Fires the timers that were due at `time`, and gives the sleep until the next. */
+  private fireUpTo(time: number): Effect.Effect<void> {
+    const limit = time + TOLERANCE
+    this.wakeAt = -Infinity
+    for (let timer = this.pending.takeDue(limit); timer; timer = this.pending.takeDue(limit)) timer.fire()
+    return this.sleepAndFire
+  }
 }
