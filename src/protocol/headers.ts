@@ -5,11 +5,13 @@ export type HeaderMap = Readonly<Record<string, string>>
 
 export const CREDENTIALS: ReadonlySet<string> = new Set(["authorization", "cookie", "x-api-key"])
 
+/** Sent unless the user gives one, because firewalls refuse requests that have none. */
+export const USER_AGENT = "mcp-sessions"
+
 const MAX_SIZE = 64 * 1024
 export const TOKEN = /^[!#$%&'*+.^_`|~0-9a-z-]+$/i
 export const FIELD_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/
 const OWNED = new Set([
-  "accept-encoding",
   "connection",
   "content-length",
   "expect",
@@ -44,10 +46,12 @@ export const readHeaders = (input: unknown): Result.Result<HeaderMap, string> =>
     if (Object.hasOwn(headers, name)) return Result.fail(`the header ${name} is given twice`)
     size += name.length + value.length
     if (size > MAX_SIZE) return Result.fail(`the headers exceed ${MAX_SIZE} bytes`)
-    if (!FIELD_VALUE.test(value)) {
+    // A token that was read from a file ends with a line break, which `fetch` drops too.
+    const text = FIELD_VALUE.test(value) ? value : value.trim()
+    if (!FIELD_VALUE.test(text)) {
       return Result.fail(`the header ${name} has a line break, or another character that HTTP cannot carry`)
     }
-    headers[name] = value
+    headers[name] = text
   }
   return Result.succeed(headers)
 }

@@ -352,6 +352,8 @@ describe("refusals", () => {
     ))
 })
 
+const TO = { path: "/mcp", isSecure: true }
+
 const setCookie = fc
   .tuple(
     fc.oneof(fc.constantFrom("a=", "b=", "__proto__=", "constructor=", "="), fc.string()),
@@ -361,13 +363,13 @@ const setCookie = fc
 
 const jar = fc
   .array(fc.array(setCookie, { maxLength: 4 }), { maxLength: 4 })
-  .map((responses) => responses.reduce((cookies: ReadonlyArray<Cookie>, lines) => absorb(cookies, lines, NOW), []))
+  .map((responses) => responses.reduce((cookies: ReadonlyArray<Cookie>, lines) => absorb(cookies, lines, NOW, TO), []))
 
 describe("cookies", () => {
   it("turns any Set-Cookie headers into a header that HTTP can carry, with one pair for each cookie", () =>
     fc.assert(
       fc.property(jar, (cookies) => {
-        const header = cookieHeader(cookies, undefined, NOW)
+        const header = cookieHeader(cookies, undefined, NOW, TO)
         const names = header ? header.split("; ").map((pair) => pair.split("=")[0]) : []
         assert.match(header, FIELD_VALUE)
         assert.deepStrictEqual(names, [...new Set(cookies.map(({ name }) => name))])
@@ -381,10 +383,10 @@ describe("cookies", () => {
         fc.stringMatching(/^[\w%+/=:|.~-]{1,60}$/),
         fc.integer({ min: 1, max: 1e8 }),
         (name, value, seconds) => {
-          const cookies = absorb([], `${name}=${value}; Path=/; Max-Age=${seconds}; HttpOnly`, NOW)
-          assert.strictEqual(cookieHeader(cookies, undefined, NOW + seconds * 1000 - 1), `${name}=${value}`)
-          assert.strictEqual(cookieHeader(cookies, undefined, NOW + seconds * 1000), "")
-          assert.strictEqual(cookieHeader(cookies, `${name}=own`, NOW), `${name}=own`)
+          const cookies = absorb([], `${name}=${value}; Path=/; Max-Age=${seconds}; HttpOnly`, NOW, TO)
+          assert.strictEqual(cookieHeader(cookies, undefined, NOW + seconds * 1000 - 1, TO), `${name}=${value}`)
+          assert.strictEqual(cookieHeader(cookies, undefined, NOW + seconds * 1000, TO), "")
+          assert.strictEqual(cookieHeader(cookies, `${name}=own`, NOW, TO), `${name}=own`)
         }
       )
     ))
@@ -424,7 +426,10 @@ describe("stored records", () => {
         if (!session) return
         assert.isNotEmpty(session.sessionId)
         assert.isFinite(session.openedAt)
-        assert.match(session.sessionId + session.handshake.revision + cookieHeader(session.cookies, "", 0), FIELD_VALUE)
+        assert.match(
+          session.sessionId + session.handshake.revision + cookieHeader(session.cookies, "", 0, TO),
+          FIELD_VALUE
+        )
       })
     )
   })

@@ -9,6 +9,7 @@ import {
 } from "@modelcontextprotocol/client"
 import { Clock, Effect } from "effect"
 import { fetch as undiciFetch } from "undici"
+import { USER_AGENT } from "../../../protocol/headers.ts"
 import { type HookError, Unauthorized } from "../../../transport/Failures.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import type { Hooks } from "../hooks.ts"
@@ -90,11 +91,18 @@ export class OAuthAccount {
 
   /** Gives the URL where a person must log in, if one must. */
   private run(error: Unauthorized, forceReauthorization: boolean): Effect.Effect<string | undefined, HookError> {
-    const { url, dispatcher } = this.settings.connector
+    const { url, dispatcher, headers: own } = this.settings.connector
     const send = undiciFetch as unknown as (url: string | URL, init: object) => Promise<Response>
     return this.attempt(async (signal) => {
-      const fetchFn: FetchLike = (target, init) =>
-        dispatcher ? send(target, { ...init, signal, dispatcher }) : fetch(target, { ...init, signal })
+      const fetchFn: FetchLike = (target, init) => {
+        // The endpoint's other headers may be credentials, which an authorization server must not get.
+        const headers = {
+          "user-agent": own["user-agent"] ?? USER_AGENT,
+          ...Object.fromEntries(new Headers(init?.headers))
+        }
+        const request = { ...init, headers, signal }
+        return dispatcher ? send(target, { ...request, dispatcher }) : fetch(target, request)
+      }
       let redirect: string | undefined
       const provider = observing(this.provider, ({ href }) => {
         redirect = href

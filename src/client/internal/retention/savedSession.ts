@@ -29,7 +29,13 @@ const format = RecordFormat.make<object>(
       instructions: Schema.optional(Schema.String)
     }),
     cookies: Schema.Array(
-      Schema.Struct({ name: HeaderText, value: HeaderText, expires: Schema.optional(Schema.Finite) })
+      Schema.Struct({
+        name: HeaderText,
+        value: HeaderText,
+        expires: Schema.optional(Schema.Finite),
+        path: Schema.optional(Schema.String),
+        secure: Schema.optional(Schema.Boolean)
+      })
     )
   })
 )

@@ -3,8 +3,12 @@ import { Effect } from "effect"
 import type { EventSourceMessage } from "eventsource-parser"
 import type { Timer } from "../../../core/internal/timers.ts"
 import { EventReader, type EventSink } from "../../../protocol/eventStream.ts"
+import { USER_AGENT } from "../../../protocol/headers.ts"
 import type { Abandon, Environment, Fault } from "../channel.ts"
-import { absorb, type Cookie, cookieHeader } from "./cookies.ts"
+import { absorb, type Cookie, cookieHeader, type Destination } from "./cookies.ts"
+import { type Decoder, decoderFor } from "./decoding.ts"
+import { hold, noteUse } from "./heldStreams.ts"
+import { type Format, sniff } from "./sniff.ts"
 import type { ResponseHeaders, Wire, WireRequest, WireSink } from "./wire.ts"
 
 /** An HTTP endpoint, and the sockets that reach it. */
@@ -22,7 +26,7 @@ export interface Jar {
 export interface Reader {
   /** True when the request is written; false again when a redirect proves that it was not taken. */
   onSent?(sent: boolean): void
-  /** The status is 2xx, and the headers have arrived. */
+  /** The status is 2xx, and the headers have arrived. Called again if a body with another label proves to be a stream. */
   onHead?(headers: ResponseHeaders, isStream: boolean): void
   onEvent?(event: EventSourceMessage): void
   onRetry?(millis: number): void
@@ -45,6 +49,17 @@ export const withinOrigin = (url: URL, from: string, location: string): string |
   return next?.origin === url.origin ? next.pathname + next.search : undefined
 }
 
+/** The request that a redirect asks for, if it keeps the method and sends the credentials to no other host. */
+const redirected = (url: URL, request: WireRequest, status: number, location: string): WireRequest | undefined => {
+  const keepsMethod = status === 307 || status === 308 || (request.method === "GET" && status >= 301 && status <= 303)
+  const origin = request.origin ?? url.origin
+  const next = URL.parse(location, origin + request.path)
+  if (!keepsMethod || !next) return undefined
+  const isUpgrade = origin === `http://${next.hostname}` && next.origin === `https://${next.hostname}`
+  if (next.origin !== origin && !isUpgrade) return undefined
+  return { ...request, origin: isUpgrade ? next.origin : request.origin, path: next.pathname + next.search }
+}
+
 const describe = (error: Error): string => {
   const { code } = error as { readonly code?: unknown }
   return typeof code === "string" && !code.startsWith("UND_") ? code : error.message
@@ -61,9 +76,13 @@ export class Exchange implements WireSink, EventSink {
   private timer: Timer | undefined
   private redirects = 0
   private sent = false
-  private refusal: ResponseHeaders | undefined
-  private chunks: Array<Buffer> = []
+  /** Not kept for an event stream, which may be held for hours. */
+  private headers: ResponseHeaders | undefined
+  private decoder: Decoder | undefined
+  /** The decoded body so far, until it is known to be an event stream. */
+  private chunks: Array<Buffer> | undefined = []
   private size = 0
+  private format: Format | undefined
   private events: EventReader | undefined
 
   constructor(target: HttpTarget, jar: Jar, request: WireRequest, reader: Reader) {
@@ -76,8 +95,12 @@ export class Exchange implements WireSink, EventSink {
   start(): void {
     const { request, redirects } = this
     const { cookies } = this.jar
-    const cookie = cookies.length > 0 && cookieHeader(cookies, request.headers.cookie, this.epochMillis())
-    const stop = this.target.wire(cookie ? { ...request, headers: { ...request.headers, cookie } } : request, this)
+    if (request.method === "POST") noteUse(this.jar, this.target.clock)
+    // Firewalls refuse a request that lacks either of these.
+    const headers: Record<string, string> = { "user-agent": USER_AGENT, accept: "*/*", ...request.headers }
+    const cookie = cookies.length > 0 && cookieHeader(cookies, headers.cookie, this.epochMillis(), this.destination())
+    if (cookie) headers.cookie = cookie
+    const stop = this.target.wire({ ...request, headers }, this)
     // A wire may answer before it returns.
     if (redirects !== this.redirects) return
     if (this.reader || this.timer) this.stop = stop
@@ -88,6 +111,7 @@ export class Exchange implements WireSink, EventSink {
     this.reader = undefined
     this.target.timers.clear(this.timer)
     this.timer = undefined
+    this.decoder?.destroy()
     this.stop?.()
   }
 
@@ -98,38 +122,47 @@ export class Exchange implements WireSink, EventSink {
     this.timer ??= this.target.timers.after(LINGER, () => this.abandon(), true)
   }
 
+  /** The head has told the outcome, so the body is taken as complete after a moment. */
+  concludeSoon(): void {
+    this.timer ??= this.target.timers.after(LINGER, () => this.conclude(undefined))
+  }
+
   onSent(): void {
     this.sent = true
     this.reader?.onSent?.(true)
   }
 
   onHead(status: number, headers: ResponseHeaders): void {
-    const setCookie = headers["set-cookie"]
-    if (setCookie) this.jar.cookies = absorb(this.jar.cookies, setCookie, this.epochMillis())
+    const { "set-cookie": setCookie, "content-encoding": coding } = headers
+    if (setCookie) this.jar.cookies = absorb(this.jar.cookies, setCookie, this.epochMillis(), this.destination())
+    // A dispatcher that is not ours may answer without having reported the write.
+    if (!this.sent) this.onSent()
     this.status = status
-    if (status >= 300) {
-      this.refusal = headers
-      this.timer = this.target.timers.after(LINGER, () => this.onEnd())
+    if (coding) {
+      this.decoder = decoderFor(String(coding), this.target.maxMessageSize, {
+        write: (chunk) => this.read(chunk),
+        end: (fault) => this.conclude(fault)
+      })
+    }
+    if (this.isRefused) {
+      this.headers = headers
+      this.concludeSoon()
       return
     }
     const isStream = /^\s*text\/event-stream/i.test(first(headers["content-type"]) ?? "")
     if (isStream) this.events = new EventReader(this.target.maxMessageSize, this)
+    else this.headers = headers
     this.reader?.onHead?.(headers, isStream)
   }
 
   onData(chunk: Buffer): void {
     if (!this.reader) return
-    if (this.events) {
-      this.events.feed(chunk)
-      return
-    }
-    this.chunks.push(chunk)
-    this.size += chunk.length
-    if (this.refusal && this.size > MAX_ERROR_BODY) this.onEnd()
-    else if (!this.refusal && this.size > this.target.maxMessageSize) this.onOversized()
+    if (this.decoder) this.decoder.write(chunk)
+    else this.read(chunk)
   }
 
   onEvent(event: EventSourceMessage): void {
+    this.chunks = undefined
     this.reader?.onEvent?.(event)
   }
 
@@ -142,37 +175,78 @@ export class Exchange implements WireSink, EventSink {
   }
 
   onEnd(): void {
-    const { refusal, status } = this
-    if (!refusal) {
-      if (!this.events) this.reader?.onBody?.(this.text())
-      this.finish(undefined)
+    if (this.decoder) this.decoder.end(undefined)
+    else this.conclude(undefined)
+  }
+
+  onError(error: Error): void {
+    const fault: Fault = { _tag: this.sent ? "Cut" : "Unsent", detail: describe(error) }
+    if (this.decoder) this.decoder.end(fault)
+    else this.conclude(fault)
+  }
+
+  private get isRefused(): boolean {
+    return this.status >= 300
+  }
+
+  /** Takes a piece of the decoded body. */
+  private read(chunk: Buffer): void {
+    if (!this.reader) return
+    this.events?.feed(chunk)
+    const { chunks } = this
+    if (!chunks) return
+    chunks.push(chunk)
+    this.size += chunk.length
+    if (this.isRefused) {
+      if (this.size > MAX_ERROR_BODY) this.conclude(undefined)
+      return
+    }
+    this.format ??= sniff(chunks, this.size)
+    if (this.format === "events" || (this.format === "other" && this.events)) this.readAsStream(chunks)
+    else if (this.size > this.target.maxMessageSize) this.onOversized()
+  }
+
+  /** Stops collecting the body. If it was not labelled as a stream, its events are read from the start. */
+  private readAsStream(chunks: ReadonlyArray<Buffer>): void {
+    const { headers } = this
+    this.chunks = undefined
+    if (!headers) return
+    this.headers = undefined
+    this.events = new EventReader(this.target.maxMessageSize, this)
+    this.reader?.onHead?.(headers, true)
+    for (const chunk of chunks) this.read(chunk)
+  }
+
+  /** The body has ended, or with a fault was broken off. A refusal stands whatever became of its body. */
+  private conclude(fault: Fault | undefined): void {
+    const { headers = {}, status } = this
+    if (!this.isRefused) {
+      const isBody = !this.events || (this.chunks && this.format === "json")
+      if (isBody && !fault) this.reader?.onBody?.(this.text())
+      this.finish(fault)
     } else if (status < 400) {
-      this.redirect(first(refusal.location))
+      this.redirect(first(headers.location))
     } else {
-      const retryAfter = first(refusal["retry-after"])
-      const challenge = [refusal["www-authenticate"] ?? []].flat().join(", ") || undefined
+      const retryAfter = first(headers["retry-after"])
+      const challenge = [headers["www-authenticate"] ?? []].flat().join(", ") || undefined
       this.finish({ _tag: "HttpError", status, body: this.text().slice(0, MAX_ERROR_BODY), retryAfter, challenge })
     }
   }
 
-  onError(error: Error): void {
-    if (this.refusal) this.onEnd()
-    else this.finish({ _tag: this.sent ? "Cut" : "Unsent", detail: describe(error) })
-  }
-
   private redirect(location: string | undefined): void {
     const { status, reader } = this
-    const keepsBody = (status === 307 || status === 308) && this.redirects < MAX_REDIRECTS
-    const path = keepsBody && location ? withinOrigin(this.target.url, this.request.path, location) : undefined
-    if (path === undefined || !reader) {
+    const next = location && redirected(this.target.url, this.request, status, location)
+    if (!next || !reader || this.redirects >= MAX_REDIRECTS) {
       this.finish({ _tag: "Redirected", status })
       return
     }
     this.abandon()
     this.redirects++
-    this.request = { ...this.request, path }
+    this.request = next
     this.reader = reader
-    this.refusal = undefined
+    this.status = 0
+    this.headers = undefined
+    this.decoder = undefined
     this.chunks = []
     this.size = 0
     this.sent = false
@@ -187,8 +261,14 @@ export class Exchange implements WireSink, EventSink {
   }
 
   private text(): string {
-    const [only] = this.chunks
-    return (only && this.chunks.length === 1 ? only : Buffer.concat(this.chunks)).toString()
+    const { chunks = [] } = this
+    const [only] = chunks
+    return (only && chunks.length === 1 ? only : Buffer.concat(chunks)).toString()
+  }
+
+  private destination(): Destination {
+    const { origin = this.target.url.origin, path } = this.request
+    return { path, isSecure: origin.startsWith("https:") }
   }
 
   private epochMillis(): number {
@@ -196,32 +276,39 @@ export class Exchange implements WireSink, EventSink {
   }
 }
 
-/** An exchange as an effect, which ends when the response does. */
+/** The exchange that holds a session's stream for notifications, as an effect. It ends when the response does. */
 export const exchange = (
   target: HttpTarget,
   jar: Jar,
   request: WireRequest,
   reader?: Omit<Reader, "onDone">
 ): Effect.Effect<void, Fault> =>
-  Effect.callback((resume) => {
-    const running = new Exchange(target, jar, request, {
-      ...reader,
-      onDone: (fault) => resume(fault ? Effect.fail(fault) : Effect.void)
+  Effect.suspend(() => {
+    let running: Exchange | undefined
+    const stream = Effect.callback<void, Fault>((resume) => {
+      running = new Exchange(target, jar, request, {
+        ...reader,
+        onDone: (fault) => resume(fault ? Effect.fail(fault) : Effect.void)
+      })
+      running.start()
+      return Effect.sync(() => running?.abandon())
     })
-    running.start()
-    return Effect.sync(() => running.abandon())
+    return hold(jar, target.clock, stream, () => running?.onError(new Error("it gave way to other sockets")))
   })
 
 /** An exchange whose body does not matter: a 2xx head is its success. */
 export const deliver = (target: HttpTarget, jar: Jar, request: WireRequest): Effect.Effect<void, Fault> =>
   Effect.callback((resume) => {
+    let isAccepted = false
     const running: Exchange = new Exchange(target, jar, request, {
       onHead: (_, isStream) => {
-        if (!isStream) return
+        isAccepted = true
+        // The end of a plain body is awaited, so that the next request can have its socket.
+        if (!isStream) return running.concludeSoon()
         running.linger()
         resume(Effect.void)
       },
-      onDone: (fault) => resume(fault ? Effect.fail(fault) : Effect.void)
+      onDone: (fault) => resume(fault && !isAccepted ? Effect.fail(fault) : Effect.void)
     })
     running.start()
     return Effect.sync(() => running.abandon())

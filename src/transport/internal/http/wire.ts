@@ -7,6 +7,8 @@ import type { Abandon } from "../channel.ts"
 
 export interface WireRequest {
   readonly method: "GET" | "POST" | "DELETE"
+  /** Set after a redirect from the endpoint's `http` origin to its `https` one. */
+  readonly origin?: string | undefined
   readonly path: string
   readonly headers: HeaderMap
   readonly body: string | undefined
