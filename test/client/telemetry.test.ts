@@ -73,6 +73,7 @@ describe("a call from the pool to the host", () => {
         const as = (token: string) => pool.session({ headers: { authorization: `Bearer ${token}` } })
         yield* Effect.withSpan(as("sk-good-secret").callTool("helper", { request: "hello" }), "turn")
         yield* Effect.flip(as("sk-bad-secret").listTools())
+        yield* Effect.flip(as("sk-good-secret").request("no/such"))
         const { sessionId = "sk-good-secret" } = yield* as("sk-good-secret").info
         yield* until(() => spans.every(({ status }) => status._tag === "Ended"))
 
@@ -95,6 +96,7 @@ describe("a call from the pool to the host", () => {
           "server.address": "127.0.0.1"
         })
         assert.include(attributes("tools/list"), { "error.type": "Unauthorized" })
+        assert.include(attributes("no/such"), { "error.type": "-32601", "rpc.response.status_code": "-32601" })
 
         const metrics = yield* PrometheusMetrics.format()
         assert.match(metrics, /mcp_sessions_pool_call_seconds/)
