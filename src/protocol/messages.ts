@@ -27,12 +27,19 @@ export const Code = {
   internalError: -32603,
   headerMismatch: -32020,
   missingCapability: -32021,
-  unsupportedRevision: -32022
+  unsupportedRevision: -32022,
+  urlElicitationRequired: -32042
 } as const
 
 /** Whether a text takes more than `limit` bytes. Most are too short to need counting. */
 export const exceeds = (text: string, limit: number): boolean =>
   text.length * 3 > limit && Buffer.byteLength(text) > limit
+
+const NUMERAL = /^\d+(\.\d+)?(e\+?\d+)?$/i
+
+/** The key under which one of our requests is found. A server may echo the id 100 as "100", "100.0" or "1e+02". */
+export const idKey = (id: unknown): unknown =>
+  typeof id === "number" || (typeof id === "string" && NUMERAL.test(id)) ? String(Number(id)) : id
 
 export const isReply = (message: Message): message is Reply => message.kind === "result" || message.kind === "error"
 

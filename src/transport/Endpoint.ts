@@ -45,6 +45,8 @@ export declare namespace Endpoint {
     readonly listen?: boolean | undefined
     /** Default: `"auto"`. */
     readonly protocol?: Protocol | undefined
+    /** Use HTTP+SSE if the handshake's POST gets 404 or 405, and a GET gives an `endpoint` event. Default: none. */
+    readonly fallback?: "sse" | undefined
   }
 
   interface StdioOptions {

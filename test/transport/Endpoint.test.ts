@@ -15,6 +15,7 @@ const DISTINCT: ReadonlyArray<() => Endpoint> = [
   () => Endpoint.sse(URL_A),
   () => Endpoint.http(URL_A, { listen: false }),
   () => Endpoint.http(URL_A, { protocol: "modern" }),
+  () => Endpoint.http(URL_A, { fallback: "sse" }),
   () => Endpoint.http(URL_A, { dispatcher }),
   () => Endpoint.http(URL_A, { headers: { authorization: Redacted.make("one") } }),
   () => Endpoint.http(URL_A, { headers: { authorization: Redacted.make("two") } }),

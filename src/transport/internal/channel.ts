@@ -27,6 +27,8 @@ export type Fault =
   | { readonly _tag: "Unsent"; readonly detail: string }
   | { readonly _tag: "Unspawned"; readonly detail: string }
   | { readonly _tag: "Redirected"; readonly status: number }
+  /** The endpoint's address or transport is wrong. `detail` says what to change, and quotes nothing of the server's. */
+  | { readonly _tag: "Misdirected"; readonly detail: string; readonly status?: number }
   | { readonly _tag: "Cut"; readonly detail: string }
   | { readonly _tag: "Silent"; readonly millis: number; readonly sent: boolean }
   | { readonly _tag: "Malformed"; readonly detail: string }
@@ -40,11 +42,19 @@ export type RequestResult = Result.Result<unknown, Fault>
 
 /** One request. The transport calls `settle` at most once, and never after it was abandoned. */
 export interface OutgoingRequest {
+  /** The `idKey` of its id. */
   readonly id: string
   readonly body: string
   readonly headers: HeaderMap
   /** Set by the transport: true from when the request is written. */
   sent: boolean
+  /** Set by the transport while it waits on after a cut or a stray error: the fault to report if the wait is given up. */
+  setback?: Fault | undefined
+  readonly isHandshake?: boolean
+  /** The POST has ended with no result, which may follow on the GET stream. `isDoubtful`: or the server has failed. */
+  awaitOnGetStream?(isDoubtful: boolean): void
+  /** The server has refused `headers` for a resume. They are replaced in the background, if there are newer ones. */
+  renewHeaders?(refusal: HttpError): void
   /** A message that the server sent as part of its answer to this request. */
   onMessage(message: Inbound): void
   settle(outcome: RequestResult): void
@@ -60,10 +70,12 @@ export interface Resumable {
 }
 
 export interface Channel {
-  readonly sessionId: string | undefined
+  sessionId: string | undefined
   readonly cookies: ReadonlyArray<Cookie>
   /** Set after the handshake. */
   revision: string | undefined
+  /** With the `fallback` option: opens an HTTP+SSE channel at the same URL, in this channel's scope. */
+  openFallback?: Effect.Effect<Channel, Fault>
   request(outgoing: OutgoingRequest): Abandon
   /** Sends a notification or a reply. */
   send(body: string, headers: HeaderMap): Effect.Effect<void, Fault>
@@ -86,6 +98,8 @@ export interface ChannelInput {
 export interface Receiver {
   /** A message that belongs to no request, as far as the transport can tell. */
   onMessage(message: Inbound): void
+  /** A reply that came outside its own request's stream. Says whether a request was waiting for it. */
+  onReply?(reply: Reply): boolean
   /** The session has ended by itself. */
   onEnd(fault: Fault): void
 }

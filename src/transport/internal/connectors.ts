@@ -6,6 +6,7 @@ import * as Opt from "../../core/internal/options.ts"
 import { readHeaders, reveal } from "../../protocol/headers.ts"
 import type { Connector } from "./channel.ts"
 import { openHttpSse } from "./http/httpSse.ts"
+import { openWithSseFallback } from "./http/sseFallback.ts"
 import { StreamableHttp } from "./http/streamableHttp.ts"
 import { overDispatcher, overSockets, type Wire } from "./http/wire.ts"
 import { openStdio } from "./stdio/stdio.ts"
@@ -32,7 +33,12 @@ const sseFields = {
     Opt.field<Dispatcher>("an undici Dispatcher", (input) => Predicate.hasProperty(input, "dispatch"))
   )
 }
-const httpFields = { ...sseFields, listen: Opt.withDefault(Opt.boolean, true), protocol }
+const httpFields = {
+  ...sseFields,
+  listen: Opt.withDefault(Opt.boolean, true),
+  protocol,
+  fallback: Opt.optional(Opt.oneOf("sse"))
+}
 
 const readUrl = (subject: string, input: unknown): Result.Result<URL, InvalidConfig> => {
   const text = String(reveal(input))
@@ -55,20 +61,33 @@ export const httpConnector = (
   Result.gen(function* () {
     const subject = `Endpoint.${kind}`
     const url = yield* readUrl(subject, address)
-    const { dispatcher, listen, protocol, ...given } =
+    const { dispatcher, listen, protocol, fallback, ...given } =
       kind === "http"
         ? yield* Opt.parse(subject, httpFields, options)
-        : { ...(yield* Opt.parse(subject, sseFields, options)), listen: false, protocol: "legacy" as const }
+        : {
+            ...(yield* Opt.parse(subject, sseFields, options)),
+            listen: false,
+            protocol: "legacy" as const,
+            fallback: undefined
+          }
+    if (fallback && protocol === "modern") {
+      return yield* Result.fail(Opt.invalid(subject, "fallback", 'left out when protocol is "modern"'))
+    }
     const headers = yield* Result.mapError(readHeaders(given.headers), (problem) =>
       Opt.invalid(subject, "headers", `valid: ${problem}`)
     )
     const start: Connector["start"] = Effect.fnUntraced(function* (environment) {
       const sockets = wire ?? (dispatcher ? overDispatcher(dispatcher, url.origin) : yield* overSockets(url.origin))
       const target = { ...environment, url, path: url.pathname + url.search, wire: sockets }
+      if (fallback) return (input) => openWithSseFallback(target, input)
       return (input) =>
         kind === "http" ? Effect.sync(() => new StreamableHttp(target, input)) : openHttpSse(target, input)
     })
-    const content = [JSON.stringify([kind, url, sorted(headers), listen, protocol]), dispatcher, wire] as const
+    const content = [
+      JSON.stringify([kind, url, sorted(headers), listen, protocol, fallback]),
+      dispatcher,
+      wire
+    ] as const
     const secrets = [...url.searchParams.values()]
     return { kind, name: url.host, url, dispatcher, headers, secrets, listen, protocol, content, start }
   })

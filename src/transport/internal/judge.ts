@@ -25,6 +25,8 @@ export interface Circumstances {
   /** The server has reported progress on the request or asked a question about it, so it has begun to run. */
   readonly hasBegun?: boolean
   readonly secrets: ReadonlyArray<string | undefined>
+  /** `secrets` without the session id, which a link for the user may need. Default: `secrets`. */
+  readonly credentials?: ReadonlyArray<string | undefined>
   /** Epoch milliseconds. */
   readonly now: number
 }
@@ -53,6 +55,17 @@ export const rpcErrorOf = (fault: Fault): RpcError | undefined => {
   const [message] = fault._tag === "HttpError" ? parseMessages(fault.body) : []
   return message?.kind === "error" ? message.error : undefined
 }
+
+export const refusesCredentials = (fault: Fault): fault is HttpError =>
+  fault._tag === "HttpError" && (fault.status === 401 || fault.status === 403)
+
+const PASSING_STATUSES: ReadonlySet<number> = new Set([401, 403, 408, 409, 423, 425, 429])
+
+/** Whether the same request may well succeed later, perhaps with new credentials. */
+export const mayPass = (fault: Fault): boolean =>
+  fault._tag === "HttpError"
+    ? PASSING_STATUSES.has(fault.status) || (fault.status >= 500 && fault.status !== 501)
+    : fault._tag === "Unsent" || fault._tag === "Cut"
 
 /** Codes with which a server says that it read this request, and objects to it alone. */
 const ABOUT_THE_REQUEST: ReadonlySet<number | undefined> = new Set([
@@ -92,6 +105,10 @@ const terminated = (
   return new SessionTerminated({ reason, message, completedCalls: 0, ...(exit && { exit }) })
 }
 
+/** The loss of a session that the server still knows. */
+export const brokenSession = (name: string): SessionTerminated =>
+  terminated(name, "disconnected", "the server cuts every reply on the session, a ping's too")
+
 /** Whether a connection failed for the server's certificate, which no retry changes. */
 export const isCertificateCode = (code: string | undefined): boolean =>
   /CERT|^UNABLE_TO_(GET_ISSUER|VERIFY_LEAF)|^HOSTNAME_MISMATCH$|^INVALID_(CA|PURPOSE)$/.test(code ?? "")
@@ -129,6 +146,19 @@ const quote = (text: string, { secrets }: Circumstances): string => {
   return line ? `: ${line}` : ""
 }
 
+/** The links of error -32042 and their ids keep the session id, or the person could not use them. */
+const maskData = ({ code, data }: RpcError, { secrets, credentials = secrets }: Circumstances): unknown => {
+  const masked = maskJson(data, secrets)
+  const given = code === Code.urlElicitationRequired && Predicate.isObject(data) ? data.elicitations : undefined
+  if (!Array.isArray(given) || !Predicate.isObject(masked) || !Array.isArray(masked.elicitations)) return masked
+  const elicitations = masked.elicitations.map((each: unknown, at) => {
+    if (!Predicate.isObject(each)) return each
+    const { url, elicitationId } = given[at]
+    return Object.assign(each, maskJson({ url, elicitationId }, credentials))
+  })
+  return { ...masked, elicitations }
+}
+
 const rejected = (error: RpcError, circumstances: Circumstances, status?: number): RequestError =>
   new RequestError({
     reason: "rpc",
@@ -136,7 +166,7 @@ const rejected = (error: RpcError, circumstances: Circumstances, status?: number
     code: error.code,
     serverMessage: mask(error.message, circumstances.secrets),
     ...(status !== undefined && { status }),
-    ...(error.data !== undefined && { data: maskJson(error.data, circumstances.secrets) })
+    ...(error.data !== undefined && { data: maskData(error, circumstances) })
   })
 
 const unauthorized = ({ status, challenge = "" }: HttpError, said: string, { name }: Circumstances): Unauthorized => {
@@ -152,6 +182,9 @@ const unauthorized = ({ status, challenge = "" }: HttpError, said: string, { nam
     ...(resourceMetadataUrl && { resourceMetadataUrl: resourceMetadataUrl.href })
   })
 }
+
+const WRONG_ADDRESS_ADVICE =
+  'Check the URL and its transport: Endpoint.http speaks Streamable HTTP, and Endpoint.sse (or fallback: "sse") HTTP+SSE'
 
 const judgeStatus = (fault: HttpError, circumstances: Circumstances): Verdict => {
   const { name, hasSession, opening, hasBegun } = circumstances
@@ -178,7 +211,7 @@ const judgeStatus = (fault: HttpError, circumstances: Circumstances): Verdict =>
   if (hasSession && status === 404 && !aboutRequest && (!rpc || (named && rpc.code !== Code.invalidParams))) {
     return { error: terminated(name, "forgotten", `the server has forgotten the session (${said})`), session: "lost" }
   }
-  const advice = !hasSession && (status === 404 || status === 405) ? "Check the URL and its transport" : "Correct it"
+  const advice = !hasSession && (status === 404 || status === 405) ? WRONG_ADDRESS_ADVICE : "Correct it"
   const message = `${name}: the server refused the request (${said}). ${advice}.`
   const error = rpc ? rejected(rpc, circumstances, status) : new RequestError({ reason: "http", message, status })
   // With no session there is none to lose, but a 400 may mean that the server now speaks another revision.
@@ -214,6 +247,10 @@ export const judge = (fault: Fault, circumstances: Circumstances): Verdict => {
     case "Redirected": {
       const message = `${name}: the server answered with a redirect (HTTP ${fault.status}). Only 307 and 308 within the origin are followed, at most 5 times; use the final URL.`
       return kept(new RequestError({ reason: "redirect", message, status: fault.status }))
+    }
+    case "Misdirected": {
+      const { detail, status } = fault
+      return kept(new RequestError({ reason: "protocol", message: `${name}: ${detail}.`, ...(status && { status }) }))
     }
     case "Cut":
       return unanswered(circumstances, "cut", `the reply was cut${quote(fault.detail, circumstances)}`)

@@ -1,5 +1,5 @@
 import { Result } from "effect"
-import { isReply, type Message } from "../../protocol/messages.ts"
+import { idKey, isReply, type Message } from "../../protocol/messages.ts"
 import {
   type ChildExit,
   type Fault,
@@ -43,7 +43,7 @@ export class PendingReplies {
   /** Fails the request that a fragment of an unreadable reply names. */
   failNamedIn(fragment: string, fault: Fault): void {
     for (const outgoing of this.pending.values()) {
-      if (new RegExp(`"id"\\s*:\\s*"${outgoing.id}"`).test(fragment)) this.fail(outgoing, fault)
+      if (new RegExp(`"id"\\s*:\\s*"?${outgoing.id}(?!\\d)`).test(fragment)) this.fail(outgoing, fault)
     }
   }
 
@@ -52,7 +52,7 @@ export class PendingReplies {
       this.receiver.onMessage(message)
       return
     }
-    const outgoing = this.pending.get(message.id)
+    const outgoing = this.pending.get(idKey(message.id))
     if (outgoing) this.settle(outgoing, resultOf(message))
   }
 

@@ -101,7 +101,9 @@ describe.each(["http", "sse"] as const)("server-everything over %s, killed", (tr
 
   it.live("reports a call that the kill cut as OutcomeUnknown, not as a timeout", () =>
     Effect.gen(function* () {
-      const pool = yield* SessionPool.make({ endpoint: endpoints[transport]() })
+      // The reply's resume is tried for as long as requestTimeout.
+      const limits = { requestTimeout: 2000, openTimeout: 30_000 }
+      const pool = yield* SessionPool.make({ endpoint: endpoints[transport](), ...limits })
       let killed: Promise<void> | undefined
       const onProgress = () => {
         killed ??= servers[transport].kill()

@@ -1,8 +1,9 @@
 /** Which headers a request carries: a call's, and one that the pool sends by itself. */
 import { type Cause, Effect } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
-import type { HookError, SessionError } from "../../../transport/Failures.ts"
+import type { HookError, SessionError, Unauthorized } from "../../../transport/Failures.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
+import { refusesCredentials } from "../../../transport/internal/judge.ts"
 import type { Hooks } from "../hooks.ts"
 import type { Settings } from "../settings.ts"
 import type { Accounts } from "./accounts.ts"
@@ -21,6 +22,8 @@ export interface Credentials {
   ) => Effect.Effect<ResolvedIdentity, HookError | Cause.NoSuchElementError>
   /** `known` with new credentials if a refresh has finished since it read its headers, and otherwise `known` itself. */
   readonly current: (known: ResolvedIdentity) => Effect.Effect<ResolvedIdentity>
+  /** `known` with the latest credentials, after a refresh if there is a `refusal` that one may cure. */
+  readonly renew: (known: ResolvedIdentity, refusal: Unauthorized | undefined) => Effect.Effect<ResolvedIdentity>
   /** Sends a request that no call makes, with the provider's headers, or else the last that the server `accepted`. */
   readonly sendInBackground: <A>(accepted: ResolvedIdentity, send: Send<A>) => Effect.Effect<A, Fault>
   /**
@@ -38,9 +41,6 @@ export interface Credentials {
 
 /** Ending a session has five seconds in all, so a slow provider must leave time for the fallback. */
 const BACKGROUND_PROVIDER_TIMEOUT = 2000
-
-const refusesCredentials = (fault: Fault): boolean =>
-  fault._tag === "HttpError" && (fault.status === 401 || fault.status === 403)
 
 export const makeCredentials = (settings: Settings, hooks: Hooks, accounts: Accounts): Credentials => {
   const { headers: provider, onUnauthorized, authProvider, connector } = settings
@@ -87,6 +87,10 @@ export const makeCredentials = (settings: Settings, hooks: Hooks, accounts: Acco
     resolve,
     resolveAgain,
     current,
+    renew: Effect.fnUntraced(function* (known, refusal) {
+      if (refusal && accounts.canRefresh(refusal)) yield* Effect.ignore(accounts.refresh(known, refusal))
+      return isStatic ? known : yield* latest(known)
+    }),
     sendInBackground: (accepted, send) => {
       if (isStatic) return send(accepted.headers)
       return Effect.flatMap(latest(accepted), (caller) => {

@@ -10,21 +10,33 @@ import { Effect, Fiber, Predicate, Result, type Scope } from "effect"
 import type { CloseReason, Generation } from "../../../core/internal/lease/leases.ts"
 import { Permits } from "../../../core/internal/limits/permits.ts"
 import type { Timers } from "../../../core/internal/timers.ts"
-import type { Inbound, Params } from "../../../protocol/messages.ts"
+import { type Id, type Inbound, idKey, type Params, type Reply } from "../../../protocol/messages.ts"
 import type { Mirrors } from "../../../protocol/modern.ts"
 import { isModern } from "../../../protocol/revisions.ts"
 import type { RequestError, SessionError, SessionTerminated } from "../../../transport/Failures.ts"
-import type { Channel, ChannelInput, Fault, OpenChannel, Receiver } from "../../../transport/internal/channel.ts"
-import { type Circumstances, judge } from "../../../transport/internal/judge.ts"
+import {
+  type Channel,
+  type ChannelInput,
+  type Fault,
+  type HttpError,
+  type OpenChannel,
+  type Receiver,
+  type RequestResult,
+  resultOf
+} from "../../../transport/internal/channel.ts"
+import { brokenSession, type Circumstances, judge } from "../../../transport/internal/judge.ts"
 import { secretsOf } from "../../../transport/internal/secrets.ts"
 import type { Session } from "../../Session.ts"
 import type { Send } from "../auth/credentials.ts"
 import type { ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import type { RequestContext } from "./context.ts"
+import { CutWatch, type Watched } from "./cutWatch.ts"
 import { encodeRequest, envelopeOf } from "./encode.ts"
 import { type HandlerFailure, runHandler } from "./handlers.ts"
+import { HeaderRenewal } from "./headerRenewal.ts"
 import { PendingRequest, type RequestOwner } from "./pendingRequest.ts"
+import { RequestIds } from "./requestIds.ts"
 import { type Responder, ServerRequests } from "./serverRequests.ts"
 
 /**
@@ -33,7 +45,8 @@ import { type Responder, ServerRequests } from "./serverRequests.ts"
  * - `Opening`: the handshake or `onOpen` is running.
  * - `Open`: the pool hands it to callers.
  * - `Retired`: those who have borrowed it go on, and it closes when they have left.
- * - `Lost`: the server no longer knows it. Requests in flight may still be answered, but no call starts another.
+ * - `Lost`: the server no longer knows it, or cuts every reply on it. Requests in flight may still be answered, but no
+ *   call starts another.
  * - `Closed`: nothing is in flight, and no request can be sent.
  */
 type State =
@@ -69,7 +82,7 @@ export interface ConnectionParts
 /** How long a notification or a response may take to deliver. */
 const ONE_WAY_TIMEOUT = 5000
 
-export class Connection implements Receiver, RequestOwner, Responder {
+export class Connection implements Receiver, RequestOwner, Responder, Watched {
   /** Its key and generation in the pool's map. */
   readonly slot: Generation<string>
   readonly origin: Origin
@@ -77,6 +90,7 @@ export class Connection implements Receiver, RequestOwner, Responder {
   readonly permits: Permits
   readonly timers: Timers
   private readonly parts: ConnectionParts
+  private readonly ids: RequestIds
   private readonly pending = new Map<unknown, PendingRequest>()
   /** Its fibers, each with whether `close` lets it finish. */
   private readonly fibers = new Map<Fiber.Fiber<unknown, unknown>, boolean>()
@@ -86,6 +100,8 @@ export class Connection implements Receiver, RequestOwner, Responder {
   private agreed: Handshake | undefined
   private lastAccepted: ResolvedIdentity
   private results = 0
+  private cutWatch: CutWatch | undefined
+  private isBroken = false
   private mirrors: Mirrors | undefined
   private serverRequests: ServerRequests | undefined
   private watchers: Set<Watcher> | undefined
@@ -97,6 +113,7 @@ export class Connection implements Receiver, RequestOwner, Responder {
     this.lastAccepted = caller
     this.permits = new Permits(parts.settings.maxConcurrencyPerSession)
     this.timers = parts.timers
+    this.ids = new RequestIds(parts.settings, origin !== "fresh")
   }
 
   /** Its transport, once `connect` has succeeded. */
@@ -129,6 +146,11 @@ export class Connection implements Receiver, RequestOwner, Responder {
     return this.state.loss
   }
 
+  /** Whether it is lost, and the server has nothing of it left to end. */
+  get isForgotten(): boolean {
+    return this.loss !== undefined && !this.isBroken
+  }
+
   /** Why it is closing or closed. Absent while it opens or is open. */
   get closeReason(): CloseReason | undefined {
     return this.state.reason
@@ -152,6 +174,12 @@ export class Connection implements Receiver, RequestOwner, Responder {
     return { caller: this.lastAccepted, headers: this.lastAccepted.headers }
   }
 
+  get ping(): Effect.Effect<unknown, Fault> {
+    return this.sendInBackground((headers) =>
+      this.requestRaw("ping", undefined, { caller: this.lastAccepted, headers })
+    )
+  }
+
   connect(open: OpenChannel, input: Omit<ChannelInput, "receiver">): Effect.Effect<void, Fault, Scope.Scope> {
     this.env = input.env
     return Effect.map(open({ ...input, receiver: this }), (channel) => {
@@ -162,6 +190,16 @@ export class Connection implements Receiver, RequestOwner, Responder {
   /** During the handshake: the revision that further requests name. */
   proposeRevision(revision: string | undefined): void {
     if (this.openChannel) this.openChannel.revision = revision
+  }
+
+  /** During the handshake: goes on over another transport. */
+  switchChannel(channel: Channel): void {
+    this.openChannel = channel
+  }
+
+  /** During the handshake: drops the id that came with a refusal, since `initialize` must not carry one. */
+  dropSessionId(): void {
+    if (this.openChannel) this.openChannel.sessionId = undefined
   }
 
   agree(handshake: Handshake): void {
@@ -182,7 +220,16 @@ export class Connection implements Receiver, RequestOwner, Responder {
     const before = this.state
     if (before._tag === "Lost" || before._tag === "Closed") return before.loss ?? loss
     this.moveTo({ _tag: "Lost", reason: "lost", loss }, () => this.parts.onLost(this, loss, before._tag !== "Opening"))
+    // A lost session's GET stream is not opened again.
+    for (const request of this.inFlight) if (request.onGetStream) request.giveUp()
     return loss
+  }
+
+  /** Marks it lost though the server still knows it, so it is still to be ended there. */
+  markBroken(): void {
+    if (this.loss || this.isClosed) return
+    this.isBroken = true
+    this.markLost(brokenSession(this.poolName))
   }
 
   /** Fails what is in flight and stops its fibers. The result waits for cancellations to be delivered. */
@@ -221,10 +268,11 @@ export class Connection implements Receiver, RequestOwner, Responder {
   prepare(
     method: string,
     params: Params | undefined,
-    context: RequestContext
+    context: RequestContext,
+    id: Id = this.ids.next()
   ): Result.Result<PendingRequest, RequestError> {
     const modern = this.isModern ? { mirrors: this.mirrors } : undefined
-    const encoded = encodeRequest(this.parts.settings, method, params, context, modern)
+    const encoded = encodeRequest(this.parts.settings, id, method, params, context, modern)
     return Result.map(encoded, (request) => new PendingRequest(this, request, context))
   }
 
@@ -239,9 +287,14 @@ export class Connection implements Receiver, RequestOwner, Responder {
   }
 
   /** `prepare` and `send`, for one of the pool's own requests. */
-  requestRaw(method: string, params: Params | undefined, context: RequestContext): Effect.Effect<unknown, Fault> {
+  requestRaw(
+    method: string,
+    params: Params | undefined,
+    context: RequestContext,
+    id?: Id
+  ): Effect.Effect<unknown, Fault> {
     return Effect.suspend(() => {
-      const request = this.prepare(method, params, context)
+      const request = this.prepare(method, params, context, id)
       const limit = this.parts.settings.maxMessageSize
       return Result.isSuccess(request) ? this.send(request.success) : Effect.fail<Fault>({ _tag: "Oversized", limit })
     })
@@ -267,6 +320,7 @@ export class Connection implements Receiver, RequestOwner, Responder {
   noteResult(caller: ResolvedIdentity): void {
     this.lastAccepted = caller
     if (this.state._tag !== "Opening" && this.results++ === 0) this.parts.onProven(caller.key)
+    if (this.origin !== "fresh") this.tryTextId()
   }
 
   /** From now on, calls of these tools carry these arguments in headers too. */
@@ -295,13 +349,17 @@ export class Connection implements Receiver, RequestOwner, Responder {
     const { settings, supervisor } = this.parts
     // A child may exit before its channel is in place.
     const { sessionId, cookies = [] } = this.openChannel ?? {}
-    const ofSession = [sessionId, ...cookies.map(({ value }) => value), ...Object.values(this.env ?? {})]
+    // An affinity cookie may be no more than the session id.
+    const ofCookies = cookies.map(({ value }) => value).filter((value) => value !== sessionId)
+    const given = [...Object.values(this.env ?? {}), ...secretsOf(headers), ...settings.connector.secrets]
+    const credentials = [...ofCookies, ...given]
     return {
       name: settings.name,
       opening: this.agreed === undefined,
       hasSession: sessionId !== undefined,
       hasBegun,
-      secrets: [...ofSession, ...secretsOf(headers), ...settings.connector.secrets],
+      secrets: [sessionId, ...credentials],
+      credentials,
       now: supervisor.clock.currentTimeMillisUnsafe()
     }
   }
@@ -314,20 +372,26 @@ export class Connection implements Receiver, RequestOwner, Responder {
       this.serverRequests.start(message, about)
     } else if (method === "notifications/progress") {
       const { progressToken, ...progress } = params ?? {}
-      const request = this.pending.get(progressToken)
+      const request = this.pending.get(idKey(progressToken))
       request?.onProgress()
       if (Predicate.isNumber(progress.progress)) request?.context.onProgress?.(progress as Progress)
     } else if (method === "notifications/cancelled") {
       this.serverRequests?.stop(params?.requestId)
-      const request = this.pending.get(params?.requestId)
+      const request = this.pending.get(idKey(params?.requestId))
       if (request?.method === "subscriptions/listen") request.cancel({ _tag: "Cut", detail: "the server ended it" })
     } else if (method === "notifications/subscriptions/acknowledged") {
       const id = (params?._meta as Params | undefined)?.[SUBSCRIPTION_ID_META_KEY]
-      const subscription = about ?? this.pending.get(id)
+      const subscription = about ?? this.pending.get(idKey(id))
       subscription?.context.onAcknowledged?.(params)
     } else {
       for (const watcher of this.watchers ?? []) watcher.onNotification?.({ method, params })
     }
+  }
+
+  onReply(reply: Reply): boolean {
+    const request = this.pending.get(idKey(reply.id))
+    request?.settleFromOutside(resultOf(reply))
+    return request !== undefined
   }
 
   onEnd(fault: Fault): void {
@@ -339,18 +403,46 @@ export class Connection implements Receiver, RequestOwner, Responder {
     return this.serverRequests?.mayDelay(request) ?? false
   }
 
-  onRequestEnd(request: PendingRequest, wasCancelled: boolean): void {
+  onAwaitingGetStream(request: PendingRequest): void {
+    if (this.loss) request.giveUp()
+    else if (request.onGetStream === "doubtful") this.watchCuts()?.onEmptyStream(request)
+  }
+
+  renewHeaders(request: PendingRequest, refusal: HttpError): void {
+    const { error } = judge(refusal, this.circumstances(request.context))
+    request.renewal ??= new HeaderRenewal(request, request.context.caller)
+    this.fork("refresh", request.renewal.renew(this.parts.credentials, error, this.timers.now()))
+  }
+
+  onRequestEnd(request: PendingRequest, result: RequestResult | undefined): void {
     this.pending.delete(request.id)
     this.serverRequests?.stopAllFor(request)
-    if (wasCancelled && request.sent) this.cancelOnServer(request)
+    if (!result) {
+      if (request.sent) this.cancelOnServer(request)
+    } else if (Result.isSuccess(result) || result.failure._tag === "RpcError") this.cutWatch?.onReply()
+    else if (result.failure._tag === "Cut") this.watchCuts()?.onCut()
+  }
+
+  private tryTextId(): void {
+    const trial = this.ids.takeTrial(this.timers, (id) =>
+      this.requestRaw("ping", undefined, this.backgroundContext, id)
+    )
+    if (trial) this.fork("ping", trial)
+  }
+
+  /** Nothing, unless there is a session on the server that could be replaced. */
+  private watchCuts(): CutWatch | undefined {
+    if (!this.agreed || this.loss || this.channel.sessionId === undefined) return undefined
+    this.cutWatch ??= new CutWatch(this)
+    return this.cutWatch
   }
 
   /** A handshake cannot be cancelled. Over HTTP in revision 2026-07-28, closing the stream was the cancellation. */
-  private cancelOnServer({ id, method, context }: PendingRequest): void {
+  private cancelOnServer({ wireId, method, context }: PendingRequest): void {
     const { settings, supervisor } = this.parts
     if (method === "initialize" || this.loss || (this.isModern && settings.connector.kind === "http")) return
     const _meta = this.isModern ? envelopeOf(settings, context) : undefined
-    const params = { requestId: id, reason: "The caller stopped waiting", _meta }
+    const params = { requestId: wireId, reason: "The caller stopped waiting", _meta }
     this.own(supervisor.fork("cancel", this.sendOneWay({ method: "notifications/cancelled", params }, context)), true)
   }
 

@@ -1,9 +1,8 @@
 /** Turns a method and its parameters into the body and headers of a request. */
-import { randomBytes } from "node:crypto"
 import { LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client"
 import { Result } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
-import { exceeds, type Params } from "../../../protocol/messages.ts"
+import { exceeds, type Id, type Params } from "../../../protocol/messages.ts"
 import { envelope, type Mirrors, mirroredHeaders } from "../../../protocol/modern.ts"
 import { RequestError } from "../../../transport/Failures.ts"
 import type { Settings } from "../settings.ts"
@@ -11,15 +10,11 @@ import type { RequestContext } from "./context.ts"
 import { capabilitiesOf } from "./handlers.ts"
 
 export interface EncodedRequest {
-  readonly id: string
+  readonly id: Id
   readonly method: string
   readonly body: string
   readonly headers: HeaderMap
 }
-
-/** Request ids are unique across processes: two clients may share a session, and must not get each other's results. */
-const ID_PREFIX = randomBytes(9).toString("base64url")
-let requests = 0
 
 /** The `_meta` that revision 2026-07-28 wants on every message. */
 export const envelopeOf = (settings: Settings, { handlers }: RequestContext): Params =>
@@ -28,13 +23,13 @@ export const envelopeOf = (settings: Settings, { handlers }: RequestContext): Pa
 /** `modern` is given for revision 2026-07-28. */
 export const encodeRequest = (
   settings: Settings,
+  id: Id,
   method: string,
   given: Params | undefined,
   context: RequestContext,
   modern: { readonly mirrors: Mirrors | undefined } | undefined
 ): Result.Result<EncodedRequest, RequestError> => {
   const { name, maxMessageSize } = settings
-  const id = `${ID_PREFIX}-${++requests}`
   // A tool is always asked for progress, which keeps a long call from timing out.
   const wantsProgress = method === "tools/call" || context.onProgress !== undefined
   let params = given

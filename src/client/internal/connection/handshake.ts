@@ -3,21 +3,21 @@ import {
   isSpecType,
   LATEST_PROTOCOL_VERSION,
   SERVER_INFO_META_KEY,
-  type ServerCapabilities,
-  SUPPORTED_PROTOCOL_VERSIONS
+  type ServerCapabilities
 } from "@modelcontextprotocol/client"
-import { Effect, Predicate } from "effect"
+import { Effect, Predicate, Result } from "effect"
 import { Code } from "../../../protocol/messages.ts"
 import { isModern, MODERN_REVISION } from "../../../protocol/revisions.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
-import type { Fault } from "../../../transport/internal/channel.ts"
-import { judge, rpcErrorOf } from "../../../transport/internal/judge.ts"
+import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
+import { judge, mayPass, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/judge.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import type { Settings } from "../settings.ts"
 import type { Connection, Handshake } from "./connection.ts"
 import type { RequestContext } from "./context.ts"
 import { classifyFault } from "./faults.ts"
 import { capabilitiesOf } from "./handlers.ts"
+import { LEGACY_REVISIONS, readInitializeResult, revisionsNamedIn } from "./handshakeAnswers.ts"
 
 export interface Handshaker {
   /** Leaves what was agreed in `connection.handshake`. */
@@ -29,6 +29,9 @@ export interface Handshaker {
 type Step = Effect.Effect<Handshake, SessionError>
 
 const MISMATCH_ADVICE = "Check the endpoint and its protocol option."
+/** The longest wait for a step that a handshake can do without. */
+const MAX_PROBE_TIME = 5000
+const BUSY_PAUSE = 100
 const INITIALIZED = JSON.stringify({ jsonrpc: "2.0", method: "notifications/initialized" })
 
 /** For a step of the handshake that is no request, and so has no limit on silence of its own. */
@@ -44,8 +47,15 @@ export const judged = <A, R>(
 ): Effect.Effect<A, SessionError, R> =>
   Effect.mapError(step, (fault) => judge(fault, connection.circumstances(context)).error)
 
-const lacksDiscover = (error: SessionError): boolean =>
-  error._tag === "RequestError" || (error._tag === "Unavailable" && error.status === 500)
+/** The answers of an HTTP+SSE server to a POST at the URL of its stream. */
+const hintsAtHttpSse = (fault: Fault): boolean =>
+  fault._tag === "Misdirected" || (fault._tag === "HttpError" && (fault.status === 404 || fault.status === 405))
+
+/** Whether the fallback's GET is the failure to report: an outage or a 401 that a retry may cure, or a server to set right. */
+const explainsMore = (fault: Fault): boolean => mayPass(fault) || fault._tag === "Misdirected"
+
+const isBusy = (fault: Fault): fault is HttpError =>
+  fault._tag === "HttpError" && (fault.status === 429 || fault.status === 503)
 
 /** The server refused the request, and yet lists our revision: it asks for the request again. */
 const invitesRepeat = (fault: Fault): boolean => {
@@ -70,29 +80,58 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
   const mismatch = (problem: string): RequestError =>
     new RequestError({ reason: "protocol", message: `${name}: ${problem}. ${MISMATCH_ADVICE}` })
 
-  const initialize = Effect.fnUntraced(function* (connection: Connection, context: RequestContext) {
-    connection.proposeRevision(undefined)
-    const declared = capabilitiesOf(settings, context.handlers)
-    const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: declared, clientInfo }
-    const result = yield* judged(connection.requestRaw("initialize", params, context), connection, context)
-    if (!isSpecType.InitializeResult(result)) return yield* mismatch("the answer to initialize is malformed")
-    const { protocolVersion: revision, serverInfo: server, capabilities, instructions } = result
-    if (!SUPPORTED_PROTOCOL_VERSIONS.includes(revision) || isModern(revision)) {
-      return yield* mismatch(`the server wants revision ${excerpt(revision, 40)}, which is not supported`)
+  /** Limits a probe to half of the time that the open has left, so that the open can go on without it. */
+  const probing = <A>(probe: Effect.Effect<A, Fault>, { timers }: Connection, deadline: number): typeof probe => {
+    const millis = Math.min(MAX_PROBE_TIME, (deadline - timers.now()) / 2)
+    return timers.limit(probe, millis, () => Effect.fail({ _tag: "Silent", millis, sent: true }))
+  }
+
+  /** Sends `initialize`, and once more over HTTP+SSE or for an older revision if the refusal calls for that. */
+  const offer = (connection: Connection, context: RequestContext, deadline: number): Effect.Effect<unknown, Fault> => {
+    const capabilities = capabilitiesOf(settings, context.handlers)
+    const ask = (protocolVersion: string): Effect.Effect<unknown, Fault> =>
+      connection.requestRaw("initialize", { protocolVersion, capabilities, clientInfo }, context)
+
+    const overHttpSse = Effect.fnUntraced(function* (refusal: Fault) {
+      const { openFallback } = connection.channel
+      if (!openFallback || !hintsAtHttpSse(refusal)) return yield* Effect.fail(refusal)
+      const opened = yield* Effect.result(probing(openFallback, connection, deadline))
+      if (Result.isFailure(opened)) return yield* Effect.fail(explainsMore(opened.failure) ? opened.failure : refusal)
+      connection.switchChannel(opened.success)
+      return yield* ask(LATEST_PROTOCOL_VERSION)
+    })
+
+    const inOlderRevision = (refusal: Fault): Effect.Effect<unknown, Fault> => {
+      const named = revisionsNamedIn(refusal)
+      const older = LEGACY_REVISIONS.find((each) => each < LATEST_PROTOCOL_VERSION && named.includes(each))
+      const prefersModern = connector.protocol === "auto" && named.includes(MODERN_REVISION)
+      if (older === undefined || prefersModern) return Effect.fail(refusal)
+      if (connection.channel.terminate) connection.dropSessionId()
+      return ask(older)
     }
-    connection.proposeRevision(revision)
+
+    return ask(LATEST_PROTOCOL_VERSION).pipe(Effect.catch(overHttpSse), Effect.catch(inOlderRevision))
+  }
+
+  const initialize = Effect.fnUntraced(function* (connection: Connection, context: RequestContext, deadline: number) {
+    connection.proposeRevision(undefined)
+    const handshake = readInitializeResult(yield* judged(offer(connection, context, deadline), connection, context))
+    if (!handshake) return yield* mismatch("the answer to initialize is malformed")
+    if (!LEGACY_REVISIONS.includes(handshake.revision)) {
+      return yield* mismatch(`the server wants revision ${excerpt(handshake.revision, 40)}, which is not supported`)
+    }
+    connection.proposeRevision(handshake.revision)
     const initialized = withinOpenTimeout(connection.channel.send(INITIALIZED, context.headers), openTimeout)
     yield* Effect.catch(initialized, (fault) => classifyFault(connection, fault, context))
-    return { revision, server, capabilities: capabilities as ServerCapabilities, instructions }
+    return handshake
   })
 
-  const discover = Effect.fnUntraced(function* (connection: Connection, context: RequestContext) {
+  /** Gives nothing if the server answers, but does not offer the revision. */
+  const askToDiscover = Effect.fnUntraced(function* (connection: Connection, context: RequestContext) {
     connection.proposeRevision(MODERN_REVISION)
     const asked = connection.requestRaw("server/discover", undefined, context)
-    const result = yield* judged(Effect.retry(asked, { while: invitesRepeat, times: 1 }), connection, context)
-    if (!isSpecType.DiscoverResult(result) || !result.supportedVersions.includes(MODERN_REVISION)) {
-      return yield* mismatch(`the server does not offer revision ${MODERN_REVISION}`)
-    }
+    const result = yield* Effect.retry(asked, { while: invitesRepeat, times: 1 })
+    if (!isSpecType.DiscoverResult(result) || !result.supportedVersions.includes(MODERN_REVISION)) return undefined
     const server = result._meta?.[SERVER_INFO_META_KEY]
     return {
       revision: MODERN_REVISION,
@@ -102,17 +141,40 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
     }
   })
 
+  const discover = Effect.fnUntraced(function* (connection: Connection, context: RequestContext) {
+    const handshake = yield* judged(askToDiscover(connection, context), connection, context)
+    return handshake ?? (yield* mismatch(`the server does not offer revision ${MODERN_REVISION}`))
+  })
+
+  /**
+   * With no session on offer, the newer revision is the better one, if the server has it. `handshake` stands whatever
+   * becomes of the probe. A server that chose an older revision is not asked: it has no newer one, and the Python SDK 1.9
+   * dies of the question.
+   */
+  const upgrade = (connection: Connection, context: RequestContext, deadline: number, handshake: Handshake): Step => {
+    const isSessionless = connector.kind === "http" && connection.channel.sessionId === undefined
+    if (!isSessionless || era === "legacy" || handshake.revision !== LATEST_PROTOCOL_VERSION) {
+      return Effect.succeed(handshake)
+    }
+    const asked = askToDiscover(connection, context)
+    const askAgain = ({ retryAfter }: HttpError): typeof asked => {
+      const pause = parseRetryAfter(retryAfter, connection.circumstances(context).now) ?? BUSY_PAUSE
+      return pause < MAX_PROBE_TIME ? Effect.delay(asked, pause) : Effect.undefined
+    }
+    return Effect.match(probing(Effect.catchIf(asked, isBusy, askAgain), connection, deadline), {
+      onSuccess: (newer) => newer ?? handshake,
+      onFailure: () => handshake
+    })
+  }
+
   const negotiate = (connection: Connection, context: RequestContext): Step => {
-    const legacy: Step = initialize(connection, context)
+    const deadline = connection.timers.now() + openTimeout
+    const legacy: Step = initialize(connection, context, deadline)
     const modern: Step = discover(connection, context)
     if (connector.protocol !== "auto") return connector.protocol === "legacy" ? legacy : modern
     if (era === "modern") return either(connection, modern, legacy)
-    // With no session on offer, the newer revision is the better one, if the server has it.
-    const upgraded = (handshake: Handshake): Step =>
-      connector.kind === "http" && connection.channel.sessionId === undefined && era !== "legacy"
-        ? Effect.catchIf(modern, lacksDiscover, () => Effect.succeed(handshake))
-        : Effect.succeed(handshake)
-    return either(connection, Effect.flatMap(legacy, upgraded), modern)
+    const upgraded = Effect.flatMap(legacy, (handshake) => upgrade(connection, context, deadline, handshake))
+    return either(connection, upgraded, modern)
   }
 
   return {

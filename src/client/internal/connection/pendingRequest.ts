@@ -1,10 +1,18 @@
 import { Effect, Result } from "effect"
 import type { Timer, Timers } from "../../../core/internal/timers.ts"
 import type { HeaderMap } from "../../../protocol/headers.ts"
-import type { Inbound } from "../../../protocol/messages.ts"
-import type { Abandon, Channel, Fault, OutgoingRequest, RequestResult } from "../../../transport/internal/channel.ts"
+import type { Id, Inbound } from "../../../protocol/messages.ts"
+import type {
+  Abandon,
+  Channel,
+  Fault,
+  HttpError,
+  OutgoingRequest,
+  RequestResult
+} from "../../../transport/internal/channel.ts"
 import type { RequestContext } from "./context.ts"
 import type { EncodedRequest } from "./encode.ts"
+import type { HeaderRenewal } from "./headerRenewal.ts"
 
 /** What a request needs of the connection that sends it. */
 export interface RequestOwner {
@@ -15,7 +23,11 @@ export interface RequestOwner {
   onMessage(message: Inbound, request: PendingRequest): void
   /** Whether the server may be waiting for one of our handlers before it answers. */
   isAnsweringFor(request: PendingRequest): boolean
-  onRequestEnd(request: PendingRequest, wasCancelled: boolean): void
+  /** The request's POST has ended with no result, and it waits on the GET stream. */
+  onAwaitingGetStream(request: PendingRequest): void
+  renewHeaders(request: PendingRequest, refusal: HttpError): void
+  /** `result` is absent if the request was cancelled. */
+  onRequestEnd(request: PendingRequest, result: RequestResult | undefined): void
 }
 
 type Resume = (result: Effect.Effect<unknown, Fault>) => void
@@ -23,20 +35,28 @@ type Resume = (result: Effect.Effect<unknown, Fault>) => void
 /** One request, with its limit on silence and its cancellation. Once started, it ends exactly once. */
 export class PendingRequest implements OutgoingRequest {
   readonly id: string
+  /** Its id as it was sent. */
+  readonly wireId: Id
   readonly method: string
   readonly body: string
-  readonly headers: HeaderMap
   readonly context: RequestContext
+  headers: HeaderMap
   sent = false
+  setback: Fault | undefined
+  /** Set once only the GET stream can bring its result. `doubtful`: its own stream was empty, so the server may have failed. */
+  onGetStream: "expected" | "doubtful" | undefined
+  renewal: HeaderRenewal | undefined
   private isHeardOf = false
   private readonly owner: RequestOwner
   private resume: Resume | undefined
   private abandon: Abandon | undefined
   private timer: Timer | undefined
+  private waitTimer: Timer | undefined
 
   constructor(owner: RequestOwner, { id, method, body, headers }: EncodedRequest, context: RequestContext) {
     this.owner = owner
-    this.id = id
+    this.id = String(id)
+    this.wireId = id
     this.method = method
     this.body = body
     this.headers = headers
@@ -46,6 +66,10 @@ export class PendingRequest implements OutgoingRequest {
   /** Whether the server has reported progress on it or asked a question about it. */
   get hasBegun(): boolean {
     return this.isHeardOf
+  }
+
+  get isHandshake(): boolean {
+    return this.method === "initialize" || this.method === "server/discover"
   }
 
   start(channel: Channel, resume: Resume): void {
@@ -69,13 +93,37 @@ export class PendingRequest implements OutgoingRequest {
     this.owner.onMessage(message, this)
   }
 
+  awaitOnGetStream(isDoubtful: boolean): void {
+    this.onGetStream = isDoubtful ? "doubtful" : "expected"
+    if (this.resume) this.owner.onAwaitingGetStream(this)
+  }
+
+  renewHeaders(refusal: HttpError): void {
+    this.owner.renewHeaders(this, refusal)
+  }
+
+  /** Runs `check` after `millis`, unless the request has ended by then. */
+  whileWaiting(millis: number, check: () => void): void {
+    this.waitTimer = this.owner.timers.after(millis, check)
+  }
+
   settle(result: RequestResult): void {
-    this.end(false)?.(Result.isSuccess(result) ? Effect.succeed(result.success) : Effect.fail(result.failure))
+    this.end(result, false)?.(Effect.fromResult(result))
+  }
+
+  /** `settle`, with an outcome that the request's own transport has not seen. */
+  settleFromOutside(result: RequestResult): void {
+    this.end(result, true)?.(Effect.fromResult(result))
+  }
+
+  /** Stops waiting on the GET stream. The server is not told to cancel, as with any cut. */
+  giveUp(): void {
+    this.settleFromOutside(Result.fail(this.setback ?? { _tag: "Cut", detail: "the session ended before the result" }))
   }
 
   /** Stops waiting for the answer. With a fault, the caller gets that. */
   cancel(fault?: Fault): void {
-    const resume = this.end(true)
+    const resume = this.end(undefined, true)
     if (fault) resume?.(Effect.fail(fault))
   }
 
@@ -83,17 +131,18 @@ export class PendingRequest implements OutgoingRequest {
     const { timers, silenceLimit } = this.owner
     this.timer = timers.after(silenceLimit, () => {
       if (this.owner.isAnsweringFor(this)) this.limitSilence()
-      else this.cancel({ _tag: "Silent", millis: silenceLimit, sent: this.sent })
+      else this.cancel(this.setback ?? { _tag: "Silent", millis: silenceLimit, sent: this.sent })
     })
   }
 
-  private end(isCancelled: boolean): Resume | undefined {
+  private end(result: RequestResult | undefined, isTransportWaiting: boolean): Resume | undefined {
     const { resume } = this
     if (!resume) return undefined
     this.resume = undefined
     this.owner.timers.clear(this.timer)
-    if (isCancelled) this.abandon?.()
-    this.owner.onRequestEnd(this, isCancelled)
+    this.owner.timers.clear(this.waitTimer)
+    if (isTransportWaiting) this.abandon?.()
+    this.owner.onRequestEnd(this, result)
     return resume
   }
 }

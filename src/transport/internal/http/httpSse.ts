@@ -1,11 +1,17 @@
 /** The HTTP+SSE transport of revision 2024-11-05. Its event stream is the session: a drop ends it. */
 import { Deferred, Effect, Exit, type Scope } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
-import type { Channel, ChannelInput, Fault, OutgoingRequest } from "../channel.ts"
+import type { Channel, ChannelInput, Fault, HttpError, OutgoingRequest } from "../channel.ts"
 import { PendingReplies } from "../pendingReplies.ts"
+import { messagesOf } from "./events.ts"
 import { deliver, Exchange, type HttpTarget, type Jar, withinOrigin } from "./exchange.ts"
-import { messagesOf } from "./streamableHttp.ts"
+import { missesRoute, missingPrefixes, unreachableRoute } from "./ssePrefix.ts"
 import type { WireRequest } from "./wire.ts"
+
+const OTHER_ORIGIN: Fault = {
+  _tag: "Misdirected",
+  detail: "the server's endpoint event points to another origin. Use that origin, or tell the server its public URL"
+}
 
 export const openHttpSse = Effect.fnUntraced(function* (
   target: HttpTarget,
@@ -18,6 +24,8 @@ export const openHttpSse = Effect.fnUntraced(function* (
     outgoing.sent ? postings.get(outgoing)?.linger() : postings.get(outgoing)?.abandon()
   )
   const announced = Deferred.makeUnsafe<string, Fault>()
+  /** From the latest `endpoint` event after the first. */
+  let movedTo: string | undefined
   const headers = { ...input.headers, accept: "text/event-stream" }
   const stream = new Exchange(
     target,
@@ -27,8 +35,8 @@ export const openHttpSse = Effect.fnUntraced(function* (
       onEvent: (event) => {
         if (event.event === "endpoint") {
           const path = withinOrigin(target.url, target.path, event.data)
-          const foreign: Fault = { _tag: "Malformed", detail: "its endpoint event points to another origin" }
-          Deferred.doneUnsafe(announced, path === undefined ? Exit.fail(foreign) : Exit.succeed(path))
+          const isFirst = Deferred.doneUnsafe(announced, path ? Exit.succeed(path) : Exit.fail(OTHER_ORIGIN))
+          if (!isFirst) movedTo = path ?? movedTo
         }
         for (const message of messagesOf(event)) replies.route(message)
       },
@@ -44,12 +52,40 @@ export const openHttpSse = Effect.fnUntraced(function* (
     () => Effect.sync(() => stream.abandon())
   )
   const path = yield* Deferred.await(announced)
+  let prefix = ""
+  /** The other prefixes under which the handshake's POST is tried. Absent once the route has been found. */
+  let untried: Array<string> | undefined = missingPrefixes(target.url, path)
   const query = new URL(path, target.url).searchParams
 
   const post = (body: string, own: HeaderMap): WireRequest => {
-    const headers: Record<string, string> = { ...own, "content-type": "application/json" }
+    const headers: Record<string, string> = { accept: "*/*", ...own, "content-type": "application/json" }
     if (channel.revision !== undefined) headers["mcp-protocol-version"] = channel.revision
-    return { method: "POST", path, headers, body }
+    return { method: "POST", path: prefix + (movedTo ?? path), headers, body }
+  }
+
+  const start = (outgoing: OutgoingRequest): void => {
+    const posting = new Exchange(target, jar, post(outgoing.body, outgoing.headers), {
+      onSent: (sent) => {
+        outgoing.sent = sent
+      },
+      onDone: (fault) => {
+        if (fault && untried && outgoing.isHandshake && missesRoute(fault)) return tryNextPrefix(outgoing, fault)
+        untried = undefined
+        if (fault) replies.fail(outgoing, fault)
+      }
+    })
+    postings.set(outgoing, posting)
+    posting.start()
+  }
+
+  const tryNextPrefix = (outgoing: OutgoingRequest, miss: HttpError): void => {
+    const next = untried?.shift()
+    if (next === undefined) {
+      replies.fail(outgoing, unreachableRoute(miss))
+    } else if (!replies.isEnded) {
+      prefix = next
+      start(outgoing)
+    }
   }
 
   const channel: Channel = {
@@ -60,17 +96,10 @@ export const openHttpSse = Effect.fnUntraced(function* (
     revision: undefined,
     send: (body, own) => deliver(target, jar, post(body, own)),
     request: (outgoing) => {
-      const posting = new Exchange(target, jar, post(outgoing.body, outgoing.headers), {
-        onSent: (sent) => {
-          outgoing.sent = sent
-        },
-        onDone: (fault) => fault && replies.fail(outgoing, fault)
-      })
-      postings.set(outgoing, posting)
-      if (replies.add(outgoing)) posting.start()
+      if (replies.add(outgoing)) start(outgoing)
       return () => {
         replies.remove(outgoing)
-        posting.abandon()
+        postings.get(outgoing)?.abandon()
       }
     }
   }

@@ -1,42 +1,24 @@
 /** Streamable HTTP, in both protocol eras. */
-import { Effect, Result } from "effect"
-import type { EventSourceMessage } from "eventsource-parser"
-import type { Timer } from "../../../core/internal/timers.ts"
-import { FIELD_VALUE, type HeaderMap } from "../../../protocol/headers.ts"
-import { isReply, type Message, parseMessages } from "../../../protocol/messages.ts"
-import { isModern } from "../../../protocol/revisions.ts"
-import {
-  type Abandon,
-  type Channel,
-  type ChannelInput,
-  type Fault,
-  type OutgoingRequest,
-  type Receiver,
-  type RequestResult,
-  resultOf
-} from "../channel.ts"
+import { Effect } from "effect"
+import type { HeaderMap } from "../../../protocol/headers.ts"
+import { isReply, type Message } from "../../../protocol/messages.ts"
+import type { Abandon, Channel, ChannelInput, Fault, OutgoingRequest, Receiver } from "../channel.ts"
+import { mayPass } from "../judge.ts"
 import type { Cookie } from "./cookies.ts"
-import { deliver, Exchange, exchange, first, type HttpTarget, type Reader } from "./exchange.ts"
-import type { ResponseHeaders, WireRequest } from "./wire.ts"
+import { idOf, messagesOf } from "./events.ts"
+import { deliver, exchange, type HttpTarget } from "./exchange.ts"
+import { type GetStream, type ReplyChannel, ReplyReader } from "./replyReader.ts"
+import type { WireRequest } from "./wire.ts"
 
-/** Resumes in a row that bring no message, before a reply counts as cut. */
-const MAX_EMPTY_RESUMES = 3
-const RESUME_DELAY = 50
-const MAX_EVENT_ID = 4096
-
-export const messagesOf = (event: EventSourceMessage): ReadonlyArray<Message> =>
-  event.data && (event.event ?? "message") === "message" ? parseMessages(event.data) : []
-
-const idOf = ({ id }: EventSourceMessage): string | undefined =>
-  id && id.length <= MAX_EVENT_ID && FIELD_VALUE.test(id) ? id : undefined
-
-export class StreamableHttp implements Channel {
+export class StreamableHttp implements Channel, ReplyChannel {
   readonly target: HttpTarget
   sessionId: string | undefined
   cookies: ReadonlyArray<Cookie>
   revision: string | undefined
-  private readonly receiver: Receiver
+  getStream: GetStream = "none"
+  readonly receiver: Receiver
   private lastEventId: string | undefined
+  private hasListened = false
 
   constructor(target: HttpTarget, { resume, receiver }: ChannelInput) {
     this.target = target
@@ -58,9 +40,11 @@ export class StreamableHttp implements Channel {
   listen(headers: HeaderMap, onOpen: () => void): Effect.Effect<number | undefined, Fault> {
     let delay: number | undefined
     let streamed = false
+    if (this.getStream === "none") this.getStream = "open"
     const held = exchange(this.target, this, this.prepare("GET", headers, undefined, this.lastEventId), {
       onHead: (_, isStream) => {
         streamed = isStream
+        this.hasListened ||= isStream
         if (isStream) onOpen()
       },
       onRetry: (millis) => {
@@ -68,17 +52,21 @@ export class StreamableHttp implements Channel {
       },
       onEvent: (event) => {
         this.lastEventId = idOf(event) ?? this.lastEventId
-        for (const message of messagesOf(event)) if (!isReply(message)) this.receiver.onMessage(message)
+        for (const message of messagesOf(event)) this.takeUnasked(message)
       }
     })
+    const refused = (fault: Fault): Effect.Effect<never, Fault> => {
+      if (!this.hasListened && !mayPass(fault)) this.getStream = "none"
+      return Effect.fail(fault)
+    }
     return Effect.matchEffect(held, {
       onSuccess: () =>
-        streamed ? Effect.succeed(delay) : Effect.fail<Fault>({ _tag: "Malformed", detail: "not an event stream" }),
+        streamed ? Effect.succeed(delay) : refused({ _tag: "Malformed", detail: "not an event stream" }),
       onFailure: (fault) => {
         // A server that cannot replay from that id may still give a fresh stream.
         const stale = this.lastEventId !== undefined && fault._tag === "HttpError" && fault.status === 400
         if (stale || fault._tag === "Oversized") this.lastEventId = undefined
-        return stale || streamed ? Effect.succeed(delay) : Effect.fail(fault)
+        return stale || streamed ? Effect.succeed(delay) : refused(fault)
       }
     })
   }
@@ -101,107 +89,9 @@ export class StreamableHttp implements Channel {
     if (lastEventId !== undefined) headers["last-event-id"] = lastEventId
     return { method, path: this.target.path, headers, body }
   }
-}
 
-/** Reads the answer to one request, and resumes its stream from the last event when that is cut. */
-class ReplyReader implements Reader {
-  private readonly channel: StreamableHttp
-  private readonly outgoing: OutgoingRequest
-  private exchange: Exchange | undefined
-  private timer: Timer | undefined
-  private lastEventId: string | undefined
-  private serverDelay: number | undefined
-  private resuming = false
-  private emptyResumes = 0
-  private isStream = false
-  private unreadable = false
-
-  constructor(channel: StreamableHttp, outgoing: OutgoingRequest) {
-    this.channel = channel
-    this.outgoing = outgoing
-  }
-
-  read(request: WireRequest): void {
-    this.exchange = new Exchange(this.channel.target, this.channel, request, this)
-    this.exchange.start()
-  }
-
-  abandon(): void {
-    this.channel.target.timers.clear(this.timer)
-    this.exchange?.abandon()
-  }
-
-  onSent(sent: boolean): void {
-    if (!this.resuming) this.outgoing.sent = sent
-  }
-
-  onHead(headers: ResponseHeaders, isStream: boolean): void {
-    this.isStream = isStream
-    // Only the handshake, which has no revision yet, may name the session.
-    if (this.channel.revision === undefined) this.channel.sessionId ??= first(headers["mcp-session-id"]) || undefined
-  }
-
-  onRetry(millis: number): void {
-    this.serverDelay = millis
-  }
-
-  onEvent(event: EventSourceMessage): void {
-    this.lastEventId = idOf(event) ?? this.lastEventId
-    const messages = messagesOf(event)
-    if (messages.length > 0) this.emptyResumes = 0
-    else if (event.data && (event.event ?? "message") === "message") this.unreadable = true
-    this.take(messages)
-  }
-
-  onBody(text: string): void {
-    this.take(parseMessages(text))
-  }
-
-  onDone(fault: Fault | undefined): void {
-    const dropped = fault === undefined ? this.isStream : fault._tag === "Cut"
-    const canResume = this.lastEventId !== undefined && !isModern(this.channel.revision)
-    // A server that sets a delay is polling on purpose: the limit on silence ends that.
-    const patient = fault === undefined && this.serverDelay !== undefined
-    if (this.unreadable && dropped) this.fail({ _tag: "Malformed", detail: "an event is not a JSON-RPC message" })
-    else if (dropped && canResume && (patient || this.emptyResumes < MAX_EMPTY_RESUMES)) this.resume()
-    else if (this.resuming && fault?._tag !== "Oversized") this.fail({ _tag: "Cut", detail: "it could not be resumed" })
-    else if (fault) this.fail(fault)
-    else if (dropped) this.fail({ _tag: "Cut", detail: "the stream ended before the result" })
-    else this.fail({ _tag: "Malformed", detail: "the body is not a JSON-RPC response to this request" })
-  }
-
-  private take(messages: ReadonlyArray<Message>): void {
-    for (const message of messages) {
-      if (!isReply(message)) {
-        this.outgoing.onMessage(message)
-      } else if (message.id === this.outgoing.id || (message.kind === "error" && this.isAboutRequest(message.id))) {
-        this.settle(resultOf(message))
-        return
-      }
-    }
-  }
-
-  /** Whether an error without the request's id is its answer. On a resume it is the GET that was refused. */
-  private isAboutRequest(id: unknown): boolean {
-    return !this.resuming && (!this.isStream || !id)
-  }
-
-  private resume(): void {
-    const { channel } = this
-    const delay = Math.max(this.serverDelay ?? 0, RESUME_DELAY * Math.min(++this.emptyResumes, 20))
-    this.resuming = true
-    this.timer = channel.target.timers.after(delay, () =>
-      this.read(channel.prepare("GET", this.outgoing.headers, undefined, this.lastEventId))
-    )
-  }
-
-  private fail(fault: Fault): void {
-    this.settle(Result.fail(fault))
-  }
-
-  private settle(outcome: RequestResult): void {
-    if (this.isStream) this.exchange?.linger()
-    else this.exchange?.abandon()
-    this.outgoing.settle(outcome)
+  private takeUnasked(message: Message): void {
+    if (!isReply(message)) this.receiver.onMessage(message)
+    else if (this.receiver.onReply?.(message)) this.getStream = "carries replies"
   }
 }

@@ -1,0 +1,70 @@
+/**
+ * Finds a session that its server still knows, but on which it cuts every reply. The Python SDK 1.9 and 1.10 leave one
+ * behind after a cancellation.
+ */
+import { Effect } from "effect"
+import type { Timers } from "../../../core/internal/timers.ts"
+import type { Fault } from "../../../transport/internal/channel.ts"
+import type { PendingRequest } from "./pendingRequest.ts"
+
+/** What the watch needs of its connection. */
+export interface Watched {
+  readonly timers: Timers
+  readonly inFlight: ReadonlyArray<PendingRequest>
+  readonly ping: Effect.Effect<unknown, Fault>
+  fork(task: string, effect: Effect.Effect<void>): unknown
+  markBroken(): void
+}
+
+/** After this many replies in a row are cut, a ping decides about the session. */
+const MAX_CUTS = 3
+/** How long a request whose stream was empty waits on the GET stream, before a ping checks that the session works. */
+const PING_DELAY = 250
+/** How long a ping whose own stream was empty waits there. */
+const PING_WAIT = 1000
+
+const isDoubtful = (request: PendingRequest): boolean => request.onGetStream === "doubtful"
+
+/** Made at a session's first cut or empty stream. */
+export class CutWatch {
+  private readonly connection: Watched
+  /** Replies that were cut since the last one that arrived. */
+  private cuts = 0
+  private isPinging = false
+
+  constructor(connection: Watched) {
+    this.connection = connection
+  }
+
+  onReply(): void {
+    this.cuts = 0
+  }
+
+  onCut(): void {
+    if (++this.cuts >= MAX_CUTS) this.ping()
+  }
+
+  /** The request waits on the GET stream for as long as the session answers pings. */
+  onEmptyStream(request: PendingRequest): void {
+    if (request.method === "ping") request.whileWaiting(PING_WAIT, () => request.giveUp())
+    else request.whileWaiting(PING_DELAY, () => this.ping())
+  }
+
+  private ping(): void {
+    if (this.isPinging) return
+    const { connection } = this
+    this.isPinging = true
+    const judged = Effect.catch(connection.ping, (fault) => Effect.sync(() => this.onPingFault(fault)))
+    const done = Effect.sync(() => {
+      this.isPinging = false
+    })
+    connection.fork("ping", Effect.ensuring(Effect.asVoid(judged), done))
+  }
+
+  private onPingFault(fault: Fault): void {
+    if (fault._tag === "RpcError") return
+    // `cuts` includes the ping's own.
+    if (fault._tag === "Cut" && this.cuts > MAX_CUTS) this.connection.markBroken()
+    for (const request of this.connection.inFlight.filter(isDoubtful)) request.giveUp()
+  }
+}
