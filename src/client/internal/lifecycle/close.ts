@@ -31,9 +31,9 @@ export const makeCloseSession = (name: string, warn: Warn, retention: Retention 
 
   /** An attached session is somebody else's, and is ended only on request. */
   const endOnServer = (connection: Connection, reason: CloseReason): Effect.Effect<void> => {
-    const { channel, loss, origin } = connection
+    const { channel, isForgotten, origin } = connection
     const isOursToEnd = origin !== "attached" || reason === "closed" || reason === "invalidated"
-    if (loss || !isOursToEnd || !channel.terminate || channel.sessionId === undefined) return Effect.void
+    if (isForgotten || !isOursToEnd || !channel.terminate || channel.sessionId === undefined) return Effect.void
     return deletes.withPermit(connection.sendInBackground(channel.terminate.bind(channel))).pipe(
       Effect.catch((fault) => notEnded(fault._tag === "HttpError" ? `HTTP ${fault.status}` : "no answer")),
       Effect.onInterrupt(() => notEnded(`no answer within ${END_TIMEOUT} ms`))

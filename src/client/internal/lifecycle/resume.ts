@@ -43,6 +43,8 @@ export const makeResumeOrOpen = (parts: {
       const fresh = yield* Scope.provide(openFresh(slot, context), scope)
       // A session that was closed while it opened must not be offered to anybody.
       if (slot.reason !== undefined || fresh.loss) return fresh
+      // One that fell back to HTTP+SSE ends with its stream.
+      if (!fresh.channel.terminate) return fresh
       retention.track(fresh, id, now)
       saved = yield* retention.offer(fresh)
       if (!saved) return fresh
