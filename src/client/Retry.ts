@@ -2,6 +2,7 @@ import { Cause, Duration, Effect, Exit, Predicate, Schedule, type Scope } from "
 import { backoff, jitter } from "../core/internal/backoff.ts"
 import { type OutcomeUnknown, SessionTerminated, type Unavailable } from "../transport/Failures.ts"
 import { isScopeClean, Tally, Workflows } from "./internal/call/tally.ts"
+import { isLasting } from "./internal/lifecycle/lasting.ts"
 
 /** The failures that a pool's `retry` is asked about. `OutcomeUnknown` comes only for calls that are safe to repeat. */
 export type Repeatable = SessionTerminated | Unavailable | OutcomeUnknown
@@ -32,7 +33,8 @@ const policy = <E>(accepts: (error: E) => boolean): Schedule.Schedule<number, E>
 
 /**
  * Repeats at once on the first fresh session, otherwise backs off with jitter from 100 ms to 2 s, and gives up after
- * about 10 seconds. A command that cannot be started is not tried again.
+ * about 10 seconds. It does not wait for what a person has to mend: a command that cannot be started, a child that
+ * has exited at its start twice in a row, or a certificate that is not trusted.
  *
  * ```ts
  * import { Schedule } from "effect"
@@ -42,7 +44,7 @@ const policy = <E>(accepts: (error: E) => boolean): Schedule.Schedule<number, E>
  * export const Crm = SessionPool.layer({ endpoint: Endpoint.http("https://crm.example.com/mcp"), retry: twiceAtMost })
  * ```
  */
-const default_: Schedule.Schedule<number, Repeatable> = policy((error) => error.reason !== "spawn")
+const default_: Schedule.Schedule<number, Repeatable> = policy((error) => !isLasting(error))
 
 export { default_ as default }
 

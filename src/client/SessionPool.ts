@@ -10,7 +10,7 @@ import type { Endpoint } from "../transport/Endpoint.ts"
 import type { Unauthorized } from "../transport/Failures.ts"
 import type { Identity } from "./Identity.ts"
 import { makePool } from "./internal/pool.ts"
-import type { PoolEvent, PoolService, PoolStats } from "./PoolService.ts"
+import type { PoolEvent, PoolHealth, PoolService, PoolSession, PoolStats } from "./PoolService.ts"
 import type { Repeatable } from "./Retry.ts"
 import type { Session } from "./Session.ts"
 
@@ -74,6 +74,8 @@ type Needs<T> =
 export declare namespace SessionPool {
   interface Service extends PoolService {}
   interface Stats extends PoolStats {}
+  interface Snapshot extends PoolSession {}
+  interface Health extends PoolHealth {}
   type Event = PoolEvent
 
   /** What the callbacks and the retry policy in `O` require. */
@@ -94,7 +96,7 @@ export declare namespace SessionPool {
     readonly maxConcurrency?: number | undefined
     /** Calls in flight on one session. Default: 64. */
     readonly maxConcurrencyPerSession?: number | undefined
-    /** Limits for each principal. With or without them, waiting callers are served in turn by principal. */
+    /** Limits for each principal, and none for callers without one. With or without them, waiting callers are served in turn by principal. */
     readonly perPrincipal?:
       | {
           /** At this many, the principal's own idle session gives way, or its caller waits. */

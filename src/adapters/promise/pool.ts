@@ -25,6 +25,10 @@ export interface SessionPool extends Lifetime {
   /** Logout: closes every session of the principal, stored ones too. Without a principal, it closes all. */
   readonly closeAll: (filter?: { readonly principal?: string }) => Promise<void>
   readonly stats: () => Promise<SessionPool.Stats>
+  /** A snapshot of each session that this process holds, oldest first. */
+  readonly sessions: () => Promise<ReadonlyArray<SessionPool.Snapshot>>
+  /** What calls have last shown of the server. It sends nothing. */
+  readonly health: () => Promise<SessionPool.Health>
   /** Each session's opening, loss and closing. The iteration ends at shutdown. */
   readonly events: AsyncIterable<SessionPool.Event>
 }
@@ -34,6 +38,8 @@ type Callbacks =
 
 export declare namespace SessionPool {
   type Stats = EffectPool.Stats
+  type Snapshot = EffectPool.Snapshot
+  type Health = EffectPool.Health
   type Event = EffectPool.Event
 
   interface Lease extends Session, AsyncDisposable {
@@ -123,6 +129,8 @@ export const createSessionPool = async (options: SessionPool.Options): Promise<S
     invalidate: (identity) => run(pool.invalidate(identity)),
     closeAll: (filter) => run(pool.closeAll(filter)),
     stats: () => run(pool.stats),
+    sessions: () => run(pool.sessions),
+    health: () => run(pool.health),
     events: iterate(pool.events),
     ...lifetime
   }

@@ -15,8 +15,10 @@ import { makeIdentify } from "./call/identify.ts"
 import { CallPermits } from "./call/permit.ts"
 import { makeSend } from "./call/send.ts"
 import { Workflows } from "./call/tally.ts"
+import { Health } from "./health.ts"
 import { makeHooks } from "./hooks.ts"
 import { makeSessions, type Sessions } from "./lifecycle/sessions.ts"
+import { snapshotOf } from "./lifecycle/snapshot.ts"
 import { makeSessionKinds, type SessionKinds } from "./session/kinds.ts"
 import { readSettings, type Settings } from "./settings.ts"
 import { makeTelemetry } from "./telemetry.ts"
@@ -25,7 +27,7 @@ import { makeTelemetry } from "./telemetry.ts"
 export const assemblePool = Effect.fnUntraced(
   function* (
     settings: Settings,
-    { places, permits }: Limits
+    { places, permits, opens }: Limits
   ): Effect.fn.Return<PoolService, InvalidConfig, Scope.Scope> {
     const supervisor = yield* Supervisor.make(settings.name)
     const timers = new Timers(supervisor)
@@ -34,6 +36,7 @@ export const assemblePool = Effect.fnUntraced(
     const hooks = makeHooks(settings.name, supervisor.context)
     const accounts = makeAccounts(settings, hooks, supervisor)
     const credentials = makeCredentials(settings, hooks, accounts)
+    const health = new Health(supervisor.clock)
     const stopping = Latch.makeUnsafe()
 
     const levels = (): Omit<PoolStats, "totals"> => {
@@ -44,14 +47,22 @@ export const assemblePool = Effect.fnUntraced(
 
     const basics = { settings, supervisor, timers, warn, hooks, accounts, credentials }
     const sessionForHook: SessionKinds["forHook"] = (connection, context) => kinds.forHook(connection, context)
-    const sessions: Sessions = yield* makeSessions({ ...basics, telemetry, places, onChange, sessionForHook })
+    const sessions: Sessions = yield* makeSessions({
+      ...basics,
+      telemetry,
+      health,
+      places,
+      opens,
+      onChange,
+      sessionForHook
+    })
     const { map, dropLost, keepsDying } = sessions
     const waitingForSession = (): number => map.stats.waiting
     const onAdmitted = telemetry.waited
     const callPermits: CallPermits = new CallPermits({ ...basics, permits, waitingForSession, onChange, onAdmitted })
     const identify = makeIdentify(basics)
     const borrow = makeBorrow(settings, map, sessions.open)
-    const steps = { identify, borrow, callPermits, send: makeSend(settings, warn), onCalled: telemetry.called }
+    const steps = { identify, borrow, callPermits, send: makeSend(settings, warn), health, onCalled: telemetry.called }
     const runCall = makeRunCall(steps, { ...basics, identify, keepsDying, dropLost, stopping })
     const kinds: SessionKinds = makeSessionKinds({ ...basics, runCall, dropLost })
 
@@ -63,6 +74,8 @@ export const assemblePool = Effect.fnUntraced(
       lease: kinds.lease,
       ...sessions.logout,
       stats: Effect.sync(() => ({ ...levels(), totals: { ...telemetry.totals } })),
+      sessions: Effect.sync(() => map.slots.map(snapshotOf)),
+      health: Effect.sync(() => health.current),
       events: telemetry.events
     }
   },

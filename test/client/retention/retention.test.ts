@@ -106,6 +106,86 @@ describe("retain", () => {
   )
 })
 
+describe("a session that two pools share, at maxLifetime", () => {
+  const options = { maxLifetime: "100 seconds", totalTimeout: "1 minute" } as const
+  const slowCalls = (pool) => Effect.forkChild(times(20, () => pool.session(alice).callTool("sleep", { seconds: 40 })))
+
+  it.effect.each([
+    ["resumed", 1],
+    ["opened", 0]
+  ] as const)("outlasts the calls of the pool that %s it, and is then ended", ([, caller]) =>
+    Effect.gen(function* () {
+      const { start, states } = yield* replicas(options)
+      const pools = [yield* start(), yield* start()]
+      for (const pool of pools) yield* call(pool, "count")
+      yield* advance("85 seconds")
+      const calls = yield* slowCalls(pools[caller])
+      yield* advance("39 seconds")
+      assert.deepStrictEqual([yield* call(pools[1 - caller], "count"), yield* states], ["1", ["open", "open"]])
+      yield* advance("1 second")
+      yield* Fiber.join(calls)
+      yield* advance("36 seconds")
+      assert.deepStrictEqual(yield* states, ["deleted", "open"])
+    })
+  )
+
+  it.effect("outlasts the calls of a pool that adopted it when both opened at once", () =>
+    Effect.gen(function* () {
+      const { start, states } = yield* replicas({ ...options, onOpen: () => Effect.sleep("1 second") })
+      const pools = [yield* start(), yield* start()]
+      yield* Effect.forkChild(times(2, (n) => call(pools[n], "count")))
+      yield* advance("1 second")
+      yield* advance("100 seconds")
+      assert.sameMembers(yield* states, ["open", "deleted"])
+    })
+  )
+
+  it.effect("is not ended by a pool that evicts it after its record has gone", () =>
+    Effect.gen(function* () {
+      const { start, states } = yield* replicas(options)
+      const [busy, evicting] = [yield* start(), yield* start({ capacity: 1 })]
+      for (const pool of [busy, evicting]) yield* call(pool, "count")
+      yield* advance("85 seconds")
+      const calls = yield* slowCalls(busy)
+      yield* advance(14_999)
+      yield* call(busy, "count")
+      yield* call(evicting, "count", { principal: "bob" })
+      assert.notInclude(yield* states, "deleted")
+      yield* advance("26 seconds")
+      yield* Fiber.join(calls)
+    })
+  )
+
+  it.effect("is not ended by a pool that finds it too old to resume", () =>
+    Effect.gen(function* () {
+      const { start, states } = yield* replicas(options)
+      const busy = yield* start()
+      yield* call(busy, "count")
+      yield* advance("85 seconds")
+      const calls = yield* slowCalls(busy)
+      yield* advance("20 seconds")
+      assert.deepStrictEqual([yield* call(yield* start(), "count"), yield* states], ["1", ["open", "open"]])
+      yield* advance("20 seconds")
+      yield* Fiber.join(calls)
+      yield* advance("35 seconds")
+      assert.deepStrictEqual(yield* states, ["deleted", "open"])
+    })
+  )
+
+  it.effect("is ended at once by a logout", () =>
+    Effect.gen(function* () {
+      const { start, states } = yield* replicas(options)
+      const pools = [yield* start(), yield* start()]
+      for (const pool of pools) yield* call(pool, "count")
+      yield* advance("100 seconds")
+      yield* pools[0]!.closeAll({ principal: "bob" })
+      assert.deepStrictEqual(yield* states, ["open"])
+      yield* pools[0]!.closeAll(alice)
+      assert.deepStrictEqual(yield* states, ["deleted"])
+    })
+  )
+})
+
 describe("two pools on one store", () => {
   it.effect("that open at once leave one session, which both use", () =>
     Effect.gen(function* () {

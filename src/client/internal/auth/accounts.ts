@@ -1,13 +1,14 @@
 /** Refreshes credentials after a refusal, once for all the calls that share them, and puts the new ones in. */
 import type { OAuthClientProvider } from "@modelcontextprotocol/client"
-import { Effect, Fiber } from "effect"
+import { Effect, Exit, Fiber } from "effect"
+import { backoff } from "../../../core/internal/backoff.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { FIELD_VALUE, type HeaderMap } from "../../../protocol/headers.ts"
 import type { HookError, RequestError, Unauthorized } from "../../../transport/Failures.ts"
 import type { Hooks } from "../hooks.ts"
 import { Recent } from "../recent.ts"
 import { isOAuthProvider, type Settings } from "../settings.ts"
-import { agreeIn, identityError, principalPrefix, type ResolvedIdentity } from "./identity.ts"
+import { agreeIn, identityError, ownerOf, principalPrefix, type ResolvedIdentity } from "./identity.ts"
 import { OAuthAccount } from "./oauth.ts"
 
 /** Gives the account that it refreshed, which may have been evicted by the time that a waiter goes on. */
@@ -17,7 +18,14 @@ type Refresh = Effect.Effect<Account, HookError | RequestError | Unauthorized>
 export interface Account {
   oauth?: OAuthAccount
   running?: Refresh | undefined
-  last?: { readonly epoch: number; readonly result: Refresh }
+  last?: {
+    readonly epoch: number
+    readonly result: Refresh
+    /** How many refreshes in a row have failed. */
+    readonly failures: number
+    /** Until then, in epoch milliseconds, a refused call gets `result` and starts no refresh. */
+    readonly pausedUntil: number
+  }
   /** What `onUnauthorized` gave, for calls that still present headers that were refused. */
   replacement?: { readonly refused: ReadonlyArray<HeaderMap>; readonly headers: HeaderMap }
 }
@@ -32,7 +40,7 @@ export interface Accounts {
     refreshed?: Account
   ) => Effect.Effect<ResolvedIdentity, HookError | RequestError>
   readonly canRefresh: (error: Unauthorized) => boolean
-  /** Joins the account's refresh if one is running, or has finished since the caller read its headers. */
+  /** Joins the account's refresh if one is running, or has finished since the caller read its headers, or keeps failing. */
   readonly refresh: (caller: ResolvedIdentity, error: Unauthorized) => Refresh
   /** At logout: drops the principal's account, or with none, everybody's. */
   readonly forget: (principal: string | undefined) => void
@@ -41,8 +49,12 @@ export interface Accounts {
 /** How many refused sets of headers are remembered: each of a user's handles may hold a token of its own. */
 const MAX_REFUSED = 16
 
-const accountId = ({ identity: { principal }, key }: ResolvedIdentity): string =>
-  principal === undefined ? key : principalPrefix(principal)
+/** The longest pause between two refreshes that fail. */
+const MAX_DELAY = 2000
+
+/** A request for a login is no failure of the refresh, and must end as soon as the person has logged in. */
+const hasFailed = (result: Exit.Exit<Account, Effect.Error<Refresh>>): boolean =>
+  Exit.findErrorOption(result).valueOrUndefined?._tag === "HookError"
 
 export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Supervisor): Accounts => {
   const { name, authProvider, onUnauthorized, requestTimeout } = settings
@@ -52,10 +64,14 @@ export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Super
   const oauthWith = (provider: OAuthClientProvider): OAuthAccount => new OAuthAccount(settings, hooks, provider)
   /** With one OAuth provider for the whole pool, everybody has this account. */
   const poolAccount = typeof authProvider === "object" ? { oauth: oauthWith(authProvider) } : undefined
+  const now = (): number => supervisor.clock.currentTimeMillisUnsafe()
   let epoch = 0
 
+  /** A clock that was set back must not lengthen a pause. */
+  const isPaused = (until: number): boolean => now() < until && until - now() <= MAX_DELAY
+
   const accountOf = (caller: ResolvedIdentity): Account => {
-    const id = accountId(caller)
+    const id = ownerOf(caller)
     return poolAccount ?? refreshing.get(id) ?? accounts.get(id) ?? accounts.set(id, {})
   }
 
@@ -94,12 +110,14 @@ export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Super
   })
 
   const startRefresh = (account: Account, caller: ResolvedIdentity, error: Unauthorized): Refresh => {
-    const id = accountId(caller)
+    const id = ownerOf(caller)
     const late = (): Refresh =>
       Effect.fail(hooks.error(authProvider ? "authProvider" : "onUnauthorized", `took over ${requestTimeout} ms`))
-    const finish = (result: Refresh): void => {
+    const finish = (result: Exit.Exit<Account, Effect.Error<Refresh>>): void => {
+      const failures = hasFailed(result) ? (account.last?.failures ?? 0) + 1 : 0
       account.running = undefined
-      account.last = { epoch: ++epoch, result }
+      // A single failure may be chance, so the pauses begin with the second.
+      account.last = { epoch: ++epoch, result, failures, pausedUntil: now() + backoff(failures - 1, MAX_DELAY) }
       // If it is no longer in `refreshing`, a logout has dropped it meanwhile.
       if (refreshing.get(id) === account && refreshing.delete(id)) accounts.set(id, account)
     }
@@ -123,7 +141,8 @@ export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Super
     refresh: (caller, error) =>
       Effect.suspend(() => {
         const account = accountOf(caller)
-        const finished = account.last && account.last.epoch > caller.epoch ? account.last.result : undefined
+        const { last } = account
+        const finished = last && (last.epoch > caller.epoch || isPaused(last.pausedUntil)) ? last.result : undefined
         return account.running ?? finished ?? startRefresh(account, caller, error)
       }),
     forget: (principal) => {

@@ -77,6 +77,10 @@ export const checkIdentity = (
 /** What every key of a principal, and no other key, starts with. */
 export const principalPrefix = (principal: string | undefined): string => `[${JSON.stringify(principal ?? null)},`
 
+/** Whose credentials and `env` a caller has: its principal's, or without a principal, its session key's. */
+export const ownerOf = ({ identity: { principal }, key }: ResolvedIdentity): string =>
+  principal === undefined ? key : principalPrefix(principal)
+
 type Keyed = ReadonlyArray<readonly [name: string, value: string]>
 
 /** The key of a session. It is JSON, so that no two identities can have one key. It holds credentials: never show it. */
@@ -95,11 +99,19 @@ let unpooled = 0
 /** Without pooling, each borrow has a key of its own. */
 export const unpooledKey = (key: string): string => `${key}${++unpooled}`
 
-/** What `close` and `closeAll` find a session by: its key as `keyOf` gave it, and its `principalPrefix`. */
-export const tagsOfKey = (unique: string): ReadonlyArray<string> => {
-  const key = unique.slice(0, unique.lastIndexOf("]") + 1)
-  return [key, principalPrefix(JSON.parse(key)[0])]
+const pooledKey = (unique: string): string => unique.slice(0, unique.lastIndexOf("]") + 1)
+
+/** The parts of a key that may be shown. */
+export const namesOfKey = (unique: string): Record<"principal" | "conversation", string | undefined> => {
+  const [principal, conversation] = JSON.parse(pooledKey(unique)) as Array<string | null>
+  return { principal: principal ?? undefined, conversation: conversation ?? undefined }
 }
+
+/** What `close` and `closeAll` find a session by: its key as `keyOf` gave it, and its `principalPrefix`. */
+export const tagsOfKey = (unique: string): ReadonlyArray<string> => [
+  pooledKey(unique),
+  principalPrefix(namesOfKey(unique).principal)
+]
 
 /** The headers in which two keys differ, if they differ in nothing else. */
 export const differingHeaders = (a: string, b: string): ReadonlyArray<string> => {

@@ -50,11 +50,18 @@ export const makeBorrow = (
     return Effect.catchIf(used, wasNotForUs, () => fromPool(source, context, use))
   }
 
+  /** A lease's calls borrow nothing, and still count as uses of its session. */
+  const onLease = <A>(connection: Connection, use: Use<A>): Effect.Effect<A, SessionError> => {
+    sessions.touch(connection.slot)
+    return Effect.onExit(use(connection), () => Effect.sync(() => sessions.touch(connection.slot)))
+  }
+
   return ({ source, workflows }, context, use) => {
     const refusal = errorIfSealed(name, workflows)
     if (refusal) return Effect.fail(refusal)
     if (source._tag === "Handle") return fromPool(source, context, use)
-    if (source._tag === "Hook" || !source.released.isOpen()) return use(source.connection)
+    if (source._tag === "Hook") return use(source.connection)
+    if (!source.released.isOpen()) return onLease(source.connection, use)
     const message = `${name}: this lease has been released. Take another.`
     return Effect.fail(new PoolClosed({ reason: "closed", message }))
   }

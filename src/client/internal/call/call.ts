@@ -2,6 +2,7 @@
 import { Cause, Context, Effect, Exit, Predicate, Result, Scope } from "effect"
 import type { SessionError } from "../../../transport/Failures.ts"
 import type { Connection } from "../connection/connection.ts"
+import type { Health } from "../health.ts"
 import type { Telemetry } from "../telemetry.ts"
 import type { Borrow } from "./borrow.ts"
 import { History } from "./history.ts"
@@ -20,6 +21,7 @@ export interface Steps {
   readonly borrow: Borrow
   readonly callPermits: CallPermits
   readonly send: Send
+  readonly health: Health
   readonly onCalled: Telemetry["called"]
 }
 
@@ -33,7 +35,7 @@ export const ConnectionObserver = Context.Reference<((connection: Connection) =>
 )
 
 export const makeRunCall = (
-  { identify, borrow, callPermits, send, onCalled }: Steps,
+  { identify, borrow, callPermits, send, health, onCalled }: Steps,
   parts: RecoveryParts
 ): RunCall => {
   const { settings, timers } = parts
@@ -55,7 +57,12 @@ export const makeRunCall = (
           )
         })
       )
-      if (Result.isSuccess(outcome)) return outcome.success
+      if (Result.isSuccess(outcome)) {
+        if (!sendsNothing(call.operation)) health.noteAnswer()
+        return outcome.success
+      }
+      // An attempt with no session failed in its open, which has told `health` itself.
+      if (history.connection) health.noteFailure(outcome.failure, false)
       context = yield* recovery.recover(outcome.failure, context)
     }
   })

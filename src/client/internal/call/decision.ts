@@ -83,6 +83,8 @@ const nextStep = (error: SessionError, facts: Facts): Decision["next"] => {
     case "Unavailable":
       return "repeat"
     case "SessionTerminated":
+      // Children that keep exiting right after their handshake will not do better for this call.
+      if (error.reason === "exit" && facts.keepsDying) return "fail"
       // A session that was lost while it opened had no state to lose.
       return canReplace || facts.session === "none" ? "repeat" : "fail"
     case "OutcomeUnknown": {

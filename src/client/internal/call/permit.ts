@@ -1,7 +1,8 @@
 import { Effect } from "effect"
 import { PoolExhausted } from "../../../core/Errors.ts"
-import { tooManyWaiters } from "../../../core/internal/lease/leases.ts"
+import { tooManyWaiters } from "../../../core/internal/lease/refusals.ts"
 import type { Permits, Waiter } from "../../../core/internal/limits/permits.ts"
+import type { Principal } from "../../../core/internal/limits/turns.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import type { Basics } from "../basics.ts"
 import { type Attempt, sendsNothing } from "./model.ts"
@@ -17,6 +18,13 @@ export interface CallPermitsParts extends Basics<"settings" | "timers"> {
 
 type Work<A> = Effect.Effect<A, SessionError>
 type Limit = "maxConcurrency" | "maxConcurrencyPerSession"
+
+/** What the two waits of one attempt share. */
+interface Wait {
+  readonly principal: Principal
+  /** The end of their one `acquireTimeout`. */
+  until?: number
+}
 
 /** The third step of a call: a permit of its session, and one of the pool. */
 export class CallPermits {
@@ -39,22 +47,26 @@ export class CallPermits {
       onAdmitted(timers.now() - since)
       return send()
     })
-    // The two waits share one `acquireTimeout`.
-    const wait = {}
+    const wait = { principal: call.source.identity.identity.principal }
     const inPool = this.holding(permits, "maxConcurrency", wait, admitted)
     return this.holding(connection.permits, "maxConcurrencyPerSession", wait, inPool)
   }
 
-  private holding<A>(permits: Permits, limit: Limit, wait: { until?: number }, effect: Work<A>): Work<A> {
+  private holding<A>(permits: Permits, limit: Limit, wait: Wait, effect: Work<A>): Work<A> {
     return Effect.uninterruptibleMask((restore): Work<A> => {
-      if (permits.tryTake()) return Effect.onExit(restore(effect), () => Effect.sync(() => permits.release()))
+      const { principal } = wait
+      if (permits.tryTake(principal))
+        return Effect.onExit(restore(effect), () => Effect.sync(() => permits.release(principal)))
       const { settings, timers, waitingForSession } = this.parts
       const { name, maxWaiters, acquireTimeout } = settings
       if (this.waiters + waitingForSession() >= maxWaiters) return Effect.fail(tooManyWaiters(name, maxWaiters))
       wait.until ??= timers.now() + acquireTimeout
-      const waiter = permits.enqueue()
+      const waiter = permits.enqueue(principal)
       const late = (): PoolExhausted => {
-        const message = `${name}: ${permits.capacity} calls were still in flight after ${acquireTimeout} ms. Raise ${limit} or acquireTimeout.`
+        const [calls, option] = permits.isAtLimit(principal)
+          ? [`${settings.perPrincipal.concurrency} of this principal's calls`, "perPrincipal.concurrency"]
+          : [`${permits.capacity} calls`, limit]
+        const message = `${name}: ${calls} were still in flight after ${acquireTimeout} ms. Raise ${option} or acquireTimeout.`
         return new PoolExhausted({ reason: "concurrency", message })
       }
       const granted = this.untilGranted(waiter, wait.until, late)

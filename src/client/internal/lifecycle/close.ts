@@ -5,6 +5,7 @@ import type { Warn } from "../../../core/internal/warnings.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Retention } from "../retention/retention.ts"
 import { watchChurn } from "./churn.ts"
+import type { LateEnds } from "./lateEnds.ts"
 
 /** All that closing a session may take. */
 const END_TIMEOUT = 5000
@@ -20,7 +21,12 @@ export const staysResumable = (reason: CloseReason): boolean =>
 
 export const closeReasonOf = ({ loss, slot }: Connection): CloseReason => (loss ? "lost" : (slot.reason ?? "released"))
 
-export const makeCloseSession = (name: string, warn: Warn, retention: Retention | undefined): CloseSession => {
+export const makeCloseSession = (
+  name: string,
+  warn: Warn,
+  retention: Retention | undefined,
+  lateEnds: LateEnds | undefined
+): CloseSession => {
   const deletes = Semaphore.makeUnsafe(MAX_CONCURRENT_DELETES)
   const noteEviction = watchChurn(name, warn)
 
@@ -47,8 +53,15 @@ export const makeCloseSession = (name: string, warn: Warn, retention: Retention 
     yield* Effect.timeoutOption(connection.close(reason), CANCEL_GRACE)
     if (!retention) return yield* endOnServer(connection, reason)
     const mayResume = staysResumable(reason) && !connection.loss
+    const stored = retention.stored(connection)
     if (mayResume && (yield* retention.release(connection, reason === "released"))) return
-    yield* Effect.all([retention.discard(connection), endOnServer(connection, reason)], { concurrency: 2 })
+    // An evicted session that cannot be resumed may have lost its record to `maxLifetime` in a pool that still calls it.
+    if (lateEnds && stored && (mayResume || reason === "lifetime")) {
+      yield* retention.discard(connection)
+      if (!lateEnds.postpone(connection.backgroundContext.caller, stored)) yield* endOnServer(connection, reason)
+    } else {
+      yield* Effect.all([retention.discard(connection), endOnServer(connection, reason)], { concurrency: 2 })
+    }
   })
 
   return (connection) => Effect.asVoid(Effect.timeoutOption(close(connection), END_TIMEOUT))

@@ -11,6 +11,7 @@ import type { Connection } from "../connection/connection.ts"
 import type { Retention } from "../retention/retention.ts"
 import { idOf, idPrefix, type SavedSession } from "../retention/savedSession.ts"
 import { type Connect, endUnopened } from "./connect.ts"
+import type { LateEnds } from "./lateEnds.ts"
 import type { RunningLogouts } from "./runningLogouts.ts"
 
 interface Closing {
@@ -26,11 +27,12 @@ interface LogoutParts extends Basics<"settings" | "supervisor" | "accounts" | "c
   readonly map: Leases<string, Connection, SessionError>
   readonly retention: Retention | undefined
   readonly logouts: RunningLogouts
+  readonly lateEnds: LateEnds | undefined
   readonly connect: Connect
 }
 
 export const makeLogout = (parts: LogoutParts): Logout => {
-  const { settings, supervisor, credentials, accounts, map, retention, logouts, connect } = parts
+  const { settings, supervisor, credentials, accounts, map, retention, logouts, lateEnds, connect } = parts
 
   /** The work runs in the pool's own fibers, so a caller who is interrupted leaves nothing half closed. */
   const inBackground = <A, E>(work: Effect.Effect<A, E>, recordPrefix?: string): Fiber.Fiber<A, E> =>
@@ -54,7 +56,9 @@ export const makeLogout = (parts: LogoutParts): Logout => {
       Effect.forEach(taken, (session) => endUnopened(connect, caller, session), { concurrency: 64 })
     const purging = inBackground(retention.purge(recordPrefix, onTaken), recordPrefix)
     const ending = inBackground(Effect.flatMap(Fiber.await(purging), endTaken))
-    return { ended: Effect.andThen(drained, Fiber.await(ending)), forgotten: Fiber.join(purging) }
+    // A session that is draining now may leave its end to `lateEnds`, so this comes after the drain.
+    const endingLate = lateEnds ? [inBackground(Effect.andThen(drained, lateEnds.endNow(recordPrefix)))] : []
+    return { ended: Effect.andThen(drained, Fiber.awaitAll([ending, ...endingLate])), forgotten: Fiber.join(purging) }
   }
 
   /** After shutdown nothing is open, but stored sessions are out of reach, and a logout must not seem to have worked. */

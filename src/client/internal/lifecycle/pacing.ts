@@ -1,19 +1,22 @@
 /**
- * Paces opens. While the endpoint is down one open at a time probes it, and all that wait share its fate. A failure
- * that may be one user's own (a 429, a child that exits, fresh sessions that die) slows only that key.
+ * Paces opens. A failure slows those who would meet it too: everybody if the endpoint is down, one principal if the
+ * cause may be theirs, and one key after a 429 or fresh sessions that die.
  */
-import { Deferred, Effect, Exit, Semaphore } from "effect"
-import { backoff, jitter } from "../../../core/internal/backoff.ts"
-import { type SessionError, Unavailable } from "../../../transport/Failures.ts"
+import { Effect, Exit } from "effect"
+import type { OpenPermits } from "../../../core/internal/limits/openPermits.ts"
+import type { SessionError, Unavailable } from "../../../transport/Failures.ts"
+import { ownerOf, type ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import { Recent } from "../recent.ts"
+import { markRepeatedExit } from "./lasting.ts"
+import { Outage, pauseAfter, sleepUntil, unavailability } from "./outage.ts"
 
-const MAX_CONCURRENT_OPENS = 64
-const MAX_DELAY = 2000
 /** A streak of failures is forgotten after this long without another. */
 const MEMORY = 60_000
 /** After this many fresh sessions are lost in a row, blame missing affinity rather than a restart. */
 const NO_AFFINITY = 3
+/** Stands for the owner of an outage of the whole endpoint. */
+const EVERYBODY = ""
 
 export const NO_AFFINITY_ADVICE =
   "new sessions keep dying before their first call succeeds. If the server has several replicas, route by Mcp-Session-Id or an affinity cookie, or share their sessions"
@@ -26,27 +29,36 @@ interface Streak {
   readonly at: number
 }
 
+interface PacingParts extends Basics<"settings" | "timers" | "warn"> {
+  readonly opens: OpenPermits
+}
+
+type Opening<A, R> = Effect.Effect<A, SessionError, R>
+
 export class OpenPacing {
-  private readonly parts: Basics<"settings" | "timers" | "warn">
-  private readonly opens = Semaphore.makeUnsafe(MAX_CONCURRENT_OPENS)
+  private readonly parts: PacingParts
   private readonly keys: Recent<Streak>
-  private outage: { readonly failures: number; readonly at: number } | undefined
-  /** Set while one open probes the endpoint. It fails if the endpoint is still down, and otherwise its waiters try for themselves. */
-  private probe: Deferred.Deferred<void, Unavailable> | undefined
-  private lastFailedKey: string | undefined
+  /** By `ownerOf`, or `EVERYBODY`. */
+  private readonly outages: Recent<Outage>
+  /** The latest open to fail for a cause that may or may not be the endpoint's, unless one has succeeded since. */
+  private lastFailed: { readonly key: string; readonly owner: string } | undefined
   private deaths = 0
 
-  constructor(parts: Basics<"settings" | "timers" | "warn">) {
+  constructor(parts: PacingParts) {
+    const remembered = Math.min(parts.settings.capacity * 2, 100_000)
     this.parts = parts
-    this.keys = new Recent(Math.min(parts.settings.capacity * 2, 100_000))
+    this.keys = new Recent(remembered)
+    this.outages = new Recent(remembered)
   }
 
-  pace<A, R>(key: string, open: Effect.Effect<A, SessionError, R>): Effect.Effect<A, SessionError, R> {
-    const watched = Effect.onExit(open, (exit) => Effect.sync(() => this.noteOpen(key, exit)))
+  pace<A, R>(caller: ResolvedIdentity, open: Opening<A, R>): Opening<A, R> {
     return Effect.suspend(() => {
-      const streak = this.streakOf(key)
-      const own = streak ? this.pauseFrom(streak.at, streak.failures + streak.deaths - 1) : Effect.void
-      return Effect.andThen(own, this.inTurn(watched))
+      const streak = this.streakOf(caller.key)
+      if (!streak) return this.inTurn(caller, open)
+      return pauseAfter(streak.failures + streak.deaths - 1).pipe(
+        Effect.flatMap((pause) => sleepUntil(this.parts.timers, streak.at + pause)),
+        Effect.andThen(this.inTurn(caller, open))
+      )
     })
   }
 
@@ -75,76 +87,58 @@ export class OpenPacing {
     return streak && this.parts.timers.now() - streak.at < MEMORY ? streak : undefined
   }
 
-  private pauseFrom(start: number, failures: number): Effect.Effect<void> {
-    return Effect.flatMap(jitter(backoff(failures, MAX_DELAY), 0.75), (delay) => {
-      const left = start + delay - this.parts.timers.now()
-      return left > 0 ? this.parts.timers.sleep(left) : Effect.void
+  private inTurn<A, R>(caller: ResolvedIdentity, open: Opening<A, R>): Opening<A, R> {
+    const { opens } = this.parts
+    const { principal } = caller.identity
+    const owner = ownerOf(caller)
+    const currentOutage = (): Outage | undefined => this.outages.get(EVERYBODY) ?? this.outages.get(owner)
+    const watched = (isProbe: boolean): Opening<A, R> =>
+      Effect.onExit(open, (exit) => Effect.sync(() => this.noteOpen(caller.key, owner, exit, isProbe)))
+    // An outage may begin while this waits for its permit.
+    const unlessDown = Effect.suspend(() => (currentOutage() ? Effect.succeedNone : Effect.asSome(watched(false))))
+    const attempt: Opening<A, R> = Effect.suspend(() => {
+      const outage = currentOutage()
+      if (outage) return outage.probeOrWait(principal, opens.withPermit(principal, watched(true)), attempt)
+      return Effect.flatMap(opens.withPermit(principal, unlessDown), (done) =>
+        done._tag === "Some" ? Effect.succeed(done.value) : attempt
+      )
     })
+    return attempt
   }
 
-  private inTurn<A, R>(open: Effect.Effect<A, SessionError, R>): Effect.Effect<A, SessionError, R> {
-    return Effect.uninterruptibleMask((restore) => {
-      const again = Effect.suspend(() => this.inTurn(open))
-      const { outage } = this
-      if (!outage) {
-        // The endpoint may go down while this waits for its permit.
-        const attempt = Effect.suspend(() => (this.outage ? Effect.succeedNone : Effect.asSome(open)))
-        return restore(
-          Effect.flatMap(this.opens.withPermit(attempt), (done) =>
-            done._tag === "Some" ? Effect.succeed(done.value) : again
-          )
-        )
-      }
-      if (this.probe) return restore(Effect.andThen(Deferred.await(this.probe), again))
-      const probe = Deferred.makeUnsafe<void, Unavailable>()
-      this.probe = probe
-      return Effect.onExit(restore(Effect.andThen(this.pauseFrom(outage.at, outage.failures), open)), (exit) => {
-        this.probe = undefined
-        const error = unavailability(exit)
-        const shared = error && this.outage ? Exit.fail(this.impersonal(error)) : Exit.void
-        return Deferred.done(probe, shared)
-      })
-    })
-  }
-
-  /** The probe's failure as the other waiters get it: without the server's words, which were meant for one user. */
-  private impersonal(error: Unavailable): Unavailable {
-    if (error.reason === "connect") return error
-    const { reason, status } = error
-    const message = `${this.parts.settings.name}: the server is failing to open sessions${status ? ` (HTTP ${status})` : ""}. The call did not run; try again later.`
-    return new Unavailable({ reason, message, status })
-  }
-
-  private noteOpen(key: string, exit: Exit.Exit<unknown, SessionError>): void {
+  private noteOpen(key: string, owner: string, exit: Exit.Exit<unknown, SessionError>, wasProbe: boolean): void {
     const error = unavailability(exit)
-    if (!error) {
-      if (Exit.hasInterrupts(exit)) return
+    if (!error && Exit.hasInterrupts(exit)) return
+    if (!error || error.reason === "rate-limited") {
       // Any answer, a 401 too, shows that the endpoint is up.
-      this.outage = undefined
-      this.lastFailedKey = undefined
-      return
+      this.outages.delete(EVERYBODY)
+      this.outages.delete(owner)
+      this.lastFailed = undefined
     }
-    const at = this.parts.timers.now()
-    const own = error.reason === "rate-limited" || error.reason === "spawn" || error.exit !== undefined
-    const another = this.lastFailedKey !== undefined && this.lastFailedKey !== key
-    if (error.reason === "connect" || (!own && (another || this.outage))) {
-      // Opens that were in flight together count as one failure.
-      this.outage = {
-        failures: this.probe || !this.outage ? (this.outage?.failures ?? 0) + 1 : this.outage.failures,
-        at
-      }
-    }
-    if (error.reason === "rate-limited") this.outage = undefined
-    if (error.reason !== "connect") {
-      const { failures = 0, deaths = 0 } = this.streakOf(key) ?? {}
-      this.keys.set(key, { failures: failures + 1, deaths, at })
-    }
-    if (!own) this.lastFailedKey = key
+    if (!error) return
+    if (error.reason === "connect") this.noteOutage(EVERYBODY, error, wasProbe)
+    else if (error.reason === "spawn" || error.exit)
+      this.noteOutage(this.parts.settings.env ? owner : EVERYBODY, error, wasProbe)
+    else this.noteRefusal(key, owner, error, wasProbe)
     this.parts.warn("unavailable", `${error.message} Opens back off until it answers.`)
   }
-}
 
-const unavailability = (exit: Exit.Exit<unknown, SessionError>): Unavailable | undefined => {
-  const error = Exit.findErrorOption(exit)
-  return error._tag === "Some" && error.value._tag === "Unavailable" ? error.value : undefined
+  /** The server refused an open, or left it unanswered. That is an outage for those of whom two have met it in a row. */
+  private noteRefusal(key: string, owner: string, error: Unavailable, wasProbe: boolean): void {
+    const { failures = 0, deaths = 0 } = this.streakOf(key) ?? {}
+    this.keys.set(key, { failures: failures + 1, deaths, at: this.parts.timers.now() })
+    if (error.reason === "rate-limited") return
+    const previous = this.lastFailed ?? { key, owner }
+    this.lastFailed = { key, owner }
+    if (previous.owner !== owner || this.outages.get(EVERYBODY)) this.noteOutage(EVERYBODY, error, wasProbe)
+    else if (previous.key !== key || this.outages.get(owner)) this.noteOutage(owner, error, wasProbe)
+  }
+
+  private noteOutage(owner: string, error: Unavailable, wasProbe: boolean): void {
+    const outage = this.outages.get(owner)
+    if (!outage) return void this.outages.set(owner, new Outage(this.parts, error))
+    const followsExit = outage.last.error.exit !== undefined && this.parts.timers.now() - outage.last.at < MEMORY
+    if (error.exit && wasProbe && followsExit) markRepeatedExit(error)
+    outage.noteFailure(error, wasProbe)
+  }
 }

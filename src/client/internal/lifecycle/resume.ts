@@ -5,17 +5,19 @@ import type { Retention } from "../retention/retention.ts"
 import { idOf } from "../retention/savedSession.ts"
 import { type Connect, endUnopened } from "./connect.ts"
 import type { OpenSession } from "./fresh.ts"
+import type { LateEnds } from "./lateEnds.ts"
 import type { RunningLogouts } from "./runningLogouts.ts"
 
 export const makeResumeOrOpen = (parts: {
   readonly retention: Retention
   readonly logouts: RunningLogouts
+  readonly lateEnds: LateEnds | undefined
   readonly connect: Connect
   readonly openFresh: OpenSession
   readonly maxLifetime: number | undefined
   readonly onExpired: (connection: Connection) => void
 }): OpenSession => {
-  const { retention, logouts, connect, openFresh, maxLifetime = Infinity, onExpired } = parts
+  const { retention, logouts, lateEnds, connect, openFresh, maxLifetime = Infinity, onExpired } = parts
 
   /** The map counts a lifetime from the open, but a stored session has used up part of its own. */
   const expireAt = (connection: Connection, deadline: number): void => {
@@ -35,7 +37,7 @@ export const makeResumeOrOpen = (parts: {
     const now = yield* Clock.currentTimeMillis
     if (saved && now - saved.openedAt >= maxLifetime) {
       yield* retention.remove(id, saved.sessionId)
-      yield* endUnopened(connect, caller, saved)
+      if (!lateEnds?.postpone(caller, saved)) yield* endUnopened(connect, caller, saved)
       saved = undefined
     }
     if (!saved) {

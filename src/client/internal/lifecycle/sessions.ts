@@ -2,19 +2,22 @@
 import { Effect, Scope } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
 import { type CloseReason, type Generation, Leases } from "../../../core/internal/lease/leases.ts"
+import type { OpenPermits } from "../../../core/internal/limits/openPermits.ts"
 import type { Places } from "../../../core/internal/limits/places.ts"
 import type { SessionError, SessionTerminated } from "../../../transport/Failures.ts"
 import type { PoolEvent } from "../../PoolService.ts"
-import { tagsOfKey } from "../auth/identity.ts"
+import { namesOfKey, tagsOfKey } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import type { Connection, ConnectionParts } from "../connection/connection.ts"
 import { makeHandshaker } from "../connection/handshake.ts"
+import type { Health } from "../health.ts"
 import { attend } from "../listening/attend.ts"
 import { makeRetention } from "../retention/retention.ts"
 import type { Telemetry } from "../telemetry.ts"
 import { closeReasonOf, makeCloseSession, staysResumable } from "./close.ts"
-import { makeConnect } from "./connect.ts"
+import { type Connect, endUnopened, makeConnect } from "./connect.ts"
 import { makeOpenFresh, type OpenSession } from "./fresh.ts"
+import { LateEnds } from "./lateEnds.ts"
 import { type Logout, makeLogout } from "./logout.ts"
 import { OpenPacing } from "./pacing.ts"
 import { makeResumeOrOpen } from "./resume.ts"
@@ -22,7 +25,9 @@ import { RunningLogouts } from "./runningLogouts.ts"
 
 export interface SessionsParts extends Basics<"accounts">, Omit<ConnectionParts, "onLost" | "onProven"> {
   readonly telemetry: Pick<Telemetry, "publish" | "openFailed">
+  readonly health: Health
   readonly places: Places
+  readonly opens: OpenPermits
   /** Called whenever `map.stats` may have changed. */
   readonly onChange: () => void
 }
@@ -49,6 +54,10 @@ export const makeSessions = Effect.fnUntraced(function* (
   const handshaker = makeHandshaker(settings)
   const pacing = new OpenPacing(parts)
   const logouts = new RunningLogouts()
+  const lateEnds =
+    retention && maxLifetime !== undefined
+      ? new LateEnds(parts, retention, (caller, session) => endUnopened(connect, caller, session))
+      : undefined
 
   const publish = ({ backgroundContext, slot: { generation } }: Connection, event: EventKind): void => {
     const { principal, conversation } = backgroundContext.caller.identity
@@ -64,7 +73,9 @@ export const makeSessions = Effect.fnUntraced(function* (
 
   const onLost = (connection: Connection, { reason }: SessionTerminated, wasOpen: boolean): void => {
     if (reason === "revision") handshaker.forgetEra()
-    if (connection.origin === "fresh" && connection.resultCount === 0) {
+    // A child that exits during its handshake fails that open, and is paced for that.
+    const failsOpen = reason === "exit" && connection.handshake.revision === undefined
+    if (connection.origin === "fresh" && connection.resultCount === 0 && !failsOpen) {
       pacing.noteEarlyLoss(connection.backgroundContext.caller.key, reason === "forgotten")
     }
     retention?.markEnded(connection)
@@ -74,15 +85,24 @@ export const makeSessions = Effect.fnUntraced(function* (
   }
 
   const map = yield* Leases.make<string, Connection, SessionError>(
-    { ...settings, tagsOf: tagsOfKey, onRetire, onChange },
+    {
+      ...settings,
+      tagsOf: tagsOfKey,
+      principalOf: (key) => namesOfKey(key).principal,
+      // Without pooling, no later caller could use the session.
+      finishesOpens: settings.pooling,
+      onRetire,
+      onChange
+    },
     places
   )
   const connectionParts = { ...parts, onLost, onProven: (key: string) => pacing.noteSuccess(key) }
-  const connect = makeConnect(connectionParts, openChannel, makeCloseSession(settings.name, warn, retention))
-  const openFresh = makeOpenFresh(parts, connect, handshaker, pacing)
+  const close = makeCloseSession(settings.name, warn, retention, lateEnds)
+  const connect: Connect = makeConnect(connectionParts, openChannel, close)
+  const openFresh = makeOpenFresh(parts, connect, handshaker, pacing, parts.health)
   const onExpired = (connection: Connection): void => retire(connection, "lifetime")
   const openOwn = retention
-    ? makeResumeOrOpen({ retention, logouts, connect, openFresh, maxLifetime, onExpired })
+    ? makeResumeOrOpen({ retention, logouts, lateEnds, connect, openFresh, maxLifetime, onExpired })
     : openFresh
 
   /** The sessions that have had their `opened` or `resumed`, and are still to have their `closed`. */
@@ -121,7 +141,7 @@ export const makeSessions = Effect.fnUntraced(function* (
     open,
     dropLost: (connection) => retire(connection, "lost"),
     keepsDying: (key) => pacing.keepsDying(key),
-    logout: makeLogout({ ...parts, map, retention, logouts, connect }),
+    logout: makeLogout({ ...parts, map, retention, logouts, lateEnds, connect }),
     shutdown: Effect.all([map.shutdown, logouts.finished], { concurrency: "unbounded" })
   }
 })

@@ -10,6 +10,7 @@ import { boundedStore } from "../../../core/internal/store/boundedStore.ts"
 import { compareAndSwap } from "../../../core/internal/store/compareAndSwap.ts"
 import type { SessionStore } from "../../../core/SessionStore.ts"
 import { decodeSaved, encodeSaved, type SavedSession } from "./savedSession.ts"
+import type { SoleUse } from "./soleUse.ts"
 
 const STORE_TIMEOUT = 3000
 const PAGE = 500
@@ -30,8 +31,16 @@ export class SessionRecords {
   private readonly space: string
   private readonly timeToLive: number
   private readonly onUnreadable: (id: string) => void
+  private readonly soleUse: SoleUse | undefined
 
-  constructor(store: SessionStore.Service, space: string, timeToLive: number, onUnreadable: (id: string) => void) {
+  constructor(
+    store: SessionStore.Service,
+    space: string,
+    timeToLive: number,
+    onUnreadable: (id: string) => void,
+    soleUse: SoleUse | undefined
+  ) {
+    this.soleUse = soleUse
     this.store = boundedStore(store, STORE_TIMEOUT)
     this.space = space
     this.timeToLive = timeToLive
@@ -48,15 +57,21 @@ export class SessionRecords {
     )
   }
 
+  /** Gives the session that `resumable` gives. With `soleUse`, it rewrites the record, so that other pools can tell. */
+  resume(id: string, resumable: SessionIfResumable): Stored<SavedSession | undefined> {
+    return this.change(id, (found) => {
+      const session = resumable(found)
+      if (!found || !session || !this.soleUse) return Effect.succeedSome(session)
+      return Effect.map(this.write(id, found, session, found.value), Option.as(session))
+    })
+  }
+
   /** Saves `session`, unless the record is unreadable or holds one that `resumable` gives. Gives the session that it then holds. */
   insert(id: string, session: SavedSession, resumable: SessionIfResumable): Stored<SavedSession | undefined> {
-    const { store, space, timeToLive } = this
     return this.change(id, (found) => {
       const winner = resumable(found)
       if (winner || (found && !found.session)) return Effect.succeedSome(winner)
-      const input = { space, id, value: encodeSaved(session), timeToLive }
-      const written = found ? store.write({ ...input, version: found.version }) : store.create(input)
-      return Effect.map(written, Option.as(session))
+      return Effect.map(this.write(id, found, session), Option.as(session))
     })
   }
 
@@ -66,9 +81,8 @@ export class SessionRecords {
     return this.change<"renewed" | "missing" | "claimed" | "another">(id, (found) => {
       if (found?.session?.sessionId !== session.sessionId) return Effect.succeedSome(found ? "another" : "missing")
       if (found.claimed) return Effect.succeedSome("claimed")
-      const input = { space, id, version: found.version, timeToLive }
-      if (!hasChanged) return Effect.when(Effect.succeed("renewed"), store.extend(input))
-      return Effect.map(store.write({ ...input, value: encodeSaved(session) }), Option.as("renewed"))
+      if (hasChanged) return Effect.map(this.write(id, found, session), Option.as("renewed"))
+      return Effect.when(Effect.succeed("renewed"), store.extend({ space, id, version: found.version, timeToLive }))
     })
   }
 
@@ -78,7 +92,8 @@ export class SessionRecords {
       const isOther = sessionId !== undefined && sessionId !== found?.session?.sessionId
       if (!found?.session || isOther) return Effect.succeedSome(undefined)
       const removed = this.store.remove({ space: this.space, id, version: found.version })
-      return Effect.when(Effect.succeed(found.session), removed)
+      const noted = Effect.sync(() => this.soleUse?.noteRemoved(found))
+      return Effect.when(Effect.as(noted, found.session), removed)
     })
   }
 
@@ -112,6 +127,20 @@ export class SessionRecords {
       Option.isSome(result)
         ? Effect.succeed(result.value)
         : Effect.fail(new StoreError({ reason: "unavailable", message }))
+    )
+  }
+
+  /** Puts `session` in the place of `found`. Gives the new version, or `None` if another process was first. */
+  private write(
+    id: string,
+    found: Found | undefined,
+    session: SavedSession,
+    value = encodeSaved(session)
+  ): Stored<Option.Option<string>> {
+    const { store, space, timeToLive, soleUse } = this
+    const input = { space, id, value, timeToLive }
+    return Effect.tap(found ? store.write({ ...input, version: found.version }) : store.create(input), (version) =>
+      Effect.sync(() => Option.isSome(version) && soleUse?.noteWritten(found, session.sessionId, version.value))
     )
   }
 

@@ -7,6 +7,7 @@ import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import { type SessionIfResumable, SessionRecords } from "./records.ts"
 import { type SavedSession, spaceOf } from "./savedSession.ts"
+import { SoleUse } from "./soleUse.ts"
 
 const DURABLE_RETAIN = 24 * 60 * 60_000
 /** How soon changed cookies, or a session that could not be saved, are written. */
@@ -15,6 +16,8 @@ const SWEEP_INTERVAL = 60_000
 const MIN_INTERVAL = 10
 /** How long an eviction waits for the store. */
 const RELEASE_TIMEOUT = 2000
+/** For how many sessions beyond the open ones `SoleUse` has an answer. */
+const EVICTED_REMEMBERED = 10_000
 
 type RetentionParts = Basics<"settings" | "supervisor" | "warn">
 
@@ -34,6 +37,7 @@ interface Retained {
 
 export class Retention {
   private readonly records: SessionRecords
+  private readonly soleUse: SoleUse | undefined
   private readonly retain: number
   private readonly parts: RetentionParts
   private readonly retained = new WeakMap<Connection, Retained>()
@@ -42,8 +46,9 @@ export class Retention {
   /** The ids of sessions that are lost or ending here, and whose records may still be there. */
   private readonly endedHere = new Set<string>()
 
-  constructor(records: SessionRecords, retain: number, parts: RetentionParts) {
+  constructor(records: SessionRecords, soleUse: SoleUse | undefined, retain: number, parts: RetentionParts) {
     this.records = records
+    this.soleUse = soleUse
     this.retain = retain
     this.parts = parts
     const every = (task: string, interval: number, chore: () => Effect.Effect<unknown>): void =>
@@ -54,24 +59,40 @@ export class Retention {
 
   /** The session to resume, if there is one. */
   load(id: string): Effect.Effect<SavedSession | undefined, Unavailable> {
-    return Effect.mapBoth(this.records.find(id), { onSuccess: this.resumable, onFailure: this.unavailable })
+    return Effect.mapError(this.records.resume(id, this.resumable), this.unavailable)
   }
 
   /** Makes the record `id` the connection's. `saved` is given for a session that was resumed from it. */
   track(connection: Connection, id: string, openedAt: number, saved?: SavedSession): void {
     const { sessionId } = connection.channel
-    if (sessionId !== undefined) this.retained.set(connection, { id, sessionId, openedAt, connection, saved })
+    if (sessionId === undefined) return
+    this.retained.set(connection, { id, sessionId, openedAt, connection, saved })
+    if (!saved) this.soleUse?.noteOpened(sessionId)
   }
 
   /** Saves a fresh session. Gives the winner if another process saved one first. If the store fails, `flush` saves it later. */
   offer(connection: Connection): Effect.Effect<SavedSession | undefined> {
     const retained = this.retained.get(connection)
-    return retained ? this.save(retained) : Effect.undefined
+    if (!retained) return Effect.undefined
+    // Adopting the winner is a resume, and its pool must be able to tell.
+    const announce = this.quietly(this.records.resume(retained.id, this.resumable))
+    return Effect.tap(this.save(retained), (winner) => (winner && this.soleUse ? announce : Effect.void))
   }
 
   keepAlive(connection: Connection): void {
     const retained = this.retained.get(connection)
     if (retained) this.renewing.add(retained)
+  }
+
+  /** The connection's session as it is now, if it has been in the store. */
+  stored(connection: Connection): SavedSession | undefined {
+    const saved = this.retained.get(connection)?.saved
+    return saved && { ...saved, cookies: connection.channel.cookies }
+  }
+
+  /** Whether another pool may have the session. Ask once its record has been removed. */
+  mayBeShared({ sessionId }: SavedSession): boolean {
+    return !this.soleUse?.isCertain(sessionId)
   }
 
   /** Stops this process from resuming the session, and makes its close end it. Says whether it was tracked. */
@@ -182,7 +203,7 @@ export const makeRetention = Effect.fnUntraced(function* (
   parts: RetentionParts
 ): Effect.fn.Return<Retention | undefined, InvalidConfig> {
   const { settings, warn } = parts
-  const { name, connector, pooling } = settings
+  const { name, connector, pooling, capacity, maxLifetime } = settings
   const given = Option.getOrUndefined(yield* Effect.serviceOption(SessionStore))
   const retain = settings.retain ?? (given?.durable ? DURABLE_RETAIN : 0)
   if (retain === 0 || connector.kind !== "http" || !connector.url || !pooling) return undefined
@@ -190,5 +211,8 @@ export const makeRetention = Effect.fnUntraced(function* (
   const space = spaceOf(connector.url.href, settings.namespace)
   const problem = "is corrupt or of a newer format. It is left alone, and its session is not retained."
   const onUnreadable = (id: string): void => warn("unreadable", `${name}: the stored record ${space} ${id} ${problem}`)
-  return new Retention(new SessionRecords(store, space, retain, onUnreadable), retain, parts)
+  // Only `maxLifetime` ends a session that another pool may still want.
+  const soleUse =
+    maxLifetime === undefined ? undefined : new SoleUse(Math.min(capacity + EVICTED_REMEMBERED, 1_000_000))
+  return new Retention(new SessionRecords(store, space, retain, onUnreadable, soleUse), soleUse, retain, parts)
 })

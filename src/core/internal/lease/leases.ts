@@ -6,16 +6,19 @@
  *
  * Invariants, kept by making every transition synchronous:
  * - a slot takes up a place from admission until its close has finished;
- * - a slot with borrowers holds one reference in the `RcMap`, its pin;
+ * - a slot that is opening or has borrowers holds one reference in the `RcMap`, its pin;
  * - only a current slot gains borrowers, and a retired one closes when the last has left.
  */
 import { Context, Deferred, Effect, Equal, Exit, Fiber, MutableHashMap, Option, RcMap, References, Scope } from "effect"
-import { PoolClosed, PoolExhausted } from "../../Errors.ts"
+import type { PoolClosed, PoolExhausted } from "../../Errors.ts"
 import { jitter } from "../backoff.ts"
 import type { Occupant, Places } from "../limits/places.ts"
+import type { Principal } from "../limits/turns.ts"
 import * as Opt from "../options.ts"
 import { inOrderedScope } from "../orderedScope.ts"
 import { Supervisor } from "../supervisor.ts"
+import { type Timer, Timers } from "../timers.ts"
+import { closedError, noPlace, tooManyWaiters } from "./refusals.ts"
 
 /** Why a resource was closed. */
 export type CloseReason = "idle" | "capacity" | "lifetime" | "invalidated" | "closed" | "lost" | "released" | "shutdown"
@@ -32,6 +35,12 @@ export interface Settings<K, A> {
   readonly drainTimeout: number
   /** The tags under which `find` and `close` reach a key's resources, without a scan. Compared with `Equal`. */
   readonly tagsOf?: (key: K) => ReadonlyArray<unknown>
+  /** Whose turn a key takes when it waits for a place. Without this, keys are admitted in order of arrival. */
+  readonly principalOf?: (key: K) => Principal
+  /** How long a resource must have been idle before it is closed to make room. Default: 0. */
+  readonly evictAfter?: number
+  /** Whether an open goes on when nobody waits for it any more. It can then be evicted, like an idle resource. */
+  readonly finishesOpens?: boolean
   /** Whether an idle resource may be closed to make room. Asked when it falls idle. */
   readonly evictable?: (value: A) => boolean
   /** Called when an open resource stops being its key's current one, before its borrowers have left. */
@@ -46,6 +55,17 @@ export interface Generation<K> {
   readonly generation: number
   /** Set once it is retired, so a finalizer can tell why it runs. */
   readonly reason: CloseReason | undefined
+}
+
+/** A generation that has a place. Times are epoch milliseconds. */
+export interface SlotView<K, A> extends Generation<K> {
+  readonly state: "queued" | "opening" | "open" | "closing"
+  readonly borrowers: number
+  readonly value: A | undefined
+  /** When its open ended, or until then, when it began. */
+  readonly openedAt: number
+  /** When a borrow last began or ended. */
+  readonly usedAt: number
 }
 
 export type Open<K, A, E> = (generation: Generation<K>) => Effect.Effect<A, E, Scope.Scope>
@@ -72,21 +92,20 @@ const STUCK_CLOSE = 10_000
 
 const withoutYielding = Effect.provideService(References.PreventSchedulerYield, true)
 
-interface Slot<K, A, E> extends Generation<K>, Occupant {
+interface Slot<K, A, E> extends SlotView<K, A>, Occupant {
   readonly ready: Deferred.Deferred<A, E | BorrowError>
   readonly closed: Deferred.Deferred<void>
-  state: "queued" | "opening" | "open" | "closing"
+  state: SlotView<K, A>["state"]
   reason: CloseReason | undefined
   borrowers: number
+  openedAt: number
+  usedAt: number
+  /** Runs while it has been idle for less than `evictAfter`. */
+  grace: Timer | undefined
   pin: Scope.Closeable | undefined
   value: A | undefined
   /** Dropped once it has started, with all that it refers to. */
   open: Open<K, A, E> | undefined
-}
-
-export const tooManyWaiters = (name: string, maxWaiters: number): PoolExhausted => {
-  const message = `${name}: ${maxWaiters} callers are waiting already. Shed load, or raise maxWaiters.`
-  return new PoolExhausted({ reason: "waiters", message })
 }
 
 export class Leases<K, A, E> {
@@ -105,6 +124,7 @@ export class Leases<K, A, E> {
   private readonly supervisor: Supervisor
   /** Starts the fibers that touch the `RcMap`. They never yield part-way, so its entries and the slots change together. */
   private readonly atomic: Supervisor
+  private readonly timers: Timers
   private resources!: RcMap.RcMap<Slot<K, A, E>, Exit.Exit<A, E>>
   private readonly current = MutableHashMap.empty<K, Slot<K, A, E>>()
   private readonly admitted = new Set<Slot<K, A, E>>()
@@ -122,6 +142,7 @@ export class Leases<K, A, E> {
     this.places = places
     this.supervisor = supervisor
     this.atomic = atomic
+    this.timers = new Timers(supervisor)
   }
 
   /** Several maps may be given the same `places`. */
@@ -157,6 +178,17 @@ export class Leases<K, A, E> {
   /** The selected resources that have opened and not finished closing, oldest first. This is no borrow either. */
   find(selection?: Selection): Array<A> {
     return this.select(selection).flatMap(({ value }) => (value === undefined ? [] : [value]))
+  }
+
+  /** Every generation that has a place, oldest first. */
+  get slots(): ReadonlyArray<SlotView<K, A>> {
+    return [...this.admitted]
+  }
+
+  /** Records a use of the generation that `open` was given, by one who has borrowed it already. */
+  touch(generation: Generation<K>): void {
+    const slot = generation as Slot<K, A, E>
+    slot.usedAt = this.supervisor.clock.currentTimeMillisUnsafe()
   }
 
   /** Borrows for as long as `run` takes. `open` is used only if the key has no current generation. */
@@ -228,7 +260,7 @@ export class Leases<K, A, E> {
     this.shut = true
     const queued = [...MutableHashMap.values(this.current)].filter(({ state }) => state === "queued")
     for (const slot of queued) this.places.dequeue(slot)
-    for (const slot of queued) Deferred.doneUnsafe(slot.ready, Exit.fail(this.closedError("shutdown")))
+    for (const slot of queued) Deferred.doneUnsafe(slot.ready, Exit.fail(closedError(this.settings.name, "shutdown")))
     return this.close("shutdown")
   })
 
@@ -245,7 +277,7 @@ export class Leases<K, A, E> {
   }
 
   private join(key: K, open: Open<K, A, E>): Slot<K, A, E> | BorrowError {
-    if (this.shut) return this.closedError("shutdown")
+    if (this.shut) return closedError(this.settings.name, "shutdown")
     const { name, acquireTimeout, maxWaiters } = this.settings
     let slot = this.slotOf(key)
     if (slot?.state === "open") {
@@ -253,8 +285,12 @@ export class Leases<K, A, E> {
       return slot
     }
     if (this.waiting >= maxWaiters) return tooManyWaiters(name, maxWaiters)
-    if (!slot && acquireTimeout === 0 && !this.places.hasRoom) return this.fullError()
-    slot ??= this.enqueue(key, open)
+    const principal = slot ? slot.principal : this.settings.principalOf?.(key)
+    if (!slot && acquireTimeout === 0 && !this.places.hasRoom(principal))
+      return noPlace(this.settings, this.places, principal)
+    slot ??= this.enqueue(key, principal, open)
+    if (slot.state === "opening") this.markBusy(slot)
+    this.touch(slot)
     slot.borrowers++
     this.waiting++
     this.balance()
@@ -262,30 +298,35 @@ export class Leases<K, A, E> {
   }
 
   private addBorrower(slot: Slot<K, A, E>): void {
+    this.touch(slot)
     if (slot.borrowers++ > 0) return
-    this.places.mark(slot, "busy")
+    this.markBusy(slot)
     this.idle--
     this.busy++
     this.pin(slot)
     this.settings.onChange?.()
   }
 
-  private enqueue(key: K, open: Open<K, A, E>): Slot<K, A, E> {
+  private enqueue(key: K, principal: Principal, open: Open<K, A, E>): Slot<K, A, E> {
     const slot: Slot<K, A, E> = {
       key,
+      principal,
       generation: ++this.generations,
       ready: Deferred.makeUnsafe(),
       closed: Deferred.makeUnsafe(),
       state: "queued",
       reason: undefined,
       borrowers: 0,
+      openedAt: 0,
+      usedAt: 0,
+      grace: undefined,
       pin: undefined,
       value: undefined,
       open,
       older: undefined,
       newer: undefined,
       admit: () => this.admit(slot),
-      evict: () => this.evict(slot, "capacity")
+      evict: () => this.evict(slot, slot.state === "opening" ? "released" : "capacity")
     }
     MutableHashMap.set(this.current, key, Equal.byReferenceUnsafe(slot))
     this.places.enqueue(slot)
@@ -294,6 +335,7 @@ export class Leases<K, A, E> {
 
   private admit(slot: Slot<K, A, E>): void {
     slot.state = "opening"
+    slot.openedAt = this.supervisor.clock.currentTimeMillisUnsafe()
     this.admitted.add(slot)
     for (const tag of this.settings.tagsOf?.(slot.key) ?? []) {
       MutableHashMap.set(this.admittedByTag, tag, this.taggedWith(tag).add(slot))
@@ -307,12 +349,14 @@ export class Leases<K, A, E> {
     if (slot.state !== "queued") return opened
     return Effect.timeoutOrElse(opened, {
       duration: this.settings.acquireTimeout || EVICTION_WAIT,
-      orElse: () => (slot.state === "queued" ? Effect.fail(this.fullError()) : opened)
+      orElse: () =>
+        slot.state === "queued" ? Effect.fail(noPlace(this.settings, this.places, slot.principal)) : opened
     })
   }
 
   private leave(slot: Slot<K, A, E>): void {
     if (slot.state === "queued" || slot.state === "opening") this.waiting--
+    this.touch(slot)
     if (--slot.borrowers === 0) {
       if (slot.state === "queued") {
         this.places.dequeue(slot)
@@ -322,6 +366,8 @@ export class Leases<K, A, E> {
         this.idle++
         if (slot.reason !== undefined) this.evict(slot, slot.reason)
         else this.fallIdle(slot)
+      } else if (slot.state === "opening" && slot.reason === undefined && this.settings.finishesOpens) {
+        this.markEvictable(slot)
       } else {
         // Nobody waits for this open any more.
         this.evict(slot, "released")
@@ -331,8 +377,24 @@ export class Leases<K, A, E> {
   }
 
   private fallIdle(slot: Slot<K, A, E>): void {
-    if (this.settings.evictable?.(slot.value as A) ?? true) this.places.mark(slot, "evictable")
+    if (this.settings.evictable?.(slot.value as A) ?? true) this.markEvictable(slot)
     this.atomic.fork("lease", this.unpin(slot))
+  }
+
+  private markBusy(slot: Slot<K, A, E>): void {
+    this.timers.clear(slot.grace)
+    this.places.mark(slot, "busy")
+  }
+
+  /** Lets the slot be closed to make room, once `evictAfter` has passed. */
+  private markEvictable(slot: Slot<K, A, E>): void {
+    const { evictAfter = 0 } = this.settings
+    const afterGrace = (): void => {
+      this.places.mark(slot, "evictable")
+      this.balance()
+    }
+    if (evictAfter === 0) this.places.mark(slot, "evictable")
+    else slot.grace = this.timers.after(evictAfter, afterGrace)
   }
 
   private balance(): void {
@@ -405,14 +467,25 @@ export class Leases<K, A, E> {
     if (slot.state !== "opening") return
     if (Exit.isSuccess(exit)) {
       this.waiting -= slot.borrowers
-      this.busy++
       slot.state = "open"
       slot.value = exit.value
+      slot.openedAt = this.supervisor.clock.currentTimeMillisUnsafe()
+      slot.usedAt = slot.openedAt
+      if (slot.borrowers > 0) this.busy++
+      else this.openedUnused(slot)
     } else {
       this.evict(slot, "released", exit)
     }
     this.settings.onChange?.()
     Deferred.doneUnsafe(slot.ready, exit)
+  }
+
+  /** An open has ended after its borrowers had left. The slot's idle time starts now. */
+  private openedUnused(slot: Slot<K, A, E>): void {
+    this.markBusy(slot)
+    this.idle++
+    this.fallIdle(slot)
+    this.balance()
   }
 
   private retire(slot: Slot<K, A, E>, reason: CloseReason): void {
@@ -438,6 +511,7 @@ export class Leases<K, A, E> {
     else if (slot.borrowers > 0) this.busy--
     else this.idle--
     slot.state = "closing"
+    this.timers.clear(slot.grace)
     this.places.mark(slot, "closing")
     const ifStuck = { duration: STUCK_CLOSE, orElse: () => this.stuck(slot) }
     this.supervisor.fork("close", Effect.timeoutOrElse(Deferred.await(slot.closed), ifStuck))
@@ -461,7 +535,10 @@ export class Leases<K, A, E> {
     const close = Effect.andThen(RcMap.invalidate(this.resources, slot), this.unpin(slot))
     this.atomic.fork("lease", Effect.andThen(Effect.yieldNow, close))
     if (awaited) {
-      Deferred.doneUnsafe(slot.ready, outcome ?? Exit.fail(this.closedError(this.shut ? "shutdown" : "closed")))
+      Deferred.doneUnsafe(
+        slot.ready,
+        outcome ?? Exit.fail(closedError(this.settings.name, this.shut ? "shutdown" : "closed"))
+      )
     }
   }
 
@@ -475,16 +552,5 @@ export class Leases<K, A, E> {
     }
     this.balance()
     Deferred.doneUnsafe(slot.closed, Exit.void)
-  }
-
-  private fullError(): PoolExhausted {
-    const { name, acquireTimeout } = this.settings
-    const message = `${name}: all ${this.places.capacity} places were still in use after ${acquireTimeout} ms. Release leases sooner, or raise capacity or acquireTimeout.`
-    return new PoolExhausted({ reason: "capacity", message })
-  }
-
-  private closedError(reason: PoolClosed["reason"]): PoolClosed {
-    const cause = reason === "shutdown" ? "it has shut down. Make a new one" : "closed while opening. Ask again"
-    return new PoolClosed({ reason, message: `${this.settings.name}: ${cause}.` })
   }
 }

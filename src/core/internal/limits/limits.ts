@@ -1,13 +1,24 @@
+import { OpenPermits } from "./openPermits.ts"
 import { Permits } from "./permits.ts"
 import { Places } from "./places.ts"
 
-/** Places for sessions and permits for calls. They know nothing of any one pool, so several pools can share them. */
+const MAX_CONCURRENT_OPENS = 64
+
+/** Places for sessions, and permits for calls and opens. They know nothing of any one pool, so several can share them. */
 export interface Limits {
   readonly places: Places
   readonly permits: Permits
+  readonly opens: OpenPermits
 }
 
-export const makeLimits = (limits: { readonly capacity: number; readonly maxConcurrency: number }): Limits => ({
-  places: new Places(limits.capacity),
-  permits: new Permits(limits.maxConcurrency)
+interface Sizes {
+  readonly capacity: number
+  readonly maxConcurrency: number
+  readonly perPrincipal?: { readonly sessions: number; readonly concurrency: number }
+}
+
+export const makeLimits = ({ capacity, maxConcurrency, perPrincipal }: Sizes): Limits => ({
+  places: new Places(capacity, perPrincipal?.sessions),
+  permits: new Permits(maxConcurrency, perPrincipal?.concurrency),
+  opens: new OpenPermits(MAX_CONCURRENT_OPENS)
 })

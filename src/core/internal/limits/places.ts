@@ -1,41 +1,66 @@
-import { Chain, type Link } from "./chain.ts"
+import { Chain } from "./chain.ts"
+import { type InLine, type Principal, Turns } from "./turns.ts"
 
 /** A resource that takes up a place, from its admission until its close has finished. */
-export interface Occupant extends Link<Occupant> {
+export interface Occupant extends InLine<Occupant> {
   /** It has been given a place, and may open. */
   admit(): void
   /** It is idle, and must begin to close so that another can have its place. */
   evict(): void
 }
 
+/** The occupants of one principal that can make room under its own limit. */
+interface Spare {
+  /** Least recently used first. */
+  readonly evictable: Set<Occupant>
+  readonly closing: Set<Occupant>
+}
+
 /**
- * Bounds how many resources exist, in one map or across several. Newcomers are admitted in order of arrival, and when
- * every place is taken, the least recently used idle occupant is evicted for them.
+ * Bounds how many resources exist, in one map or across several. Newcomers are admitted in turn by principal, and in
+ * order of arrival within one. When every place is taken, the least recently used idle occupant is evicted for them.
+ * For a principal that has `perPrincipal` places, one of its own is.
  *
  * The other methods only record a change. `balance` acts on it, once the caller's own state is consistent again.
  */
 export class Places {
   readonly capacity: number
   private taken = 0
-  /** Waiting for a place, oldest first. */
-  private readonly queue = new Set<Occupant>()
+  private readonly queue: Turns<Occupant>
   /** Least recently used first. */
   private readonly evictable = new Chain<Occupant>()
   /** Closing, and expected to free their places soon. */
   private readonly closing = new Set<Occupant>()
+  /** Only for principals that have a limit and a place. */
+  private readonly spares = new Map<Principal, Spare>()
+  /** Principals that may need one of their own occupants evicted. */
+  private readonly crowded = new Set<Principal>()
   private isBalancing = false
 
-  constructor(capacity: number) {
+  constructor(capacity: number, perPrincipal = Infinity) {
     this.capacity = capacity
+    this.queue = new Turns(perPrincipal)
+  }
+
+  get perPrincipal(): number {
+    return this.queue.limit
+  }
+
+  isAtLimit(principal: Principal): boolean {
+    return this.queue.isAtLimit(principal)
   }
 
   /** Whether a newcomer would get a place without waiting for a busy occupant. */
-  get hasRoom(): boolean {
-    return this.capacity - this.taken + this.closing.size + this.evictable.size > this.queue.size
+  hasRoom(principal: Principal): boolean {
+    const ownRoom = this.queue.roomOf(principal)
+    if (ownRoom > 0) return this.capacity - this.taken + this.closing.size + this.evictable.size > this.queue.eligible
+    const spare = this.spares.get(principal)
+    return spare !== undefined && ownRoom + spare.closing.size + spare.evictable.size > 0
   }
 
   enqueue(occupant: Occupant): void {
     this.queue.add(occupant)
+    this.noteCrowding(occupant.principal)
   }
 
   dequeue(occupant: Occupant): void {
@@ -46,32 +71,68 @@ export class Places {
     if (state === "evictable") this.evictable.add(occupant)
     else this.evictable.delete(occupant)
     if (state === "closing") this.closing.add(occupant)
+    const spare = this.spares.get(occupant.principal)
+    if (!spare) return
+    spare.evictable.delete(occupant)
+    if (state !== "busy") spare[state].add(occupant)
+    this.noteCrowding(occupant.principal)
   }
 
   /** Stops counting on a close that hangs, so that another occupant is evicted instead. */
   markStuck(occupant: Occupant): void {
     this.closing.delete(occupant)
+    this.spares.get(occupant.principal)?.closing.delete(occupant)
+    this.noteCrowding(occupant.principal)
   }
 
   release(occupant: Occupant): void {
+    const { principal } = occupant
     this.closing.delete(occupant)
+    this.spares.get(principal)?.closing.delete(occupant)
     this.taken--
+    this.queue.count(principal, -1)
+    if (this.queue.heldBy(principal) === 0) this.spares.delete(principal)
   }
 
   /** Admits those that wait, and evicts as many idle occupants as the rest need. */
   balance(): void {
-    if (this.isBalancing || this.queue.size === 0) return
+    if (this.isBalancing || (this.queue.eligible === 0 && this.crowded.size === 0)) return
     this.isBalancing = true
-    while (this.queue.size > 0) {
-      const [next] = this.queue
-      const { oldest } = this.evictable
-      if (next && this.taken < this.capacity) {
-        this.queue.delete(next)
-        this.taken++
-        next.admit()
-      } else if (oldest && this.queue.size > this.closing.size) oldest.evict()
-      else break
+    while (true) {
+      const next = this.taken < this.capacity ? this.queue.next() : undefined
+      if (next) {
+        this.admit(next)
+        continue
+      }
+      const needsRoom = this.queue.eligible > this.closing.size
+      const victim = this.victimOfCrowding() ?? (needsRoom ? this.evictable.oldest : undefined)
+      if (!victim) break
+      victim.evict()
     }
     this.isBalancing = false
+  }
+
+  private admit(occupant: Occupant): void {
+    const { principal } = occupant
+    if (this.queue.isLimited(principal) && !this.spares.has(principal)) {
+      this.spares.set(principal, { evictable: new Set(), closing: new Set() })
+    }
+    this.taken++
+    occupant.admit()
+  }
+
+  private noteCrowding(principal: Principal): void {
+    if (this.queue.roomOf(principal) < 0) this.crowded.add(principal)
+  }
+
+  /** An idle occupant whose principal has more newcomers than its limit and its running closes make room for. */
+  private victimOfCrowding(): Occupant | undefined {
+    for (const principal of this.crowded) {
+      const spare = this.spares.get(principal)
+      const [oldest] = spare && this.queue.roomOf(principal) + spare.closing.size < 0 ? spare.evictable : []
+      if (oldest) return oldest
+      this.crowded.delete(principal)
+    }
+    return undefined
   }
 }
