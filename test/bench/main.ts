@@ -3,7 +3,8 @@
  *
  *     npm run bench -- [section…] [--quick] [--json FILE]
  *
- * Sections: calls, idle, scale, churn, large and faults, or `client` for these six; host, reaper, store, release. Default: all.
+ * Sections: calls, idle, scale, fairness, churn, large and faults, or `client` for these seven; host, reaper, store,
+ * release. Default: all.
  * `--quick` only shows that the benchmarks run: its figures mean nothing. `--json` saves the client's figures.
  */
 import { spawnSync } from "node:child_process"
@@ -14,6 +15,7 @@ import { fileURLToPath } from "node:url"
 import { parseArgs } from "node:util"
 import { calls } from "./client/calls.ts"
 import { churn } from "./client/churn.ts"
+import { fairness } from "./client/fairness.ts"
 import { faults } from "./client/faults.ts"
 import { idle } from "./client/idle.ts"
 import { large } from "./client/large.ts"
@@ -34,7 +36,7 @@ const script =
     if (status !== 0) process.exitCode = 1
   }
 
-const client = { calls, idle, scale, churn, large, faults }
+const client = { calls, idle, scale, fairness, churn, large, faults }
 const sections: Record<string, (quick: boolean) => unknown> = {
   ...client,
   host: script("host.ts", ["--quick"]),
