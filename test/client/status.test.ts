@@ -49,7 +49,7 @@ describe("pool.sessions", () => {
 describe("pool.health", () => {
   it.effect("follows what calls meet, says when that last changed, and sends nothing", () =>
     Effect.gen(function* () {
-      const { pool, fake } = yield* withFake({ retry: never, listen: false })
+      const { pool, fake } = yield* withFake({ retry: never })
       const pingLater = Effect.andThen(advance(1000), Effect.result(pool.session().ping()))
       assert.deepStrictEqual(yield* pool.health, { status: "unknown", since: 0 })
       assert.isEmpty(yield* fake.requests)

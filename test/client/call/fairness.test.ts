@@ -5,7 +5,7 @@ import { advance, never, settle, textOf, times, withFake } from "../../support/p
 
 const start = <A, E>(effect: Effect.Effect<A, E>) => Effect.tap(Effect.forkChild(effect), () => settle)
 
-const sleep = (pool: SessionPool.Service, principal: string | undefined, conversation: unknown, seconds: number) =>
+const sleep = (pool: SessionPool.Service, principal: string, conversation: unknown, seconds: number) =>
   pool.session({ principal, conversation: `${conversation}` }).callTool("sleep", { seconds })
 
 const holders = (pool: SessionPool.Service) =>
@@ -15,7 +15,7 @@ const holders = (pool: SessionPool.Service) =>
 const withOrder = Effect.fnUntraced(function* (options: Partial<SessionPool.Options>) {
   const order: Array<unknown> = []
   const tools = { work: ({ args }) => Effect.as(Effect.sleep(order.push(args.label) && 1000), "") }
-  const { pool } = yield* withFake(options, { tools })
+  const { pool } = yield* withFake({ ...options, drainTimeout: 0 }, { tools })
   const work = (label: string) =>
     start(pool.session({ principal: label[0]!, conversation: label }).callTool("work", { label }))
   return { order, work }
@@ -25,7 +25,7 @@ describe("waiting callers", () => {
   it.effect("of twenty principals wait at most two turns of a permit, while another floods the pool", () =>
     Effect.gen(function* () {
       const turn = 1000
-      const { pool } = yield* withFake({ maxConcurrency: 16, acquireTimeout: "1 hour" })
+      const { pool } = yield* withFake({ maxConcurrency: 16, acquireTimeout: "1 hour", drainTimeout: 0 })
       yield* start(times(256, (n) => sleep(pool, "flood", n % 4, 1)))
       const waits: Array<number> = []
       const nowAndThen = Effect.fnUntraced(function* (n: number) {
@@ -59,7 +59,7 @@ describe("waiting callers", () => {
 
 describe("a hundred handshakes of one principal that hang", () => {
   const hanging = Effect.gen(function* () {
-    const server = yield* withFake({ retry: never })
+    const server = yield* withFake({ retry: never, drainTimeout: 0 })
     yield* times(64, () => server.fake.failNext({ type: "hang", method: "initialize" }))
     yield* start(times(100, (n) => Effect.ignore(sleep(server.pool, "flood", n, 0))))
     yield* settle
@@ -71,6 +71,7 @@ describe("a hundred handshakes of one principal that hang", () => {
     Effect.gen(function* () {
       const { pool } = yield* hanging
       yield* times(20, (n) => pool.session({ principal: `user ${n}` }).ping())
+      yield* advance("1 second")
     })
   )
 
@@ -81,6 +82,7 @@ describe("a hundred handshakes of one principal that hang", () => {
       yield* fake.failNext({ type: "delay", method: "initialize", duration: "1 second" })
       yield* start(pool.session({ principal: "slow" }).ping())
       yield* pool.session({ principal: "bob" }).ping()
+      yield* advance("1 second")
     })
   )
 })
@@ -131,6 +133,7 @@ describe("perPrincipal.sessions", () => {
       yield* advance("1 second")
       assert.include((yield* Fiber.join(late)).message, "perPrincipal.sessions")
       assert.deepStrictEqual(yield* holders(pool), ["bob 1", "alice 2"])
+      yield* advance("4 seconds")
     })
   )
 
@@ -147,9 +150,10 @@ describe("perPrincipal.sessions", () => {
   it.effect("and concurrency do not apply to callers without a principal", () =>
     Effect.gen(function* () {
       const { pool, runs } = yield* withFake({ perPrincipal: { sessions: 1, concurrency: 1 } })
-      yield* start(times(3, (n) => sleep(pool, undefined, n, 1)))
+      yield* start(times(3, (n) => pool.session({ conversation: `${n}` }).callTool("sleep", { seconds: 1 })))
       yield* settle
       assert.strictEqual(yield* runs, 3)
+      yield* advance("1 second")
     })
   )
 })

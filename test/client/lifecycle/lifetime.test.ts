@@ -184,7 +184,7 @@ describe("closing", () => {
 
   it.effect("ends a session whose handshake was abandoned, once the server names it", () =>
     Effect.gen(function* () {
-      const { fake, pool, states } = yield* withFake()
+      const { fake, pool, states } = yield* withFake({ pooling: false })
       yield* fake.failNext({ type: "delay", method: "initialize", duration: 500 })
       const call = yield* Effect.forkChild(pool.session().ping())
       yield* settle

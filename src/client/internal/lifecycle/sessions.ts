@@ -126,13 +126,14 @@ export const makeSessions = Effect.fnUntraced(function* (
       (error) => Effect.sync(() => telemetry.openFailed(error._tag))
     )
     const { origin } = connection
-    if (origin !== "fresh") yield* attend(parts, connection, context)
     if (connection.loss) return yield* connection.loss
     retention?.keepAlive(connection)
     connection.markOpen()
     announced.set(slot, connection)
-    if (slot.reason !== undefined) onRetire(connection, slot.reason)
     publish(connection, origin === "fresh" ? { type: "opened", reason: origin } : { type: "resumed", reason: origin })
+    // An older session has state to lose, so a loss that its stream reveals goes to its callers, and fails no open.
+    if (origin !== "fresh") yield* attend(parts, connection, context)
+    if (slot.reason !== undefined) onRetire(connection, slot.reason)
     return connection
   })
 
