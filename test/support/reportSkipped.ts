@@ -1,3 +1,4 @@
+import { ENVIRONMENTS, type Environment, whyNotInstalled } from "../foreign/support/installed.ts"
 import { whyMissing } from "./storeServers.ts"
 
 /** A vitest global setup: after the run, it says which servers' tests were skipped, and why. */
@@ -6,5 +7,9 @@ export default () => (): void => {
   for (const kind of ["postgres", "redis", "nginx"] as const) {
     const reason = whyMissing(kind)
     if (reason) console.warn(`Skipped the tests that need ${kind}: ${reason}.`)
+  }
+  for (const [environment, servers] of Object.entries(ENVIRONMENTS)) {
+    const reason = whyNotInstalled(environment as Environment)
+    if (reason) console.warn(`Skipped the tests that need ${servers}: ${reason}.`)
   }
 }
