@@ -6,9 +6,10 @@ import * as Opt from "../../core/internal/options.ts"
 import { readHeaders, reveal } from "../../protocol/headers.ts"
 import type { Connector } from "./channel.ts"
 import { openHttpSse } from "./http/httpSse.ts"
+import { openWire } from "./http/route.ts"
 import { openWithSseFallback } from "./http/sseFallback.ts"
 import { StreamableHttp } from "./http/streamableHttp.ts"
-import { overDispatcher, overSockets, type Wire } from "./http/wire.ts"
+import type { Wire } from "./http/wire.ts"
 import { openStdio } from "./stdio/stdio.ts"
 
 export type CheckedConnector = Result.Result<Connector, InvalidConfig>
@@ -77,7 +78,7 @@ export const httpConnector = (
       Opt.invalid(subject, "headers", `valid: ${problem}`)
     )
     const start: Connector["start"] = Effect.fnUntraced(function* (environment) {
-      const sockets = wire ?? (dispatcher ? overDispatcher(dispatcher, url.origin) : yield* overSockets(url.origin))
+      const sockets = wire ?? (yield* openWire(url.origin, dispatcher, environment))
       const target = { ...environment, url, path: url.pathname + url.search, wire: sockets }
       if (fallback) return (input) => openWithSseFallback(target, input)
       return (input) =>
