@@ -95,7 +95,7 @@ class Descriptors {
     const [supervisor] = this.owners.values()
     if (this.hasWarned || !supervisor) return
     this.hasWarned = true
-    const message = `mcp-sessions: the process is near its limit of ${limit} open files. Idle sockets and the notification streams of quiet sessions are closed to make room. Raise the limit (ulimit -n), or lower capacity.`
+    const message = `mcp-sessions: the process is near its limit of ${limit} open files. Idle sockets and streams for notifications are closed to make room. Raise the limit (ulimit -n), or lower capacity.`
     supervisor.fork("warning", Effect.logWarning(message))
   }
 }

@@ -8,14 +8,16 @@ import { fail } from "../failures.ts"
 import { requireOwners, type Settings, SUBJECT } from "../settings.ts"
 import { type GuardRules, LOOPBACK_NAMES } from "./guard.ts"
 import { NodeRoundTrip } from "./nodeRoundTrip.ts"
-import { refusal } from "./refusal.ts"
+import { refusal, retryLater } from "./refusal.ts"
 import type { Router } from "./router.ts"
+import { offerSockets } from "./spareSockets.ts"
 
 const PATH = "/mcp"
 /** Longer than load balancers keep an idle socket, so that they never reuse one that is being closed. */
 const KEEP_ALIVE_TIMEOUT = 65_000
 /** How long the last answers have to leave before their sockets are cut. */
 const FLUSH_TIMEOUT = 1000
+const NO_ROOM = "Service Unavailable: too many connections are open to hold a GET stream"
 
 const fields = {
   port: Opt.field<number>("a whole number from 0 to 65535", (input) =>
@@ -56,10 +58,13 @@ export const listen = Effect.fnUntraced(function* (
   const rules = { ...settings, allowedHosts: settings.allowedHosts ?? ownNames }
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_TIMEOUT }, (request, response) => {
     const http = new NodeRoundTrip(request, response, {})
-    if (request.url === PATH || /^\/mcp\/?(\?|$)/.test(request.url ?? "")) return router(http, rules)
-    const { status, headers, body } = refusal(404, `Not Found: MCP is served at ${PATH}`)
-    http.reply(status, headers, body)
+    const isAdmitted = admit(request, response)
+    const isOurs = request.url === PATH || /^\/mcp\/?(\?|$)/.test(request.url ?? "")
+    if (isOurs && isAdmitted) return router(http, rules)
+    const answer = isOurs ? retryLater(503, NO_ROOM) : refusal(404, `Not Found: MCP is served at ${PATH}`)
+    http.reply(answer.status, answer.headers, answer.body)
   })
+  const admit = yield* Scope.provide(offerSockets(server), scope)
   yield* Effect.callback<void, HostError>((resume) => {
     server.on("error", ({ code }: NodeJS.ErrnoException) => {
       const message = `${settings.name}: cannot listen on ${name}:${port} (${code}). Choose another port or host.`
