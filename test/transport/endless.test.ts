@@ -5,6 +5,7 @@ import type { AddressInfo } from "node:net"
 import { json } from "node:stream/consumers"
 import { fileURLToPath } from "node:url"
 import { promisify } from "node:util"
+import { gzipSync } from "node:zlib"
 import { afterAll, assert, beforeAll, describe, it } from "@effect/vitest"
 import { flood, handshake } from "./fixtures/flood.js"
 
@@ -16,6 +17,10 @@ const floods: Record<string, readonly [status: number, type: string, start: stri
   error: [400, "text/html", "<html>", "x"]
 }
 
+/** About a megabyte that expands to a gigabyte: a gzip body may be a series of compressed parts. */
+const expanding = (): Buffer =>
+  Buffer.concat([gzipSync('{"result":"'), ...Array(1024).fill(gzipSync("x".repeat(2 ** 20)))])
+
 /** How each flood's response ended: whether all of it was taken. */
 const drained = new Map<string, Promise<boolean>>()
 
@@ -26,6 +31,9 @@ const server = createServer(async (request, response) => {
     return response.setHeader("content-type", "application/json").end(reply)
   }
   if (message.method !== "tools/call") return response.writeHead(202).end()
+  if (message.params.name === "compressed") {
+    return response.writeHead(200, { "content-type": "application/json", "content-encoding": "gzip" }).end(expanding())
+  }
   const [status, type, start, unit] = floods[message.params.name]!
   drained.set(
     message.params.name,
@@ -44,8 +52,10 @@ const callOnce = async (url: string, tool: string): Promise<unknown> => {
   return JSON.parse(stdout)
 }
 
+const urlOfServer = (): string => `http://127.0.0.1:${(server.address() as AddressInfo).port}/mcp`
+
 const overHttp = async (tool: string): Promise<unknown> => {
-  const outcome = await callOnce(`http://127.0.0.1:${(server.address() as AddressInfo).port}/mcp`, tool)
+  const outcome = await callOnce(urlOfServer(), tool)
   assert.isFalse(await drained.get(tool), "the client must hang up")
   return outcome
 }
@@ -58,6 +68,9 @@ describe("with a heap of 256 MB and default limits, the pool refuses", () => {
   it("an event with one endless line", async () => assert.deepStrictEqual(await overHttp("line"), TOO_LARGE))
 
   it("an event with endless short lines", async () => assert.deepStrictEqual(await overHttp("lines"), TOO_LARGE))
+
+  it("a compressed reply that expands to a gigabyte", async () =>
+    assert.deepStrictEqual(await callOnce(urlOfServer(), "compressed"), TOO_LARGE))
 
   it("an endless error body, by its status", async () =>
     assert.deepStrictEqual(await overHttp("error"), { _tag: "RequestError", reason: "http" }))

@@ -1,4 +1,3 @@
-import { execFileSync } from "node:child_process"
 import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -7,6 +6,7 @@ import { Deferred, Effect, Fiber, Redacted, Schedule } from "effect"
 import { TestClock } from "effect/testing"
 import { Endpoint, SessionPool } from "mcp-sessions"
 import { never, textOf, until } from "../support/pool.ts"
+import { isRunning } from "../support/processes.ts"
 
 const script = "test/support/programs/stdioServer.mjs"
 const poolOf = (flags: Array<string>, options = {}, env = {}) =>
@@ -14,20 +14,17 @@ const poolOf = (flags: Array<string>, options = {}, env = {}) =>
 const pidsOf = (session) =>
   Effect.map(session.callTool("pids"), (result: any): Array<number> => JSON.parse(textOf(result)))
 
-/** An orphan that nobody reaps stays a zombie, which is dead enough. */
-const isRunning = (pid: number) => {
-  try {
-    return !execFileSync("ps", ["-o", "stat=", "-p", `${pid}`], { encoding: "utf8" }).startsWith("Z")
-  } catch (error: any) {
-    if (error.status !== 1) throw error
-    return false
-  }
-}
-
 describe("a stdio server", () => {
   it.live("may print a banner on stdout and flood stderr", () =>
     Effect.gen(function* () {
       assert.strictEqual(textOf(yield* (yield* poolOf(["banner"])).session().callTool("noisy")), "done")
+    })
+  )
+
+  it.live("may log a request as JSON on stdout, and answer with a byte order mark and CRLF", () =>
+    Effect.gen(function* () {
+      const pool = yield* poolOf([])
+      assert.strictEqual(textOf(yield* pool.session().callTool("logged")), "done")
     })
   )
 

@@ -9,9 +9,11 @@ import { textOf, times } from "../../support/pool.ts"
 /** An MCP server that wants a bearer token, and the authorization server that issues them. */
 const protectedServer = Effect.fnUntraced(function* () {
   const grants: Array<string> = []
+  const userAgents = new Set<string | undefined>()
   const valid = new Map<string, string>()
   const issuer: any = yield* listen(async (req, res) => {
     const { origin } = issuer
+    userAgents.add(req.headers["user-agent"])
     if (req.url === "/resource") return reply(res, 200, { resource: server.url, authorization_servers: [origin] })
     if (req.url !== "/token") {
       const endpoints = { authorization_endpoint: `${origin}/authorize`, token_endpoint: `${origin}/token` }
@@ -41,7 +43,14 @@ const protectedServer = Effect.fnUntraced(function* () {
     const denied = body?.params?.name === "whoami" && !scope.includes("write")
     return denied && reply(res, 403, "", challenge('error="insufficient_scope", scope="write"'))
   }
-  return { server, grants, expire: () => valid.clear(), endpoint: Endpoint.http(server.url), issuer: issuer.origin }
+  return {
+    server,
+    grants,
+    userAgents,
+    expire: () => valid.clear(),
+    endpoint: Endpoint.http(server.url),
+    issuer: issuer.origin
+  }
 })
 
 class Interactive implements OAuthClientProvider {
@@ -87,7 +96,7 @@ const logIn = (provider: OAuthClientProvider, serverUrl: string, { authorization
 describe("authProvider", () => {
   it.live("with client credentials refreshes once for fifty calls, which keep their sessions", () =>
     Effect.gen(function* () {
-      const { server, grants, expire, endpoint, issuer } = yield* protectedServer()
+      const { server, grants, userAgents, expire, endpoint, issuer } = yield* protectedServer()
       const authProvider = new ClientCredentialsProvider({
         clientId: "app",
         clientSecret: "secret",
@@ -102,6 +111,7 @@ describe("authProvider", () => {
       assert.strictEqual(Math.max(...(yield* fifty)), 20)
       yield* pool.closeAll()
       assert.deepStrictEqual([grants, server.sessions.size], [["client_credentials", "client_credentials"], 0])
+      assert.deepStrictEqual([...userAgents], ["mcp-sessions"])
     })
   )
 

@@ -27,6 +27,11 @@ const tools = {
   env: (id, { name }) => say(id, process.env[name]),
   argv: (id) => say(id, process.argv.at(-1)),
   noisy: (id) => process.stderr.write("x".repeat(2_000_000), () => say(id, "done")),
+  logged: (id) => {
+    console.log(JSON.stringify({ level: "debug", received: { jsonrpc: "2.0", id } }))
+    const result = { content: [{ type: "text", text: "done" }] }
+    process.stdout.write(`\ufeff${JSON.stringify({ jsonrpc: "2.0", id, result })}\r\n`)
+  },
   big: (id, { size }) => say(id, "x".repeat(size)),
   hang: (id) => send({ method: "notifications/progress", params: { progressToken: id, progress: 1 } }),
   cancelled: (id) => say(id, cancelled),
