@@ -140,15 +140,21 @@ describe("a stdio server", () => {
     })
   )
 
-  it.live("is ended when the call that opens it is interrupted", () =>
+  it.live("that never answers outlives the call that opens it, but not the pool", () =>
     Effect.gen(function* () {
       const folder = mkdtempSync(join(tmpdir(), "mcp-sessions-"))
       yield* Effect.addFinalizer(() => Effect.sync(() => rmSync(folder, { recursive: true })))
       const file = join(folder, "pid")
-      const call = yield* Effect.forkChild((yield* poolOf(["mute"], {}, { PID_FILE: file })).session().ping())
-      yield* until(() => existsSync(file) && readFileSync(file, "utf8") !== "")
-      yield* Fiber.interrupt(call)
-      yield* until(() => !isRunning(Number(readFileSync(file, "utf8"))))
+      const isAlive = () => isRunning(Number(readFileSync(file, "utf8")))
+      yield* Effect.scoped(
+        Effect.gen(function* () {
+          const call = yield* Effect.forkChild((yield* poolOf(["mute"], {}, { PID_FILE: file })).session().ping())
+          yield* until(() => existsSync(file) && readFileSync(file, "utf8") !== "")
+          yield* Fiber.interrupt(call)
+          assert.isTrue(isAlive())
+        })
+      )
+      yield* until(() => !isAlive())
     })
   )
 
