@@ -1,11 +1,14 @@
 /** What a batch must have met at least once, or its passing would prove little. */
-import { NETWORK_FAULTS, STORE_FAULTS, UPSETS } from "./scenario.ts"
+import { GATEWAY_FAULTS, NETWORK_FAULTS, STORE_FAULTS, UPSETS } from "./scenario.ts"
 
 export const QUICK_BATCH = 40
 
 /** A quick batch meets these. */
 export const COMMON: ReadonlyArray<string> = [
   ...NETWORK_FAULTS.map((fault) => `network ${fault}`),
+  ...GATEWAY_FAULTS.map((fault) => `gateway ${fault}`),
+  "a resume got a refusal",
+  "a resume got its reply",
   ...UPSETS,
   "network 401",
   "host crashed",
@@ -38,6 +41,9 @@ export const LARGE_BATCH = 500
 
 export const RARE: ReadonlyArray<string> = [
   ...STORE_FAULTS.map((fault) => `store ${fault}`),
+  "a GET stream carried a result",
+  "a stale socket delivered",
+  "session lost: disconnected",
   "create is slow",
   "delete is slow",
   "foreign conversation id",

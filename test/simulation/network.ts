@@ -4,10 +4,11 @@ import type { SessionHost } from "mcp-sessions/server"
 import type { Wire, WireRequest } from "../../src/transport/internal/http/wire.ts"
 import type { Accounts } from "./accounts.ts"
 import type { Member } from "./fleet.ts"
-import { isGone } from "./history.ts"
+import { Gateway } from "./gateway.ts"
+import { isGone, type Process } from "./history.ts"
 import type { Hosts } from "./hosts.ts"
 import type { NetworkFault } from "./scenario.ts"
-import { Socket } from "./socket.ts"
+import { type Outlet, Socket } from "./socket.ts"
 import type { World } from "./world.ts"
 
 export const URL = "http://localhost/mcp"
@@ -25,12 +26,16 @@ export class Network {
   private readonly hosts: Hosts
   private readonly accounts: Accounts
   private readonly sockets = new Set<Socket>()
+  private readonly gateway: Gateway
+  /** How many of each pool's next requests are written to a socket that the other end has given up. */
+  private readonly staleSockets = new Map<Process, number>()
   private downUntil = 0
 
   constructor(world: World, hosts: Hosts, accounts: Accounts) {
     this.world = world
     this.hosts = hosts
     this.accounts = accounts
+    this.gateway = new Gateway(world, () => this.open)
   }
 
   get open(): ReadonlyArray<Socket> {
@@ -73,16 +78,26 @@ export class Network {
     return sticky ?? this.world.dice.pick(hosts)
   }
 
+  /** Sockets go stale together, as when a NAT restarts. */
+  private faultOf({ name, record: { pool } }: Socket): NetworkFault | undefined {
+    const { world } = this
+    const { networkRate, network } = world.scenario.faults
+    const stale = world.isStormy ? (this.staleSockets.get(pool) ?? 0) : 0
+    const fault = stale > 0 ? "stale sockets" : world.fault(networkRate, network)
+    if (fault === "stale sockets") this.staleSockets.set(pool, (stale || world.dice.between(1, 4)) - 1)
+    if (fault) world.note(`${name} meets a fault: ${fault}`, `network ${fault}`)
+    return fault
+  }
+
   private carry(socket: Socket, request: WireRequest): Effect.Effect<void> {
     return Effect.gen({ self: this }, function* () {
       const { world } = this
-      const { dice, scenario, timeline } = world
+      const { dice, timeline } = world
       yield* this.pause([0, 0, 0, 10])
       if (!socket.isOpen) return
       const host = this.route(request)
       if (!host || isGone(socket.record.pool) || timeline.now < this.downUntil) return socket.fail("ECONNREFUSED")
-      const fault = world.fault(scenario.faults.networkRate, scenario.faults.network)
-      if (fault) world.note(`${socket.name} meets a fault: ${fault}`, `network ${fault}`)
+      const fault = this.faultOf(socket)
       if (fault === "refused") return socket.fail("ECONNREFUSED")
       if (fault === "connect hangs") return yield* this.timeOut(socket)
 
@@ -92,6 +107,10 @@ export class Network {
       yield* this.pause(fault === "request late" ? DELAYS : LATENCIES)
       this.inFlight--
       if (fault === "request cut" || isGone(host.process)) return socket.fail("ECONNRESET")
+      // The pool cannot tell a socket that swallowed its request from one that closed just after delivering it.
+      if (fault === "stale sockets" && dice.chance(0.6)) {
+        return dice.chance(0.3) ? yield* this.timeOut(socket) : socket.fail("ECONNRESET")
+      }
       if (fault === "429") return socket.refuse(429, dice.pick([{}, { "retry-after": "1" }, { "retry-after": "30" }]))
       if (fault === "503") return socket.refuse(503, { "retry-after": "1" })
       if (fault === "502 before") return socket.refuse(502)
@@ -99,19 +118,24 @@ export class Network {
         world.seen.add("network 401")
         return socket.refuse(401, { "www-authenticate": "Bearer" })
       }
-      yield* this.serve(socket, request, host, fault)
+      if (socket.record.method === "resume") return this.gateway.resume(socket, request.headers["last-event-id"]!)
+      if (fault === "stale sockets") {
+        world.seen.add("a stale socket delivered")
+        socket.fail("ECONNRESET")
+      }
+      yield* this.serve(this.gateway.outletOf(socket, fault !== undefined), request, host, fault)
     })
   }
 
   /** The operating system gives up on a dead peer in the end, long after the pool should have. */
-  private timeOut(socket: Socket): Effect.Effect<void> {
+  private timeOut(socket: Outlet): Effect.Effect<void> {
     return Effect.raceFirst(
       Effect.map(Effect.sleep("2 minutes"), () => socket.fail("ECONNRESET")),
       socket.closed.await
     )
   }
 
-  private serve(socket: Socket, { method, headers, body }: WireRequest, host: Host, fault: NetworkFault | undefined) {
+  private serve(socket: Outlet, { method, headers, body }: WireRequest, host: Host, fault: NetworkFault | undefined) {
     return Effect.gen({ self: this }, function* () {
       const { world } = this
       const left = new AbortController()
@@ -131,7 +155,7 @@ export class Network {
     })
   }
 
-  private relay(socket: Socket, answer: Promise<Response>, host: Host, fault: NetworkFault | undefined) {
+  private relay(socket: Outlet, answer: Promise<Response>, host: Host, fault: NetworkFault | undefined) {
     return Effect.gen({ self: this }, function* () {
       const { dice, scenario } = this.world
       const response = yield* Effect.promise(() => answer)

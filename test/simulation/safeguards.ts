@@ -68,6 +68,48 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     breaks: "everything opened was closed once"
   },
   {
+    name: "pool: a request that was written to a stale socket may have run",
+    file: "transport/internal/http/exchange.ts",
+    text: 'this.sent ? "Cut" : "Unsent"',
+    without: 'this.status ? "Cut" : "Unsent"',
+    breaks: "no tool that is not idempotent ran twice"
+  },
+  {
+    name: "pool: the refusal of a resume is no refusal of its call",
+    file: "transport/internal/http/replyReader.ts",
+    text: "this.fail(NOT_RESUMED)",
+    without: "this.fail(fault ?? NOT_RESUMED)",
+    breaks: "no tool that is not idempotent ran twice"
+  },
+  {
+    name: "pool: a call whose resumes are refused until it times out may have run",
+    file: "transport/internal/http/replyReader.ts",
+    text: "outgoing.setback = NOT_RESUMED",
+    without: "outgoing.setback = fault",
+    breaks: "no tool that is not idempotent ran twice"
+  },
+  {
+    name: "pool: a call that stops waiting on the GET stream may have run",
+    file: "client/internal/connection/pendingRequest.ts",
+    text: 'this.setback ?? { _tag: "Cut",',
+    without: '{ _tag: "Unsent",',
+    breaks: "no tool that is not idempotent ran twice"
+  },
+  {
+    name: "pool: a result on the GET stream goes to the call that it names",
+    file: "client/internal/connection/connection.ts",
+    text: "this.pending.get(idKey(reply.id))",
+    without: "this.inFlight[0]",
+    breaks: "nobody got another's session or result"
+  },
+  {
+    name: "pool: a session that cuts every reply is replaced",
+    file: "client/internal/connection/cutWatch.ts",
+    text: "this.connection.markBroken()",
+    without: "void 0",
+    breaks: "the pools recover"
+  },
+  {
     name: "host: a session answers to its owner only",
     file: "server/internal/session/registry.ts",
     text: " && session.principal === principal",

@@ -12,8 +12,11 @@ export const NETWORK_FAULTS = [
   "502 after",
   "reply cut",
   "reply late",
-  "reply stalls"
+  "reply stalls",
+  "stale sockets"
 ] as const
+
+export const GATEWAY_FAULTS = ["result on GET", "resume refused", "session cuts replies"] as const
 
 export const STORE_FAULTS = ["fails", "hangs", "lands late", "answers late", "answer lost"] as const
 
@@ -28,6 +31,7 @@ export const UPSETS = [
   "tokens expire"
 ] as const
 
+export type GatewayFault = (typeof GATEWAY_FAULTS)[number]
 export type NetworkFault = (typeof NETWORK_FAULTS)[number]
 export type StoreFault = (typeof STORE_FAULTS)[number]
 export type Upset = (typeof UPSETS)[number]
@@ -86,6 +90,7 @@ export const makeScenario = (dice: Dice) => {
     },
     faults: {
       network: dice.some(NETWORK_FAULTS),
+      gateway: dice.some(GATEWAY_FAULTS),
       networkRate: dice.pick([0, 0.04, 0.1, 0.25]),
       store: dice.some(STORE_FAULTS),
       storeRate: dice.pick([0, 0, 0.03, 0.15]),

@@ -5,6 +5,12 @@ import { CALL_HEADER, userOf, WHO_HEADER } from "./accounts.ts"
 import type { Process, Request } from "./history.ts"
 import type { World } from "./world.ts"
 
+/** How the ids begin of the events that the gateway keeps for a resume. */
+export const REPLAY_ID = "replay-"
+
+/** Where a host's reply goes. */
+export type Outlet = Pick<Socket, "name" | "closed" | "head" | "data" | "end" | "refuse" | "fail">
+
 export class Socket {
   readonly name: string
   readonly record: Request
@@ -15,13 +21,14 @@ export class Socket {
 
   constructor(world: World, pool: Process, { method, headers, body }: WireRequest, sink: WireSink) {
     const message = body === undefined ? undefined : JSON.parse(body)
+    const isResume = headers["last-event-id"]?.startsWith(REPLAY_ID)
     this.world = world
     this.sink = sink
     this.name = world.name("request")
     this.record = {
       pool,
       from: world.moment(),
-      method: message?.method ?? method,
+      method: message?.method ?? (isResume ? "resume" : method),
       who: headers[WHO_HEADER],
       user: userOf(headers.authorization),
       token: message?.params?.arguments?.request,

@@ -323,8 +323,10 @@ describe("stored records", () => {
       const store = yield* SessionStore.makeMemory()
       yield* store.create({ ...record, timeToLive: "1 hour" })
       const requests: Array<any> = []
-      const wire = (request) => {
+      const wire = (request, sink) => {
         requests.push(request)
+        sink.onHead(405, {})
+        sink.onEnd()
         return () => {}
       }
       const endpoint = makeEndpoint("http", httpConnector("http", url, {}, wire))
