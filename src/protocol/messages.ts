@@ -31,6 +31,8 @@ export const Code = {
   urlElicitationRequired: -32042
 } as const
 
+export const INITIALIZED = JSON.stringify({ jsonrpc: "2.0", method: "notifications/initialized" })
+
 /** Whether a text takes more than `limit` bytes. Most are too short to need counting. */
 export const exceeds = (text: string, limit: number): boolean =>
   text.length * 3 > limit && Buffer.byteLength(text) > limit

@@ -133,7 +133,7 @@ describe("a resume that is refused", () => {
   const resumable = (refuse: Script, firstEvent = "id: 1\ndata:\n\n"): Script => {
     let id: unknown
     return (seen) => {
-      if (seen.method === "resume") return refuse(seen) === false && seen.response.sendEvent({ id, result: DONE })
+      if (seen.method === "resume") return refuse(seen) !== false || seen.response.sendEvent({ id, result: DONE })
       if (seen.method !== "tools/call") return false
       id = seen.id
       seen.write(firstEvent)
@@ -156,7 +156,7 @@ describe("a resume that is refused", () => {
   )
 
   it.effect.each([
-    [404, 1],
+    [404, 3],
     [400, 3],
     [405, 1]
   ])("with %s is given up after %s tries, and the call is not repeated", ([status, tries]) =>
@@ -200,6 +200,30 @@ describe("a resume that is refused", () => {
       yield* advance("5 seconds")
       assert.strictEqual(textOf(yield* Fiber.join(call)), "done")
       assert.deepStrictEqual([refreshes, sent("resume").at(-1)!.headers["x-call"]], [1, "own"])
+    })
+  )
+
+  it.effect.each([
+    ["brings a new event id", (count: number) => `id: ${count + 1}\ndata:\n\n`, 0],
+    ["lasts a while", () => ": waiting\n\n", 1500]
+  ] as const)("or cut goes on for as long as each %s", ([, text, lasts]) =>
+    Effect.gen(function* () {
+      let count = 0
+      const { session, sent } = yield* withScript(
+        resumable(({ write, response }) => {
+          if (++count > 6) return false
+          write(text(count))
+          if (lasts === 0) response.cut()
+          return true
+        })
+      )
+      const call = yield* Effect.forkChild(session.callTool("pay"))
+      for (let round = 0; round < 8; round++) {
+        yield* advance(lasts + 500)
+        if (lasts > 0) sent("resume").at(-1)!.response.cut()
+      }
+      assert.strictEqual(textOf(yield* Fiber.join(call)), "done")
+      assert.lengthOf(sent("resume"), 7)
     })
   )
 

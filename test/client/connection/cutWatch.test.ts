@@ -39,6 +39,17 @@ describe("a session on which every reply is cut", () => {
     })
   )
 
+  it.effect("is replaced too if it is retained, and evicted after each call", () =>
+    Effect.gen(function* () {
+      const { session, sent } = yield* withScript(
+        ({ sessionId, id, response }) => sessionId === "session-1" && id !== undefined && response.cut(),
+        { idleTimeToLive: 500, retain: "1 hour" }
+      )
+      assert.deepStrictEqual(yield* outcomes(session, 3), ["OutcomeUnknown", "OutcomeUnknown", "ok"])
+      assert.lengthOf(sent("tools/call"), 3)
+    })
+  )
+
   it.effect.each(["is answered", "finds the server down"])("is kept if a ping %s", (fate) =>
     Effect.gen(function* () {
       const { session, sent } = yield* withScript(({ method, response }) =>

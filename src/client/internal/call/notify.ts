@@ -3,7 +3,7 @@ import { exceeds, type Params } from "../../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import { envelopeOf } from "../connection/encode.ts"
 import { classifyFault } from "../connection/faults.ts"
-import { withinOpenTimeout } from "../connection/handshake.ts"
+import { withinSilenceLimit } from "../connection/handshake.ts"
 import type { Settings } from "../settings.ts"
 import { ranAfter } from "./decision.ts"
 import type { Attempt } from "./model.ts"
@@ -31,7 +31,7 @@ export const notify = (
     return Effect.fail(new RequestError({ reason: body === undefined ? "arguments" : "too-large", message }))
   }
   const headers = connection.isModern ? { ...context.headers, "mcp-method": method } : context.headers
-  return withinOpenTimeout(connection.channel.send(body, headers), requestTimeout).pipe(
+  return withinSilenceLimit(connection.channel.send(body, headers), requestTimeout).pipe(
     Effect.catch((fault) => classifyFault(connection, fault, context)),
     Effect.onExit((exit) => Effect.sync(() => call.history.advance(ranAfter(exit, true))))
   )

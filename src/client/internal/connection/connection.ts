@@ -174,6 +174,10 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return { caller: this.lastAccepted, headers: this.lastAccepted.headers }
   }
 
+  get isUntried(): boolean {
+    return this.origin === "stored" && this.results === 0
+  }
+
   get ping(): Effect.Effect<unknown, Fault> {
     return this.sendInBackground((headers) =>
       this.requestRaw("ping", undefined, { caller: this.lastAccepted, headers })

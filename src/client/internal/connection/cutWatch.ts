@@ -11,6 +11,8 @@ import type { PendingRequest } from "./pendingRequest.ts"
 export interface Watched {
   readonly timers: Timers
   readonly inFlight: ReadonlyArray<PendingRequest>
+  /** It was resumed from a store, and has had no result since. */
+  readonly isUntried: boolean
   readonly ping: Effect.Effect<unknown, Fault>
   fork(task: string, effect: Effect.Effect<void>): unknown
   markBroken(): void
@@ -40,8 +42,9 @@ export class CutWatch {
     this.cuts = 0
   }
 
+  /** A stored session that is seldom used would be evicted, and this count lost, before its calls had met enough cuts. */
   onCut(): void {
-    if (++this.cuts >= MAX_CUTS) this.ping()
+    if (++this.cuts >= MAX_CUTS || this.connection.isUntried) this.ping()
   }
 
   /** The request waits on the GET stream for as long as the session answers pings. */
@@ -54,7 +57,9 @@ export class CutWatch {
     if (this.isPinging) return
     const { connection } = this
     this.isPinging = true
-    const judged = Effect.catch(connection.ping, (fault) => Effect.sync(() => this.onPingFault(fault)))
+    const needsMore = (fault: Fault): boolean => fault._tag === "Cut" && connection.isUntried && this.cuts <= MAX_CUTS
+    const pinged = Effect.retry(connection.ping, { while: needsMore, times: MAX_CUTS })
+    const judged = Effect.catch(pinged, (fault) => Effect.sync(() => this.onPingFault(fault)))
     const done = Effect.sync(() => {
       this.isPinging = false
     })

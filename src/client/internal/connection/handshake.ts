@@ -6,7 +6,7 @@ import {
   type ServerCapabilities
 } from "@modelcontextprotocol/client"
 import { Effect, Predicate, Result } from "effect"
-import { Code } from "../../../protocol/messages.ts"
+import { Code, INITIALIZED } from "../../../protocol/messages.ts"
 import { isModern, MODERN_REVISION } from "../../../protocol/revisions.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
@@ -32,10 +32,9 @@ const MISMATCH_ADVICE = "Check the endpoint and its protocol option."
 /** The longest wait for a step that a handshake can do without. */
 const MAX_PROBE_TIME = 5000
 const BUSY_PAUSE = 100
-const INITIALIZED = JSON.stringify({ jsonrpc: "2.0", method: "notifications/initialized" })
 
-/** For a step of the handshake that is no request, and so has no limit on silence of its own. */
-export const withinOpenTimeout = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
+/** For a step that is no request, such as a notification, and so has no limit on silence of its own. */
+export const withinSilenceLimit = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
   const silence: Fault = { _tag: "Silent", millis, sent: true }
   return Effect.timeoutOrElse(step, { duration: millis, orElse: () => Effect.fail(silence) })
 }
@@ -121,7 +120,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
       return yield* mismatch(`the server wants revision ${excerpt(handshake.revision, 40)}, which is not supported`)
     }
     connection.proposeRevision(handshake.revision)
-    const initialized = withinOpenTimeout(connection.channel.send(INITIALIZED, context.headers), openTimeout)
+    const initialized = withinSilenceLimit(connection.channel.send(INITIALIZED, context.headers), openTimeout)
     yield* Effect.catch(initialized, (fault) => classifyFault(connection, fault, context))
     return handshake
   })

@@ -6,7 +6,7 @@ import type { ChannelInput, OpenChannel, Resumable } from "../../../transport/in
 import type { ResolvedIdentity } from "../auth/identity.ts"
 import { Connection, type ConnectionParts, type Handshake } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
-import { judged, withinOpenTimeout } from "../connection/handshake.ts"
+import { judged, withinSilenceLimit } from "../connection/handshake.ts"
 import type { CloseSession } from "./close.ts"
 
 export type Connected = Effect.Effect<Connection, SessionError, Scope.Scope>
@@ -30,7 +30,7 @@ export const makeConnect = (parts: ConnectionParts, openChannel: OpenChannel, cl
   return Effect.fnUntraced(function* (slot, context, { origin, env = {}, session }) {
     const connection = new Connection(parts, slot, origin, context.caller)
     const connected = connection.connect(openChannel, { headers: context.headers, env, resume: session })
-    const limited = connector.kind === "sse" ? withinOpenTimeout(connected, openTimeout) : connected
+    const limited = connector.kind === "sse" ? withinSilenceLimit(connected, openTimeout) : connected
     yield* judged(limited, connection, context)
     if (session) connection.agree(session.handshake ?? {})
     yield* Scope.addFinalizer(yield* Effect.scope, closeLater(connection))

@@ -297,12 +297,18 @@ export const exchange = (
   })
 
 /** An exchange whose body does not matter: a 2xx head is its success. */
-export const deliver = (target: HttpTarget, jar: Jar, request: WireRequest): Effect.Effect<void, Fault> =>
+export const deliver = (
+  target: HttpTarget,
+  jar: Jar,
+  request: WireRequest,
+  onAccepted?: (headers: ResponseHeaders) => void
+): Effect.Effect<void, Fault> =>
   Effect.callback((resume) => {
     let isAccepted = false
     const running: Exchange = new Exchange(target, jar, request, {
-      onHead: (_, isStream) => {
+      onHead: (headers, isStream) => {
         isAccepted = true
+        onAccepted?.(headers)
         // The end of a plain body is awaited, so that the next request can have its socket.
         if (!isStream) return running.concludeSoon()
         running.linger()

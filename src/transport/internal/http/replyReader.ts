@@ -9,7 +9,7 @@ import { isModern } from "../../../protocol/revisions.ts"
 import { type Fault, type OutgoingRequest, type Receiver, type RequestResult, resultOf } from "../channel.ts"
 import { mayPass, parseRetryAfter, refusesCredentials } from "../judge.ts"
 import { idOf, isMessageEvent, messagesOf } from "./events.ts"
-import { Exchange, first, type HttpTarget, type Jar, type Reader } from "./exchange.ts"
+import { Exchange, type HttpTarget, type Jar, type Reader } from "./exchange.ts"
 import type { ResponseHeaders, WireRequest } from "./wire.ts"
 
 /** What is known of a session's GET stream. `open` includes one that is being opened, or will be again. */
@@ -21,13 +21,16 @@ export interface ReplyChannel extends Jar {
   readonly receiver: Receiver
   readonly revision: string | undefined
   readonly getStream: GetStream
-  sessionId: string | undefined
+  readonly sessionId: string | undefined
+  takeSessionId(headers: ResponseHeaders, sentSessionId: string | undefined): void
   prepare(method: WireRequest["method"], own: HeaderMap, body: string | undefined, lastEventId?: string): WireRequest
 }
 
-/** Resumes in a row that are accepted and bring no message, before a reply counts as cut. */
-const MAX_EMPTY_RESUMES = 3
-/** Resumes in a row that are refused with a status such as 400, which a balancer's wrong replica gives too. */
+/** Resumes in a row that are accepted and then drop at once with nothing new, before a reply counts as cut. */
+const MAX_FUTILE_RESUMES = 3
+/** A stream that lasted this long was working, though a gateway may have cut it for its age. */
+const WORKING_STREAM = 1000
+/** Resumes in a row that are refused with a status such as 400 or 404, which a balancer's wrong replica gives too. */
 const MAX_UNCLEAR_REFUSALS = 3
 const RESUME_DELAY = 50
 const MAX_REFUSED_DELAY = 2000
@@ -53,7 +56,12 @@ export class ReplyReader implements Reader {
   private serverDelay: number | undefined
   private isSettled = false
   private resuming = false
+  /** Resumes since the last message. */
   private emptyResumes = 0
+  private futileResumes = 0
+  private streamedSince = Infinity
+  /** The session id with which the POST was sent. */
+  private readonly sentSessionId: string | undefined
   /** Resumes in a row that did not get a stream. */
   private refusedResumes = 0
   /** Whether the current exchange has got an event stream. */
@@ -68,6 +76,7 @@ export class ReplyReader implements Reader {
   constructor(channel: ReplyChannel, outgoing: OutgoingRequest) {
     this.channel = channel
     this.outgoing = outgoing
+    this.sentSessionId = channel.sessionId
   }
 
   read(request: WireRequest): void {
@@ -89,8 +98,9 @@ export class ReplyReader implements Reader {
     this.isStream = isStream
     this.refusedResumes = 0
     this.outgoing.setback = undefined
-    // Only the handshake, which has no revision yet, may name the session.
-    if (this.channel.revision === undefined) this.channel.sessionId ??= first(headers["mcp-session-id"]) || undefined
+    if (this.resuming) this.streamedSince = this.channel.target.timers.now()
+    // Of all requests only `initialize`, which has no revision yet, may begin a session.
+    else if (this.sentSessionId || !this.channel.revision) this.channel.takeSessionId(headers, this.sentSessionId)
   }
 
   onRetry(millis: number): void {
@@ -98,8 +108,10 @@ export class ReplyReader implements Reader {
   }
 
   onEvent(event: EventSourceMessage): void {
-    this.lastEventId = idOf(event) ?? this.lastEventId
+    const id = idOf(event) ?? this.lastEventId
     const messages = messagesOf(event)
+    if (id !== this.lastEventId || messages.length > 0) this.futileResumes = 0
+    this.lastEventId = id
     if (messages.length > 0) {
       this.emptyResumes = 0
       this.isEmpty = false
@@ -119,11 +131,12 @@ export class ReplyReader implements Reader {
   onDone(fault: Fault | undefined): void {
     const dropped = fault === undefined ? this.isStream : fault._tag === "Cut"
     const canResume = this.lastEventId !== undefined && !isModern(this.channel.revision) && this.unreadable !== "reply"
+    if (this.isStream && this.channel.target.timers.now() - this.streamedSince >= WORKING_STREAM) this.futileResumes = 0
     // A server that sets a delay is polling on purpose: the limit on silence ends that.
     const patient = fault === undefined && this.serverDelay !== undefined
     if (this.unaddressed) this.fail(this.unaddressed)
     else if (this.resuming && fault && !this.isStream && this.mayResumeAfter(fault)) this.resumeAfterRefusal(fault)
-    else if (dropped && canResume && (patient || this.emptyResumes < MAX_EMPTY_RESUMES)) this.resumeAfterDrop()
+    else if (dropped && canResume && (patient || this.futileResumes < MAX_FUTILE_RESUMES)) this.resumeAfterDrop()
     else if (this.unreadable && dropped) this.fail({ _tag: "Malformed", detail: "an event is not a JSON-RPC message" })
     else if (this.resuming && fault?._tag !== "Oversized") this.fail(NOT_RESUMED)
     else if (fault) this.fail(fault)
@@ -164,12 +177,13 @@ export class ReplyReader implements Reader {
 
   private mayResumeAfter(refusal: Fault): boolean {
     if (mayPass(refusal)) return true
-    // 404 says that the session is gone, and 405 that the server resumes nothing.
-    const isUnclear = refusal._tag === "HttpError" && refusal.status !== 404 && refusal.status !== 405
+    // 405 says that the server resumes nothing.
+    const isUnclear = refusal._tag === "HttpError" && refusal.status !== 405
     return isUnclear && this.refusedResumes + 1 < MAX_UNCLEAR_REFUSALS
   }
 
   private resumeAfterDrop(): void {
+    this.futileResumes++
     this.resumeIn(RESUME_DELAY * Math.min(++this.emptyResumes, 20))
   }
 

@@ -1,14 +1,14 @@
 /** Streamable HTTP, in both protocol eras. */
 import { Effect } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
-import { isReply, type Message } from "../../../protocol/messages.ts"
+import { INITIALIZED, isReply, type Message } from "../../../protocol/messages.ts"
 import type { Abandon, Channel, ChannelInput, Fault, OutgoingRequest, Receiver } from "../channel.ts"
 import { mayPass } from "../judge.ts"
 import type { Cookie } from "./cookies.ts"
 import { idOf, messagesOf } from "./events.ts"
-import { deliver, exchange, type HttpTarget } from "./exchange.ts"
+import { deliver, exchange, first, type HttpTarget } from "./exchange.ts"
 import { type GetStream, type ReplyChannel, ReplyReader } from "./replyReader.ts"
-import type { WireRequest } from "./wire.ts"
+import type { ResponseHeaders, WireRequest } from "./wire.ts"
 
 export class StreamableHttp implements Channel, ReplyChannel {
   readonly target: HttpTarget
@@ -34,7 +34,17 @@ export class StreamableHttp implements Channel, ReplyChannel {
   }
 
   send(body: string, headers: HeaderMap): Effect.Effect<void, Fault> {
-    return deliver(this.target, this, this.prepare("POST", headers, body))
+    const { sessionId } = this
+    // Some servers name the session only in their answer to `notifications/initialized`.
+    const mayName = sessionId !== undefined || body === INITIALIZED
+    return deliver(this.target, this, this.prepare("POST", headers, body), (answer) => {
+      if (mayName) this.takeSessionId(answer, sessionId)
+    })
+  }
+
+  /** An accepted POST may give the session a new id. A late answer must not bring back an id that has been replaced. */
+  takeSessionId(headers: ResponseHeaders, sentSessionId: string | undefined): void {
+    if (this.sessionId === sentSessionId) this.sessionId = first(headers["mcp-session-id"]) || sentSessionId
   }
 
   listen(headers: HeaderMap, onOpen: () => void): Effect.Effect<number | undefined, Fault> {
