@@ -50,9 +50,10 @@ const values = fc.oneof(
     )
     .map(([value, name, other, length]) =>
       JSON.stringify(JSON.parse(value), (key, part) => (key === name ? other : part)).slice(0, length ?? undefined)
-    ),
-  fc.constant(`{"format":1,"handshake":{"a":${"[".repeat(100_000)}${"]".repeat(100_000)}}}`)
+    )
 )
+
+const deeplyNested = `{"format":1,"handshake":{"a":${"[".repeat(100_000)}${"]".repeat(100_000)}}}`
 
 describe("stored records", () => {
   it.effect("of format 1 can still be served and reaped", () =>
@@ -88,7 +89,7 @@ describe("stored records", () => {
       outcomes.add(Result.isSuccess(decoded) ? "record" : decoded.failure.reason)
       if (Result.isFailure(decoded)) assert.instanceOf(decoded.failure, StoreError)
     })
-    fc.assert(property, { seed: 20_260_728, numRuns: 2000, examples: [['{"format":2}']] })
+    fc.assert(property, { seed: 20_260_728, numRuns: 2000, examples: [['{"format":2}'], [deeplyNested]] })
     assert.sameMembers([...outcomes], ["record", "corrupt", "newer-format"])
   })
 
@@ -97,7 +98,7 @@ describe("stored records", () => {
       const store = yield* SessionStore
       const { space, id } = fixture.records.find(({ value }) => value.includes(fixture.session.conversation))!
       const statuses = new Set<number>()
-      for (const value of fc.sample(values, { seed: 7, numRuns: 150 })) {
+      for (const value of [deeplyNested, ...fc.sample(values, { seed: 7, numRuns: 150 })]) {
         yield* store.create({ space, id, value, timeToLive: "1 minute" })
         const served = Effect.flatMap(start(false, []), (host) =>
           promise(() => new Wire(host.fetch).with({ "mcp-session-id": fixture.session.id }).request("ping"))
