@@ -1,11 +1,16 @@
-import type { ClientCapabilities, Implementation, OAuthClientProvider } from "@modelcontextprotocol/client"
+import type {
+  ClientCapabilities,
+  Implementation,
+  LoggingLevel,
+  OAuthClientProvider
+} from "@modelcontextprotocol/client"
 import { Config, Context, type Duration, Effect, Layer, type Schedule, type Scope } from "effect"
 import type { InvalidConfig } from "../core/Errors.ts"
 import type { Endpoint } from "../transport/Endpoint.ts"
 import type { Unauthorized } from "../transport/Failures.ts"
 import type { Identity } from "./Identity.ts"
 import { makePool } from "./internal/pool.ts"
-import type { PoolEvent, PoolService, PoolStats } from "./PoolService.ts"
+import type { PoolEvent, PoolHealth, PoolService, PoolSession, PoolStats } from "./PoolService.ts"
 import type { Repeatable } from "./Retry.ts"
 import type { Session } from "./Session.ts"
 
@@ -69,6 +74,8 @@ type Needs<T> =
 export declare namespace SessionPool {
   interface Service extends PoolService {}
   interface Stats extends PoolStats {}
+  interface Snapshot extends PoolSession {}
+  interface Health extends PoolHealth {}
   type Event = PoolEvent
 
   /** What the callbacks and the retry policy in `O` require. */
@@ -89,6 +96,19 @@ export declare namespace SessionPool {
     readonly maxConcurrency?: number | undefined
     /** Calls in flight on one session. Default: 64. */
     readonly maxConcurrencyPerSession?: number | undefined
+    /** Limits for each principal, and none for callers without one. With or without them, waiting callers are served in turn by principal. */
+    readonly perPrincipal?:
+      | {
+          /** At this many, the principal's own idle session gives way, or its caller waits. */
+          readonly sessions?: number | undefined
+          /** Calls in flight. */
+          readonly concurrency?: number | undefined
+        }
+      | undefined
+    /** An idle session gives way to a newcomer only once it has been idle for this long. Default: 0. */
+    readonly evictAfter?: Duration.Input | undefined
+    /** The limit on one open, `onOpen` apart. An open goes on when its callers have given up. Default: 3 minutes for stdio; else `requestTimeout`. */
+    readonly openTimeout?: Duration.Input | undefined
     /** Callers that may wait. Default: 100,000. */
     readonly maxWaiters?: number | undefined
     /** Bytes in one message, sent or received. Default: 32 MiB. */
@@ -143,6 +163,15 @@ export declare namespace SessionPool {
       | ((identity: Identity & { readonly principal: string }) => Session.Answer<OAuthClientProvider, R>)
       | undefined
     readonly handlers?: Session.Handlers<R> | undefined
+    /** Asked of every session. A server that refuses it is still used. */
+    readonly logLevel?: LoggingLevel | undefined
+    /** Runs for each notification of every open session, in order. It holds no session open. */
+    readonly onNotification?:
+      | ((input: {
+          readonly notification: Session.Notification
+          readonly identity: Identity
+        }) => Session.Answer<unknown, R>)
+      | undefined
     /** Declared to the server, on top of what the handlers imply. */
     readonly capabilities?: ClientCapabilities | undefined
     /** How the pool introduces itself. */

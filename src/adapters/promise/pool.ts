@@ -25,14 +25,21 @@ export interface SessionPool extends Lifetime {
   /** Logout: closes every session of the principal, stored ones too. Without a principal, it closes all. */
   readonly closeAll: (filter?: { readonly principal?: string }) => Promise<void>
   readonly stats: () => Promise<SessionPool.Stats>
+  /** A snapshot of each session that this process holds, oldest first. */
+  readonly sessions: () => Promise<ReadonlyArray<SessionPool.Snapshot>>
+  /** What calls have last shown of the server. It sends nothing. */
+  readonly health: () => Promise<SessionPool.Health>
   /** Each session's opening, loss and closing. The iteration ends at shutdown. */
   readonly events: AsyncIterable<SessionPool.Event>
 }
 
-type Callbacks = "headers" | "meta" | "env" | "onOpen" | "onUnauthorized" | "authProvider" | "handlers"
+type Callbacks =
+  "headers" | "meta" | "env" | "onOpen" | "onUnauthorized" | "authProvider" | "handlers" | "onNotification"
 
 export declare namespace SessionPool {
   type Stats = EffectPool.Stats
+  type Snapshot = EffectPool.Snapshot
+  type Health = EffectPool.Health
   type Event = EffectPool.Event
 
   interface Lease extends Session, AsyncDisposable {
@@ -57,6 +64,9 @@ export declare namespace SessionPool {
       | OAuthClientProvider
       | ((identity: Identity & { readonly principal: string }) => Session.Answer<OAuthClientProvider>)
       | undefined
+    readonly onNotification?:
+      | ((input: { readonly notification: Session.Notification; readonly identity: Identity }) => unknown)
+      | undefined
     readonly handlers?: Session.Handlers | undefined
   }
 }
@@ -72,6 +82,7 @@ const toEffectOptions = (
   env: lift(options.env),
   onUnauthorized: lift(options.onUnauthorized),
   authProvider: lift(options.authProvider),
+  onNotification: lift(options.onNotification),
   onOpen: liftWithSession(options.onOpen, runner),
   handlers: liftHandlers(options.handlers, runner)
 })
@@ -118,6 +129,8 @@ export const createSessionPool = async (options: SessionPool.Options): Promise<S
     invalidate: (identity) => run(pool.invalidate(identity)),
     closeAll: (filter) => run(pool.closeAll(filter)),
     stats: () => run(pool.stats),
+    sessions: () => run(pool.sessions),
+    health: () => run(pool.health),
     events: iterate(pool.events),
     ...lifetime
   }

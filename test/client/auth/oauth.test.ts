@@ -9,9 +9,11 @@ import { textOf, times } from "../../support/pool.ts"
 /** An MCP server that wants a bearer token, and the authorization server that issues them. */
 const protectedServer = Effect.fnUntraced(function* () {
   const grants: Array<string> = []
+  const userAgents = new Set<string | undefined>()
   const valid = new Map<string, string>()
   const issuer: any = yield* listen(async (req, res) => {
     const { origin } = issuer
+    userAgents.add(req.headers["user-agent"])
     if (req.url === "/resource") return reply(res, 200, { resource: server.url, authorization_servers: [origin] })
     if (req.url !== "/token") {
       const endpoints = { authorization_endpoint: `${origin}/authorize`, token_endpoint: `${origin}/token` }
@@ -19,7 +21,8 @@ const protectedServer = Effect.fnUntraced(function* () {
         issuer: origin,
         ...endpoints,
         response_types_supported: ["code"],
-        code_challenge_methods_supported: ["S256"]
+        code_challenge_methods_supported: ["S256"],
+        authorization_response_iss_parameter_supported: true
       })
     }
     const form = new URLSearchParams(await text(req))
@@ -40,7 +43,14 @@ const protectedServer = Effect.fnUntraced(function* () {
     const denied = body?.params?.name === "whoami" && !scope.includes("write")
     return denied && reply(res, 403, "", challenge('error="insufficient_scope", scope="write"'))
   }
-  return { server, grants, expire: () => valid.clear(), endpoint: Endpoint.http(server.url), issuer: issuer.origin }
+  return {
+    server,
+    grants,
+    userAgents,
+    expire: () => valid.clear(),
+    endpoint: Endpoint.http(server.url),
+    issuer: issuer.origin
+  }
 })
 
 class Interactive implements OAuthClientProvider {
@@ -77,15 +87,16 @@ class Interactive implements OAuthClientProvider {
   }
 }
 
-const logIn = (provider: OAuthClientProvider, serverUrl: string, { authorizationUrl }: any) =>
-  Effect.promise(() =>
-    auth(provider, { serverUrl, authorizationCode: new URL(authorizationUrl).searchParams.get("scope")! })
-  )
+/** As `finishLogin` in the docs, at a server that names itself in the redirect. */
+const logIn = (provider: OAuthClientProvider, serverUrl: string, { authorizationUrl }: any) => {
+  const { origin: iss, searchParams } = new URL(authorizationUrl)
+  return Effect.promise(() => auth(provider, { serverUrl, authorizationCode: searchParams.get("scope")!, iss }))
+}
 
 describe("authProvider", () => {
   it.live("with client credentials refreshes once for fifty calls, which keep their sessions", () =>
     Effect.gen(function* () {
-      const { server, grants, expire, endpoint, issuer } = yield* protectedServer()
+      const { server, grants, userAgents, expire, endpoint, issuer } = yield* protectedServer()
       const authProvider = new ClientCredentialsProvider({
         clientId: "app",
         clientSecret: "secret",
@@ -100,6 +111,7 @@ describe("authProvider", () => {
       assert.strictEqual(Math.max(...(yield* fifty)), 20)
       yield* pool.closeAll()
       assert.deepStrictEqual([grants, server.sessions.size], [["client_credentials", "client_credentials"], 0])
+      assert.deepStrictEqual([...userAgents], ["mcp-sessions"])
     })
   )
 

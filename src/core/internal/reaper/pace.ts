@@ -26,9 +26,9 @@ export class Pace {
   /** Runs `deletion` among at most `concurrency`. Its orphan left the queue at `takenAt`. */
   withPermit<A, E>(takenAt: number, deletion: Effect.Effect<A, E>): Effect.Effect<A, E> {
     const { deletes, supervisor } = this
-    const granted = (waiter: Waiter): Effect.Effect<void> =>
+    const granted = (waiter: Waiter | undefined): Effect.Effect<void> =>
       Effect.callback((resume) => {
-        if (waiter.granted) resume(Effect.void)
+        if (!waiter || waiter.granted) resume(Effect.void)
         else waiter.wake = () => resume(Effect.void)
       })
     const measured = Effect.suspend(() => {
@@ -36,9 +36,9 @@ export class Pace {
       return deletion
     })
     return Effect.acquireUseRelease(
-      Effect.sync((): Waiter => (deletes.tryTake() ? { granted: true, wake: undefined } : deletes.enqueue())),
+      Effect.sync(() => (deletes.tryTake() ? undefined : deletes.enqueue())),
       (waiter) => Effect.andThen(granted(waiter), measured),
-      (waiter) => Effect.sync(() => deletes.leave(waiter))
+      (waiter) => Effect.sync(() => (waiter ? deletes.leave(waiter) : deletes.release()))
     )
   }
 

@@ -9,10 +9,11 @@ import { fail } from "../failures.ts"
 import { requireOwners, type Settings, SUBJECT } from "../settings.ts"
 import { type GuardRules, LOOPBACK_NAMES } from "./guard.ts"
 import { NodeRoundTrip } from "./nodeRoundTrip.ts"
-import { refusal } from "./refusal.ts"
+import { refusal, retryLater } from "./refusal.ts"
 import { asksForMetadata } from "./resourceMetadata.ts"
 import type { RoundTrip } from "./roundTrip.ts"
 import type { Router } from "./router.ts"
+import { offerSockets } from "./spareSockets.ts"
 
 const PATH = "/mcp"
 const HEALTH_PATH = "/healthz"
@@ -20,6 +21,7 @@ const HEALTH_PATH = "/healthz"
 const KEEP_ALIVE_TIMEOUT = 65_000
 /** How long the last answers have to leave before their sockets are cut. */
 const FLUSH_TIMEOUT = 1000
+const NO_ROOM = "Service Unavailable: too many connections are open to hold a GET stream"
 
 const fields = {
   port: Opt.field<number>("a whole number from 0 to 65535", (input) =>
@@ -74,12 +76,14 @@ export const listen = Effect.fnUntraced(function* (
   const rules = { ...settings, allowedHosts: settings.allowedHosts ?? ownNames }
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_TIMEOUT }, (request, response) => {
     const http = new NodeRoundTrip(request, response, {}, timers)
-    const { path } = http
-    if (path === PATH || path === `${PATH}/` || asksForMetadata(http, settings.auth)) return router(http, rules)
-    if (path === HEALTH_PATH) return serveHealth(http, isDraining())
-    const { status, headers, body } = refusal(404, `Not Found: MCP is served at ${PATH}`)
-    http.reply(status, headers, body)
+    const isMcp = http.path === PATH || http.path === `${PATH}/`
+    const isAdmitted = admit(request, response, isMcp && http.method === "GET")
+    if (isAdmitted && (isMcp || asksForMetadata(http, settings.auth))) return router(http, rules)
+    if (http.path === HEALTH_PATH) return serveHealth(http, isDraining())
+    const answer = isMcp ? retryLater(503, NO_ROOM) : refusal(404, `Not Found: MCP is served at ${PATH}`)
+    http.reply(answer.status, answer.headers, answer.body)
   })
+  const admit = yield* Scope.provide(offerSockets(server), scope)
   yield* Effect.callback<void, HostError>((resume) => {
     server.on("error", ({ code }: NodeJS.ErrnoException) => {
       const message = `${settings.name}: cannot listen on ${name}:${port} (${code}). Choose another port or host.`
