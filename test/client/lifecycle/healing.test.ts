@@ -112,6 +112,8 @@ const lookAlikes: Record<string, [Answer, string]> = {
   "plain 403": [fixed(403, "Forbidden"), "Unauthorized"],
   "429": [fixed(429, "Too many requests in this session"), "Unavailable"],
   "503 with Retry-After": [fixed(503, "", { "retry-after": "1" }), "Unavailable"],
+  "a host's refusal in a 200": [fixed(200, "", { "mcp-sessions-refused": "503", "retry-after": "1" }), "Unavailable"],
+  "a refusal in a 200 that names another status": [fixed(200, "", { "mcp-sessions-refused": "404" }), "OutcomeUnknown"],
   "408, which some servers give for a slow handler": [fixed(408), "OutcomeUnknown"],
   "503": [fixed(503), "OutcomeUnknown"],
   "502": [fixed(502, "<html>Bad Gateway</html>"), "OutcomeUnknown"],

@@ -1,5 +1,7 @@
 import { get } from "node:http"
-import { describe, expect, it } from "vitest"
+import { ProtocolError, Server } from "@modelcontextprotocol/server"
+import { createSessionPool, Endpoint, type SessionHost } from "mcp-sessions/promise"
+import { describe, expect, it, onTestFinished } from "vitest"
 import { byHeader, eventually, serve } from "../support/app.ts"
 import { type Answer, INITIALIZE, Wire } from "../support/wire.ts"
 
@@ -67,6 +69,46 @@ describe('refuseWith: "error"', () => {
     const session = await wire.open()
     await session.ask("a")
     expect(refusedWith(await session.ask("b", {}, { id: 1 }))).toEqual([200, "503", ["1 Unavailable"]])
+  })
+})
+
+describe.each(["legacy", "modern"] as const)('our pool at a host with refuseWith: "error" (%s)', (era) => {
+  const sessionAt = async (host: SessionHost) => {
+    const endpoint = Endpoint.http((await host.listen({ port: 0 })).url, { protocol: era })
+    const pool = await createSessionPool({ endpoint })
+    onTestFinished(() => pool.shutdown())
+    return pool.session()
+  }
+
+  it.each([429, 503])("repeats a call that was refused in place of %i", async (status) => {
+    let refusals = 0
+    const principal = ({ request }: { request: Request }): string => {
+      if (request.headers.has("x-refusable") && refusals++ === 0) {
+        throw new Response("busy", { status, headers: { "retry-after": "0" } })
+      }
+      return "alice"
+    }
+    const { host, app } = await serve({ refuseWith: "error", principal })
+    const session = await sessionAt(host)
+    await session.listTools()
+    const { content } = await session.callTool("agent", { request: "a" }, { headers: { "x-refusable": "1" } })
+    expect([content, refusals, app.signals.length]).toEqual([[{ type: "text", text: "a" }], 2, 1])
+  })
+
+  it("does not repeat a call whose tool fails with the same error", async () => {
+    let runs = 0
+    const server = (): Server => {
+      const server = new Server({ name: "s", version: "1" }, { capabilities: { tools: {} } })
+      server.setRequestHandler("tools/list", () => ({ tools: [] }))
+      server.setRequestHandler("tools/call", () => {
+        runs++
+        throw new ProtocolError(-32603, "The request did not run.", { _tag: "Unavailable", status: 503 })
+      })
+      return server
+    }
+    const session = await sessionAt((await serve({ refuseWith: "error", server })).host)
+    await expect(session.callTool("agent")).rejects.toMatchObject({ _tag: "RequestError", data: { status: 503 } })
+    expect(runs).toBe(1)
   })
 })
 

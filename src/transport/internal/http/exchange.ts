@@ -4,6 +4,7 @@ import type { EventSourceMessage } from "eventsource-parser"
 import type { Timer } from "../../../core/internal/timers.ts"
 import { EventReader, type EventSink } from "../../../protocol/eventStream.ts"
 import { USER_AGENT } from "../../../protocol/headers.ts"
+import { REFUSED_HEADER } from "../../../protocol/refusal.ts"
 import type { Abandon, Environment, Fault } from "../channel.ts"
 import { absorb, type Cookie, cookieHeader, type Destination } from "./cookies.ts"
 import { type Decoder, decoderFor } from "./decoding.ts"
@@ -58,6 +59,12 @@ const redirected = (url: URL, request: WireRequest, status: number, location: st
   const isUpgrade = origin === `http://${next.hostname}` && next.origin === `https://${next.hostname}`
   if (next.origin !== origin && !isUpgrade) return undefined
   return { ...request, origin: isUpgrade ? next.origin : request.origin, path: next.pathname + next.search }
+}
+
+/** A host with `refuseWith: "error"` answers 200, and names in a header the status that it means. */
+const meantStatus = (status: number, headers: ResponseHeaders): number => {
+  const refused = headers[REFUSED_HEADER]
+  return status === 200 && (refused === "429" || refused === "503") ? Number(refused) : status
 }
 
 const describe = (error: Error): string => {
@@ -137,7 +144,7 @@ export class Exchange implements WireSink, EventSink {
     if (setCookie) this.jar.cookies = absorb(this.jar.cookies, setCookie, this.epochMillis(), this.destination())
     // A dispatcher that is not ours may answer without having reported the write.
     if (!this.sent) this.onSent()
-    this.status = status
+    this.status = meantStatus(status, headers)
     if (coding) {
       this.decoder = decoderFor(String(coding), this.target.maxMessageSize, {
         write: (chunk) => this.read(chunk),
