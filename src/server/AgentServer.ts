@@ -6,7 +6,7 @@ import { type Agent, agents, infoOf, toolOf, validatorOf } from "./internal/agen
 import { type HostConnection, RUN_TURN } from "./internal/sdk/connection.ts"
 import type { Turn } from "./Turn.ts"
 
-export type { Progress, Turn } from "./Turn.ts"
+export type { Progress, Question, Turn } from "./Turn.ts"
 
 export interface Options<R = never> {
   /** The name of the server and of its one tool: 1 to 128 letters, digits, `_`, `-` or `.`. */
@@ -61,7 +61,7 @@ export const make = <R = never>(options: Options<R>): ((connection: Connection) 
     if (!runTurn) throw new TypeError("AgentServer needs a SessionHost's own connection.")
     const server = new McpServer(infoOf(agent))
     const tool = { description: toolOf(agent).description, inputSchema: validatorOf(agent) }
-    server.registerTool(agent.name, tool, (input, context) => runTurn(agent, input, context))
+    server.registerTool(agent.name, tool, (input, context) => runTurn(agent, input, context, server.server))
     return server
   }
   agents.set(factory, parsed)

@@ -1,18 +1,21 @@
-import type { AuthInfo, CallToolResult, McpServer } from "@modelcontextprotocol/server"
-import { Effect, Predicate } from "effect"
+import type { AuthInfo, CallToolResult, ElicitResult, McpServer } from "@modelcontextprotocol/server"
+import { Context, Effect, Predicate } from "effect"
 import * as AgentServer from "../../server/AgentServer.ts"
 import type { Connection } from "../../server/Connection.ts"
 import type { HostEvent, HostSession, HostStats } from "../../server/Events.ts"
 import { SessionHost as Host } from "../../server/SessionHost.ts"
 import { type Conversations, toEffects } from "./conversations.ts"
-import { type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
+import { type Lifetime, makeRun, type RuntimeOptions, start } from "./runtime.ts"
 
 export type { Connection, HeldConversation } from "../../server/Connection.ts"
 export type { Conversation } from "../../server/Conversations.ts"
+export { ElicitationError } from "../../server/ElicitationError.ts"
 export type { HostEvent, HostSession, HostStats } from "../../server/Events.ts"
 export { HostError } from "../../server/HostError.ts"
 
 type Awaitable<A> = A | PromiseLike<A>
+
+const runEffect = makeRun(Context.empty())
 
 /** A `SessionHost` for programs that do not use Effect. */
 export interface SessionHost extends Pick<Host.Service, "fetch" | "nodeHandler" | "notify">, Lifetime {
@@ -46,7 +49,12 @@ export declare namespace SessionHost {
 export interface AgentServerOptions extends Omit<AgentServer.Options, "run"> {
   /** Runs one turn at a time per conversation. The message of what it throws goes to the client as a tool error. */
   readonly run: (
-    turn: Omit<AgentServer.Turn, "progress"> & {
+    turn: Omit<AgentServer.Turn, "progress" | "elicit"> & {
+      /** Asks the client's user. It rejects with an `ElicitationError`, or with the reason of `signal`. */
+      readonly elicit: (
+        question: AgentServer.Question,
+        options?: { readonly signal?: AbortSignal | undefined }
+      ) => Promise<ElicitResult>
       readonly progress: (report: string | AgentServer.Progress) => Promise<void>
     }
   ) => Awaitable<string | CallToolResult>
@@ -103,6 +111,10 @@ export const createSessionHost = async <Value = unknown>(options: SessionHost.Op
  */
 export const agentServer = (options: AgentServerOptions): ((connection: Connection) => McpServer) => {
   const run = (turn: AgentServer.Turn): unknown =>
-    options.run({ ...turn, progress: (report) => Effect.runPromise(turn.progress(report)) })
+    options.run({
+      ...turn,
+      progress: (report) => Effect.runPromise(turn.progress(report)),
+      elicit: (question, options) => runEffect(turn.elicit(question), options?.signal)
+    })
   return AgentServer.make((Predicate.isFunction(options?.run) ? { ...options, run } : options) as AgentServer.Options)
 }

@@ -61,7 +61,8 @@ const toLogger = (log: (entry: LogEntry) => void): Logger.Logger<unknown, void> 
     }
   })
 
-const makeRun = (context: Context.Context<never>): Runtime["run"] => {
+/** @internal */
+export const makeRun = (context: Context.Context<never>): Runtime["run"] => {
   const runExit = Effect.runPromiseExitWith(context)
   return async (effect, signal) => {
     signal?.throwIfAborted()

@@ -10,7 +10,10 @@ import { JSON_TYPE } from "../http/refusal.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { BackendFactory } from "../session/registry.ts"
 import { type Agent, infoOf, toolOf, validatorOf } from "./agent.ts"
-import { errorResult, type RunTurn, type TurnCaller } from "./turn.ts"
+import { elicitationIn, type TurnCaller } from "./caller.ts"
+import { namesTurn, type RoundResult } from "./rounds.ts"
+import { SessionClient } from "./sessionClient.ts"
+import { errorResult, type RunTurn } from "./turn.ts"
 
 type Answer<A = Sdk.Result> = Effect.Effect<A, RpcError>
 
@@ -40,6 +43,26 @@ const forEra = (result: Sdk.CallToolResult, isModern: boolean): Sdk.CallToolResu
   }
 }
 
+/** Without `client`, the request is of revision 2026-07-28, and itself says all that is known of its sender. */
+const callerOf = (
+  session: HostedSession,
+  request: InboundRequest,
+  client: SessionClient | undefined,
+  signal: AbortSignal
+): TurnCaller => {
+  const { _meta, requestState, inputResponses } = request.message.params ?? {}
+  return {
+    session,
+    request,
+    signal,
+    _meta,
+    authInfo: request.http?.mount.authInfo,
+    elicitation: client ? client.elicitation : elicitationIn(_meta),
+    notify: (notification) => request.send({ jsonrpc: "2.0", ...notification }),
+    era: client?.eraOf(request) ?? { _tag: "Modern", requestState, inputResponses }
+  }
+}
+
 const backendOf = (resultOf: (request: InboundRequest) => Answer): Backend => ({
   answer: (request) =>
     Effect.match(resultOf(request), {
@@ -57,7 +80,11 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, supervisor: Superv
   const serverInfo = infoOf(agent)
   const tools = [toolOf(agent)]
 
-  const callTool = Effect.fnUntraced(function* (session: HostedSession, request: InboundRequest, isModern: boolean) {
+  const callTool = Effect.fnUntraced(function* (
+    session: HostedSession,
+    request: InboundRequest,
+    client?: SessionClient
+  ) {
     const { params } = yield* decode(CallToolRequest, request.message, "tools/call request")
     if (params.name !== agent.name) return yield* invalidParams(`Tool ${params.name} not found`)
     const input = validatorOf(agent)["~standard"].validate(params.arguments ?? {})
@@ -65,18 +92,19 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, supervisor: Superv
       const issues = "issues" in input && input.issues.map(({ message }) => message).join(", ")
       return errorResult(`Input validation error: Invalid arguments for tool ${agent.name}: ${issues}`)
     }
-    const notify: TurnCaller["notify"] = (notification) => request.send({ jsonrpc: "2.0", ...notification })
     // Interrupting the request aborts `signal`. The turn has a fiber of its own, which waits for the agent to settle.
-    const result = yield* Effect.callback<Sdk.CallToolResult>((resume, signal) => {
-      const turn = runTurn(agent, input.value, { session, request, signal, _meta: params._meta, notify })
+    const result = yield* Effect.callback<RoundResult>((resume, signal) => {
+      const turn = runTurn(agent, input.value, callerOf(session, request, client, signal))
       const answered = Effect.catchDefect(turn, (defect) => Effect.succeed(errorResult(defect)))
       supervisor.forkForCaller("handler", answered).addObserver(resume)
     })
-    return forEra(yield* decode(CallToolResult, result, "tools/call result"), isModern)
+    if (!client && namesTurn(result.requestState)) return result
+    return forEra(yield* decode(CallToolResult, result, "tools/call result"), !client)
   })
 
-  const initialize = Effect.fnUntraced(function* ({ message }: InboundRequest) {
+  const initialize = Effect.fnUntraced(function* ({ message }: InboundRequest, client: SessionClient) {
     const { params } = yield* decode(InitializeRequest, message, "params for initialize")
+    client.elicitation = params.capabilities.elicitation
     const known = Sdk.SUPPORTED_PROTOCOL_VERSIONS.find((revision) => revision === params.protocolVersion)
     return { protocolVersion: known ?? Sdk.LATEST_PROTOCOL_VERSION, capabilities: CAPABILITIES, serverInfo }
   })
@@ -84,17 +112,17 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, supervisor: Superv
   const listTools = ({ message }: InboundRequest): Answer =>
     Effect.as(decode(ListToolsRequest, message, "params for tools/list"), { tools })
 
-  const legacyResult = (session: HostedSession, request: InboundRequest): Answer => {
+  const legacyResult = (session: HostedSession, request: InboundRequest, client: SessionClient): Answer => {
     const { method } = request.message
-    if (method === "tools/call") return callTool(session, request, false)
+    if (method === "tools/call") return callTool(session, request, client)
     if (method === "tools/list") return listTools(request)
-    if (method === "initialize") return initialize(request)
+    if (method === "initialize") return initialize(request, client)
     return method === "ping" ? Effect.succeed({}) : Effect.fail(NOT_FOUND)
   }
 
   const modernResult = (session: HostedSession, request: InboundRequest): Answer => {
     const { method, id } = request.message
-    if (method === "tools/call") return callTool(session, request, true)
+    if (method === "tools/call") return callTool(session, request)
     if (method === "tools/list") return Effect.map(listTools(request), (list) => ({ ...list, ...UNCACHED }))
     if (method === "server/discover") {
       return Effect.succeed({ supportedVersions: [MODERN_REVISION], capabilities: CAPABILITIES, ...UNCACHED })
@@ -110,7 +138,12 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, supervisor: Superv
   }
 
   return {
-    legacyHttp: (session) => Effect.succeed(backendOf((request) => legacyResult(session, request))),
+    legacyHttp: (session) =>
+      Effect.sync((): Backend => {
+        const client = new SessionClient()
+        const { answer } = backendOf((request) => legacyResult(session, request, client))
+        return { answer, accept: (message) => client.accept(message) }
+      }),
     modernHttp: (session, http, post) =>
       post.isWellFormedRequest
         ? Effect.succeed(backendOf((request) => Effect.map(modernResult(session, request), complete)))

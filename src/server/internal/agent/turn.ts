@@ -1,11 +1,9 @@
 /** One call of an agent's tool, from its arguments to its result. */
-import type { CallToolResult, RequestMeta } from "@modelcontextprotocol/server"
+import type { CallToolResult } from "@modelcontextprotocol/server"
 import { Cause, Effect, Option, Predicate } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
-import type { Params } from "../../../protocol/messages.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Turn } from "../../Turn.ts"
-import type { InboundRequest } from "../backend/backend.ts"
 import { runUntilAborted } from "../callbacks.ts"
 import type { Handler } from "../conversation/owner.ts"
 import { isTransient } from "../failures.ts"
@@ -13,22 +11,17 @@ import type { HostedSession } from "../session/hostedSession.ts"
 import type { OpenOptions, SessionRegistry } from "../session/registry.ts"
 import { requireOwners, type Settings } from "../settings.ts"
 import type { Agent, AgentArguments } from "./agent.ts"
-
-/** The client's side of a turn. */
-export interface TurnCaller {
-  readonly session: HostedSession
-  /** Absent if the request has ended already. */
-  readonly request: InboundRequest | undefined
-  /** Aborted when the client cancels. */
-  readonly signal: AbortSignal
-  readonly _meta?: RequestMeta | undefined
-  readonly notify: (notification: { readonly method: string; readonly params: Params }) => void | Promise<void>
-}
+import type { TurnCaller, TurnClient } from "./caller.ts"
+import { askByRequest, noAnswer, TurnQuestions } from "./elicitation.ts"
+import { namesTurn, type RoundResult, Rounds } from "./rounds.ts"
 
 /** Run the result in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */
-export type RunTurn = (agent: Agent, input: AgentArguments, caller: TurnCaller) => Effect.Effect<CallToolResult>
+export type RunTurn = (agent: Agent, input: AgentArguments, caller: TurnCaller) => Effect.Effect<RoundResult>
 
 type TurnOn = (session: HostedSession) => Effect.Effect<CallToolResult, HostError>
+
+const NOT_WAITING =
+  "The turn that asked this question has ended, or waits on another replica. It may have done part of its work, and was not run again."
 
 const textResult = (text: string): CallToolResult => ({ content: [{ type: "text", text }] })
 
@@ -58,23 +51,26 @@ const withId = (result: CallToolResult, id: string): CallToolResult => {
   }
 }
 
-const progressOf = ({ _meta, notify }: TurnCaller): Turn["progress"] => {
-  const progressToken = _meta?.progressToken
+const progressOf = (client: TurnClient): Turn["progress"] => {
   let last = 0
   return (report) =>
     Effect.suspend(() => {
-      if (progressToken === undefined) return Effect.void
+      const caller = client.caller()
+      const progressToken = caller?._meta?.progressToken
+      if (!caller || progressToken === undefined) return Effect.void
       const given = Predicate.isString(report) ? { message: report } : report
       last = ("progress" in given ? given.progress : undefined) ?? last + 1
       const params = { ...given, progressToken, progress: last }
-      return Effect.ignore(runCallback(() => notify({ method: "notifications/progress", params })))
+      return Effect.ignore(runCallback(() => caller.notify({ method: "notifications/progress", params })))
     })
 }
 
-type TurnSettings = Pick<Settings, "name" | "principal" | "anonymous">
+type TurnSettings = Pick<Settings, "name" | "principal" | "anonymous" | "capacity">
 
 /** `conversations` holds those of `multiTurn`, which clients name by id. */
 export const makeRunTurn = (settings: TurnSettings, conversations: SessionRegistry): RunTurn => {
+  const rounds = new Rounds(settings.capacity)
+
   const reportFailure = (agent: Agent, cause: Cause.Cause<unknown>): Effect.Effect<CallToolResult> => {
     const error = Cause.findErrorOption(cause)
     if (Option.isSome(error)) return Effect.succeed(errorResult(error.value))
@@ -98,19 +94,26 @@ export const makeRunTurn = (settings: TurnSettings, conversations: SessionRegist
     return yield* Effect.onError(turn(session), () => discard)
   }, Effect.scoped)
 
-  return (agent, input, caller) => {
-    const { session, request } = caller
+  const play = (
+    agent: Agent,
+    input: AgentArguments,
+    first: TurnCaller,
+    client: TurnClient
+  ): Effect.Effect<CallToolResult> => {
+    const { session, request, authInfo } = first
     let hasStarted = false
     const run: Handler<CallToolResult, never>["run"] = (conversation, signal) => {
       hasStarted = true
-      const turn = { request: input.request, conversation, signal, progress: progressOf(caller) }
+      const { elicit, end } = new TurnQuestions(first.elicitation, client.ask, signal)
+      const turn = { request: input.request, conversation, signal, authInfo, elicit, progress: progressOf(client) }
       return runUntilAborted(() => agent.run(turn), signal).pipe(
+        Effect.ensuring(end),
         Effect.flatMap(toResult),
         Effect.catchCause((cause) => reportFailure(agent, cause)),
         Effect.map((result) => (agent.multiTurn ? withId(result, conversation.id) : result))
       )
     }
-    const turnOn: TurnOn = (hosted) => hosted.runHandler({ isTurn: true, run }, caller.signal)
+    const turnOn: TurnOn = (hosted) => hosted.runHandler({ isTurn: true, run }, client.signal)
     const turn = agent.multiTurn ? inMultiTurn(input.conversationId, session.principal, turnOn) : turnOn(session)
     const answered = Effect.catch(turn, (error) => {
       if (request && !hasStarted && isTransient(error)) request.retryableError = error
@@ -118,4 +121,18 @@ export const makeRunTurn = (settings: TurnSettings, conversations: SessionRegist
     })
     return request?.span ? Effect.withParentSpan(answered, request.span, { captureStackTrace: false }) : answered
   }
+
+  return (agent, input, caller) =>
+    Effect.suspend(() => {
+      const { era, signal } = caller
+      if (era._tag === "Modern" && namesTurn(era.requestState)) {
+        const resumed = rounds.resume(agent, caller, era.requestState, era.inputResponses)
+        return resumed ?? Effect.succeed(errorResult(NOT_WAITING))
+      }
+      if (era._tag === "Modern" && caller.elicitation) {
+        return rounds.begin(agent, caller, (client) => play(agent, input, caller, client))
+      }
+      const ask = era._tag === "Legacy" ? askByRequest(caller, era) : () => noAnswer("unsupported")
+      return play(agent, input, caller, { signal, caller: () => caller, ask })
+    })
 }

@@ -1,7 +1,11 @@
-import type { CallToolResult, ServerContext } from "@modelcontextprotocol/server"
+import type { Server, ServerContext } from "@modelcontextprotocol/server"
+import { runAbortable } from "../../../core/internal/callback.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import { MODERN_REVISION } from "../../../protocol/revisions.ts"
 import type { Connection } from "../../Connection.ts"
 import type { Agent, AgentArguments } from "../agent/agent.ts"
+import { elicitationIn, type LegacyEra, type TurnCaller } from "../agent/caller.ts"
+import type { RoundResult } from "../agent/rounds.ts"
 import type { RunTurn } from "../agent/turn.ts"
 import { runAsPromise, runUntilAborted } from "../callbacks.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
@@ -10,7 +14,27 @@ export const RUN_TURN = Symbol("mcp-sessions/runTurn")
 
 /** What a factory is given of a session. Only `AgentServer` knows the symbol. */
 export interface HostConnection extends Connection {
-  readonly [RUN_TURN]: (agent: Agent, input: AgentArguments, context: ServerContext) => Promise<CallToolResult>
+  readonly [RUN_TURN]: (
+    agent: Agent,
+    input: AgentArguments,
+    context: ServerContext,
+    server: Server
+  ) => Promise<RoundResult>
+}
+
+/** The longest that a timer takes. The SDK's own timeout does not go through `Clock`, so it is put out of the way. */
+const NO_TIMEOUT = 2 ** 31 - 1
+
+const callerOf = (session: HostedSession, { mcpReq, http }: ServerContext, server: Server): TurnCaller => {
+  const { id, signal, _meta, notify, inputResponses } = mcpReq
+  const common = { session, request: session.requests.get(id), signal, _meta, notify, authInfo: http?.authInfo }
+  if (server.getNegotiatedProtocolVersion() === MODERN_REVISION) {
+    const era = { _tag: "Modern", requestState: mcpReq.requestState(), inputResponses } as const
+    return { ...common, era, elicitation: elicitationIn(mcpReq.envelope) }
+  }
+  const send: LegacyEra["send"] = (request) =>
+    runAbortable((signal) => mcpReq.send(request as never, { signal, timeout: NO_TIMEOUT }))
+  return { ...common, era: { _tag: "Legacy", send }, elicitation: server.getClientCapabilities()?.elicitation }
 }
 
 export const makeConnection = (session: HostedSession, runTurn: RunTurn, supervisor: Supervisor): HostConnection => ({
@@ -23,6 +47,6 @@ export const makeConnection = (session: HostedSession, runTurn: RunTurn, supervi
         run: (conversation, signal) => runUntilAborted(() => handler({ ...conversation, signal }), signal)
       })
     ),
-  [RUN_TURN]: (agent, input, { mcpReq }) =>
-    runAsPromise(supervisor, runTurn(agent, input, { ...mcpReq, session, request: session.requests.get(mcpReq.id) }))
+  [RUN_TURN]: (agent, input, context, server) =>
+    runAsPromise(supervisor, runTurn(agent, input, callerOf(session, context, server)))
 })

@@ -1,5 +1,6 @@
 import { Effect, Exit, Fiber, Scope } from "effect"
 import type { CloseReason } from "../../../core/internal/lease/leases.ts"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import { RequestTable } from "../backend/requestTable.ts"
@@ -62,6 +63,10 @@ export class HostedSession {
 
   get principal(): string | undefined {
     return this.owner.record.value.principal
+  }
+
+  get supervisor(): Supervisor {
+    return this.host.supervisor
   }
 
   get isIdle(): boolean {
