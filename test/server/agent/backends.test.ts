@@ -93,6 +93,13 @@ describe.each(eras)("an agent answers as its McpServer does (%s)", (era) => {
     })
   })
 
+  it("takes a conversationId of null for none", async () => {
+    const send = await bothForms(era, true)
+    const ask = (conversationId: unknown) => send((wire) => wire.ask('"hi"', { conversationId }, { id: 1 }))
+    expect((await ask(null)).result.structuredContent).toEqual({ result: "hi", conversationId: expect.any(String) })
+    expect((await ask(1)).result.isError).toBe(true)
+  })
+
   it("whatever the arguments and the result", async () => {
     const compare = await bothForms(era, true)
     const json = fc.jsonValue({ maxDepth: 2 })

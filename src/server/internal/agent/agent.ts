@@ -1,6 +1,6 @@
 /** An agent, and the one tool as which clients see it. */
 import { fromJsonSchema, type Implementation, type Tool } from "@modelcontextprotocol/server"
-import type { Result } from "effect"
+import { Predicate, type Result } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
 import type { CallbackResult } from "../../../core/internal/callback.ts"
 import type { Turn } from "../../Turn.ts"
@@ -17,6 +17,8 @@ export interface AgentArguments {
   readonly conversationId?: string
 }
 
+type Validator = ReturnType<typeof fromJsonSchema<AgentArguments>>
+
 /** The agent behind each factory that `AgentServer.make` gave, or why its options were refused. */
 export const agents = new WeakMap<object, Result.Result<Agent, InvalidConfig>>()
 
@@ -25,7 +27,7 @@ const conversationId = {
   type: "string",
   description: "Continues the conversation that an earlier answer named. Leave it out to start a new one."
 } as const
-const compiled = new Map<boolean, ReturnType<typeof fromJsonSchema<AgentArguments>>>()
+const compiled = new Map<boolean, Validator>()
 
 const schemaOf = ({ multiTurn }: Agent) => {
   const properties = multiTurn ? { request, conversationId } : { request }
@@ -39,9 +41,21 @@ export const toolOf = (agent: Agent): Tool & { readonly description: string } =>
   return { name, description, inputSchema: schemaOf(agent) }
 }
 
+/** A framework in strict mode makes every argument required, so its model sends `null` for one that it leaves out. */
+const withoutNullId = (input: unknown): unknown => {
+  if (!Predicate.isObject(input) || input.conversationId !== null) return input
+  const { conversationId: _, ...rest } = input
+  return rest
+}
+
+const compile = (agent: Agent): Validator => {
+  const strict = fromJsonSchema<AgentArguments>(schemaOf(agent))["~standard"]
+  return { "~standard": { ...strict, validate: (input) => strict.validate(withoutNullId(input)) } }
+}
+
 /** Compiled once, since the SDK's validator keeps every schema that it is given. */
-export const validatorOf = (agent: Agent): ReturnType<typeof fromJsonSchema<AgentArguments>> => {
-  const validator = compiled.get(agent.multiTurn) ?? fromJsonSchema<AgentArguments>(schemaOf(agent))
+export const validatorOf = (agent: Agent): Validator => {
+  const validator = compiled.get(agent.multiTurn) ?? compile(agent)
   compiled.set(agent.multiTurn, validator)
   return validator
 }
