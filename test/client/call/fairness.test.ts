@@ -2,6 +2,7 @@ import { assert, describe, it } from "@effect/vitest"
 import { Clock, Effect, Fiber } from "effect"
 import type { SessionPool } from "mcp-sessions"
 import { advance, never, settle, textOf, times, withFake } from "../../support/pool.ts"
+import { withScript } from "../../support/scripted.ts"
 
 const start = <A, E>(effect: Effect.Effect<A, E>) => Effect.tap(Effect.forkChild(effect), () => settle)
 
@@ -83,6 +84,28 @@ describe("a hundred handshakes of one principal that hang", () => {
       yield* start(pool.session({ principal: "slow" }).ping())
       yield* pool.session({ principal: "bob" }).ping()
       yield* advance("1 second")
+    })
+  )
+})
+
+describe("principals whose handshakes the server fails, and who keep calling", () => {
+  it.effect("leave another principal a turn at probing, with no more probes than before", () =>
+    Effect.gen(function* () {
+      const { pool, sent } = yield* withScript(
+        ({ method, headers, response }) =>
+          method === "initialize" && headers.authorization !== "bob" && response.send(500),
+        { headers: ({ principal }) => ({ authorization: principal! }) }
+      )
+      const keepCalling = (principal: string, n: number) =>
+        Effect.forever(Effect.ignore(pool.session({ principal, conversation: `${n}` }).ping()))
+      yield* start(times(40, (n) => keepCalling(n % 2 ? "alice" : "carol", n)))
+      for (let step = 0; step < 20; step++) yield* advance(500)
+      const before = sent("initialize").length
+      for (let step = 0; step < 12; step++) yield* advance(500)
+      assert.isAtMost(sent("initialize").length - before, 4)
+      const bob = yield* start(pool.session({ principal: "bob" }).ping())
+      for (let step = 0; step < 4; step++) yield* advance(500)
+      assert.strictEqual(bob.pollUnsafe()?._tag, "Success")
     })
   )
 })
