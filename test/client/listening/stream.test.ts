@@ -1,6 +1,7 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber, Option, Stream } from "effect"
 import { advance, settle, withFake } from "../../support/pool.ts"
+import { HELLO, withScript } from "../../support/scripted.ts"
 
 const CHANGED = { method: "notifications/tools/list_changed" }
 
@@ -149,6 +150,50 @@ describe("onNotification", () => {
       yield* pool.session().ping()
       yield* Effect.andThen(fake.notify(CHANGED), settle)
       assert.deepStrictEqual([(yield* pool.stats).totals.resumed, heard], [1, [CHANGED.method]])
+    })
+  )
+})
+
+describe("what a server says during the handshake", () => {
+  it.effect("reaches onNotification, before what it says later", () =>
+    Effect.gen(function* () {
+      const heard: Array<string> = []
+      const { session } = yield* withScript(
+        ({ method, id, response }) => {
+          if (method !== "initialize" && method !== "ping") return false
+          response.sendEvent({ method: `during ${method}` })
+          return response.answer({ id, result: HELLO })
+        },
+        { onNotification: ({ notification }) => heard.push(notification.method) }
+      )
+      yield* Effect.andThen(session.ping(), settle)
+      assert.deepStrictEqual(heard, ["during initialize", "during ping"])
+    })
+  )
+
+  it.effect("can be read by a handler that runs then", () =>
+    Effect.gen(function* () {
+      let heard: unknown
+      const { session, sent } = yield* withScript(
+        ({ method, response }) => method === "initialize" && response.sendEvent({ id: 9, method: "roots/list" }),
+        {
+          handlers: {
+            roots: ({ session }) =>
+              Effect.map(Stream.runHead(session.notifications), (first) => {
+                heard = Option.getOrUndefined(first)?.method
+                return { roots: [] }
+              })
+          }
+        }
+      )
+      const call = yield* Effect.forkChild(session.ping())
+      yield* advance(0)
+      const { id, response } = sent("initialize")[0]!
+      response.sendEvent(CHANGED)
+      yield* settle
+      response.answer({ id, result: HELLO })
+      yield* Fiber.join(call)
+      assert.strictEqual(heard, CHANGED.method)
     })
   )
 })

@@ -7,6 +7,8 @@ import type { ResolvedIdentity } from "../auth/identity.ts"
 import { Connection, type ConnectionParts, type Handshake } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import { judged, withinSilenceLimit } from "../connection/handshake.ts"
+import { addListener } from "../listening/listener.ts"
+import type { ListeningParts } from "../listening/stream.ts"
 import type { CloseSession } from "./close.ts"
 
 export type Connected = Effect.Effect<Connection, SessionError, Scope.Scope>
@@ -21,7 +23,11 @@ type Start =
 
 export type Connect = (slot: Generation<string>, context: RequestContext, start: Start) => Connected
 
-export const makeConnect = (parts: ConnectionParts, openChannel: OpenChannel, close: CloseSession): Connect => {
+export const makeConnect = (
+  parts: ConnectionParts & ListeningParts,
+  openChannel: OpenChannel,
+  close: CloseSession
+): Connect => {
   const { connector, openTimeout } = parts.settings
 
   /** A function of its own, so that the finalizer holds nothing of the caller who opened the session. */
@@ -29,6 +35,7 @@ export const makeConnect = (parts: ConnectionParts, openChannel: OpenChannel, cl
 
   return Effect.fnUntraced(function* (slot, context, { origin, env = {}, session }) {
     const connection = new Connection(parts, slot, origin, context.caller)
+    addListener(parts, connection)
     const connected = connection.connect(openChannel, { headers: context.headers, env, resume: session })
     const limited = connector.kind === "sse" ? withinSilenceLimit(connected, openTimeout) : connected
     yield* judged(limited, connection, context)

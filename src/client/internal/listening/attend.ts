@@ -7,7 +7,7 @@ import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import type { Settings } from "../settings.ts"
-import { Listener } from "./listener.ts"
+import { listenerOf } from "./listener.ts"
 import type { ListeningParts, Reception } from "./stream.ts"
 
 export type AttendParts = ListeningParts & Basics<"hooks" | "supervisor" | "timers">
@@ -78,8 +78,8 @@ export const attend = Effect.fnUntraced(function* (
   context: RequestContext
 ) {
   const { onNotification, logLevel } = parts.settings
-  const listener = new Listener(parts, connection)
-  if (onNotification) listener.watch(reporterFor(parts, connection))
+  const listener = listenerOf(connection)
+  listener.start(onNotification && reporterFor(parts, connection))
   yield* awaitStream(parts, connection, listener.reception)
   if (logLevel && !connection.isModern) yield* askLogLevel(parts, connection, context)
 })

@@ -1,4 +1,5 @@
 import { Effect, type Fiber, Predicate, Semaphore } from "effect"
+import { MAX_UNREAD } from "../../../core/internal/eventFeed.ts"
 import type { Params } from "../../../protocol/messages.ts"
 import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
@@ -14,15 +15,21 @@ interface Resource {
 
 const listeners = new WeakMap<Connection, Listener>()
 
-/** Every open session has one. */
+/** Gives a new connection its listener, before the server can say anything on it. */
+export const addListener = (parts: ListeningParts, connection: Connection): void =>
+  void listeners.set(connection, new Listener(parts, connection))
+
 export const listenerOf = (connection: Connection): Listener => listeners.get(connection) as Listener
 
 /** How one session hears its server between calls, in either era. */
-export class Listener {
+class Listener {
   /** That of the GET stream, of a transport that always hears, or of the subscription to changed lists. */
   readonly reception = new Reception()
   private readonly parts: ListeningParts
   private readonly connection: Connection
+  private isStarted = false
+  /** With `onNotification`, until `start`: what the server has said so far, and the function that stops collecting it. */
+  private early: { readonly heard: Array<Session.Notification>; readonly stop: () => void } | undefined
   private isFollowingLists = false
   private resources: Map<string, Resource> | undefined
   private lock: Semaphore.Semaphore | undefined
@@ -30,24 +37,46 @@ export class Listener {
   constructor(parts: ListeningParts, connection: Connection) {
     this.parts = parts
     this.connection = connection
-    listeners.set(connection, this)
+    if (!parts.settings.onNotification) return
+    const heard: Array<Session.Notification> = []
+    const stop = connection.watch({ onNotification: (each) => heard.push(each) > MAX_UNREAD && heard.shift() })
+    this.early = { heard, stop }
+  }
+
+  /** Waits for `start`. Only a handler that runs during the handshake has a session before then. */
+  get started(): Effect.Effect<void> {
+    return this.reception.until(() => this.isStarted)
+  }
+
+  /** Opens the streams, once the era is known. `report` gets all of the session's notifications, the earlier ones too. */
+  start(report: ((notification: Session.Notification) => void) | undefined): void {
+    const { parts, connection, reception, early } = this
     const { channel, mayListen, isModern } = connection
-    const { reception } = this
+    this.isStarted = true
+    this.early = undefined
+    early?.stop()
+    if (report) {
+      early?.heard.forEach(report)
+      connection.watch({ onNotification: report })
+      reception.readers++
+    }
     if (!channel.listen) reception.moveTo("open")
     else if (!mayListen || isModern || channel.sessionId === undefined) reception.moveTo("over")
     else {
+      reception.moveTo("connecting")
       const stream = connection.sendInBackground(
         (headers) => channel.listen?.(headers, () => reception.moveTo("open")) ?? Effect.undefined
       )
       connection.loop("listen", keepOpen(parts, connection, reception, stream))
     }
+    if (reception.readers > 0) this.followLists()
   }
 
   /** Passes on the session's notifications, until the function that it gives is called. */
   watch(onNotification: (notification: Session.Notification) => void): () => void {
     const stop = this.connection.watch({ onNotification })
     this.reception.readers++
-    this.followLists()
+    if (this.isStarted) this.followLists()
     return () => {
       this.reception.readers--
       stop()

@@ -59,6 +59,7 @@ export const changesOf = (follow: Follow, uri: string): Stream.Stream<Session.Re
   streamOf<Session.ResourceEvent>(follow, (emit) =>
     Effect.fnUntraced(function* ({ connection, run, isSuccessor }) {
       const listener = listenerOf(connection)
+      yield* listener.started
       const onNotification = ({ method, params }: Session.Notification): void => {
         if (method === "notifications/resources/updated" && isWithin(params?.uri, uri))
           emit({ type: "updated", uri: params.uri })
