@@ -245,6 +245,18 @@ describe("notify", () => {
     })
   )
 
+  it.effect("ends when its session is closed, like any call in flight", () =>
+    Effect.gen(function* () {
+      const { pool, session } = yield* withScript(({ method }) => method === "acme/hint", { drainTimeout: 0 })
+      const call = yield* Effect.forkChild(Effect.flip(session.notify("acme/hint")))
+      yield* advance(0)
+      yield* Effect.forkChild(pool.closeAll())
+      yield* advance(0)
+      assert.isDefined(call.pollUnsafe())
+      assert.include(yield* Fiber.join(call), { _tag: "OutcomeUnknown", reason: "closed" })
+    })
+  )
+
   it.effect("reports a refusal, and refuses what cannot be sent", () =>
     Effect.gen(function* () {
       const { pool, fake } = yield* withFake({ maxMessageSize: 1000 })

@@ -31,7 +31,13 @@ export const notify = (
     return Effect.fail(new RequestError({ reason: body === undefined ? "arguments" : "too-large", message }))
   }
   const headers = connection.isModern ? { ...context.headers, "mcp-method": method } : context.headers
+  // A notification is not among the requests in flight, which closing the session fails.
+  const closed = Effect.flatMap(
+    connection.until(() => connection.isClosed),
+    () => Effect.fail(connection.closedFault(true))
+  )
   return withinSilenceLimit(connection.channel.send(body, headers), requestTimeout).pipe(
+    Effect.raceFirst(closed),
     Effect.catch((fault) => classifyFault(connection, fault, context)),
     Effect.onExit((exit) => Effect.sync(() => call.history.advance(ranAfter(exit, true))))
   )

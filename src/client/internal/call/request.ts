@@ -1,4 +1,4 @@
-/** One request to its final result, through any `input_required` rounds. Only this file advances `History.ran`. */
+/** One request to its final result, through any `input_required` rounds. Only this file and `notify.ts` advance `History.ran`. */
 import { Cause, Effect, Predicate, Record, Result } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import { OutcomeUnknown, type SessionError } from "../../../transport/Failures.ts"
