@@ -2,11 +2,12 @@ import { randomUUID } from "node:crypto"
 import { assert, describe, it } from "@effect/vitest"
 import { getRequestListener } from "@hono/node-server"
 import { createMcpHandler, McpServer, WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/server"
-import { Effect, Fiber, Stream } from "effect"
+import { Effect, Fiber, Option, Stream } from "effect"
 import { Endpoint, type Session, SessionPool } from "mcp-sessions"
 import { createSessionPool } from "mcp-sessions/promise"
 import { listen } from "../../support/httpServer.ts"
-import { captureLogs, until } from "../../support/pool.ts"
+import { advance, captureLogs, until } from "../../support/pool.ts"
+import { withScript } from "../../support/scripted.ts"
 
 const URI = "file:///notes"
 
@@ -157,6 +158,26 @@ describe("in revision 2025-11-25", () => {
       server.sessions.clear()
       server.server.closeAllConnections()
       assert.include(yield* Effect.flip(Fiber.join(fiber)), { _tag: "SessionTerminated" })
+    })
+  )
+
+  it.effect("a subscription outlives a stored session that the server has forgotten", () =>
+    Effect.gen(function* () {
+      let forgotten = ""
+      const { session, sent, seen } = yield* withScript(
+        ({ sessionId, method, response }) => sessionId === forgotten && (method === "GET" ? response.send(404) : true),
+        { retain: "1 hour", idleTimeToLive: 1000 }
+      )
+      yield* session.ping()
+      yield* advance(1000)
+      forgotten = "session-1"
+      const reader = yield* Effect.forkChild(Stream.runHead(session.subscribe(URI)))
+      // The GET is refused before any request is.
+      yield* advance(0)
+      for (const { response } of seen.filter(({ method }) => method !== "GET")) response.send(404)
+      yield* advance(1000)
+      assert.deepStrictEqual(yield* Fiber.join(reader), Option.some({ type: "resync" as const }))
+      assert.strictEqual(sent("resources/subscribe").at(-1)?.sessionId, "session-2")
     })
   )
 

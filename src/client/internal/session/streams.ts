@@ -76,8 +76,9 @@ export const changesOf = (follow: Follow, uri: string): Stream.Stream<Session.Re
       if (connection.isModern) yield* reception.until(() => reception.state !== "connecting")
       for (let wasGap = isSuccessor; ; wasGap = true) {
         const { opens } = reception
+        // This comes first: if the stream was refused because the session is gone, the request reveals the loss.
+        if (!connection.isModern && connection.mayListen) yield* subscribe
         if (reception.state === "over") return yield* (connection.isModern && reception.error) || unheard(connection)
-        if (!connection.isModern) yield* subscribe
         if (wasGap && reception.state === "open" && reception.opens === opens) emit({ type: "resync" })
         yield* reception.until(() => reception.opens > opens || reception.state === "over")
       }
