@@ -181,6 +181,25 @@ describe("in revision 2025-11-25", () => {
     })
   )
 
+  it.effect("a subscription backs off while the server loses each session that has subscribed", () =>
+    Effect.gen(function* () {
+      const lost = new Set<unknown>()
+      const { pool, session, sent } = yield* withScript(({ sessionId, method, id, response }) => {
+        if (lost.has(sessionId)) return response.send(404)
+        if (method !== "resources/subscribe") return false
+        response.answer({ id, result: {} })
+        lost.add(sessionId)
+        return sent("GET").at(-1)?.response.cut()
+      })
+      const reader = yield* Effect.forkChild(Stream.runDrain(session.subscribe(URI)))
+      for (let step = 0; step < 20; step++) yield* advance(500)
+      assert.isAbove(sent("initialize").length, 5)
+      assert.isBelow(sent("initialize").length, 15)
+      yield* pool.closeAll()
+      yield* Fiber.join(reader)
+    })
+  )
+
   it.live("a subscription fails if the server has no GET stream", () =>
     Effect.gen(function* () {
       const { server, pool } = yield* setUp("legacy")

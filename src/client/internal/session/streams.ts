@@ -1,11 +1,17 @@
 /** What a `Session` gives as streams: its notifications, and the changes of one resource. */
 import { type Cause, Effect, Queue, type Scope, Stream } from "effect"
+import { backoff } from "../../../core/internal/backoff.ts"
 import { MAX_UNREAD } from "../../../core/internal/eventFeed.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
 import { listenerOf } from "../listening/listener.ts"
 import type { Run } from "./methods.ts"
+
+/** The longest pause before a reader subscribes on a fresh session. */
+const MAX_DELAY = 2000
+/** The loss of a session that lasted this long starts the backoff over. */
+const HEALTHY = 10_000
 
 /** One session that a stream reads from. */
 export interface Pinned {
@@ -55,11 +61,26 @@ const unheard = ({ poolName, mayListen }: Connection): RequestError => {
   })
 }
 
+/** Paces one reader's sessions. Without it, a server that loses each session once it has subscribed is asked in a tight loop. */
+const makePacer = (): ((connection: Connection) => Effect.Effect<void>) => {
+  let previous: { readonly connection: Connection; readonly since: number } | undefined
+  let quickLosses = 0
+  return (connection) => {
+    const now = connection.timers.now()
+    quickLosses = previous?.connection.loss && now - previous.since < HEALTHY ? quickLosses + 1 : 0
+    previous = { connection, since: now }
+    return quickLosses > 1 ? Effect.sleep(backoff(quickLosses - 1, MAX_DELAY)) : Effect.void
+  }
+}
+
 export const changesOf = (follow: Follow, uri: string): Stream.Stream<Session.ResourceEvent, SessionError> =>
-  streamOf<Session.ResourceEvent>(follow, (emit) =>
-    Effect.fnUntraced(function* ({ connection, run, isSuccessor }) {
+  streamOf<Session.ResourceEvent>(follow, (emit) => {
+    const pace = makePacer()
+    return Effect.fnUntraced(function* ({ connection, run, isSuccessor }) {
       const listener = listenerOf(connection)
       yield* listener.started
+      // The pause holds the session, so that closing it still ends the stream.
+      yield* pace(connection)
       const onNotification = ({ method, params }: Session.Notification): void => {
         if (method === "notifications/resources/updated" && isWithin(params?.uri, uri))
           emit({ type: "updated", uri: params.uri })
@@ -83,4 +104,4 @@ export const changesOf = (follow: Follow, uri: string): Stream.Stream<Session.Re
         yield* reception.until(() => reception.opens > opens || reception.state === "over")
       }
     })
-  )
+  })
