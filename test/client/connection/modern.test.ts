@@ -6,7 +6,8 @@ import { Endpoint, SessionPool } from "mcp-sessions"
 import { z } from "zod"
 import { killFirstRunOf } from "../../support/defects.ts"
 import { listen, sdkServer } from "../../support/httpServer.ts"
-import { never, textOf, until } from "../../support/pool.ts"
+import { advance, never, textOf, until } from "../../support/pool.ts"
+import { withScript } from "../../support/scripted.ts"
 
 const say = (value: unknown) => ({ content: [{ type: "text" as const, text: String(value) }] })
 
@@ -191,6 +192,32 @@ describe("a server that speaks only 2026-07-28", () => {
           1
         )
       })
+  )
+
+  it.effect.each([
+    ["1 minute", 5000],
+    ["2 seconds", 1000]
+  ] as const)("has a call of %s held up briefly by a slow listing, which goes on for later calls", ([timeout, wait]) =>
+    Effect.gen(function* () {
+      const discovered = { supportedVersions: ["2026-07-28"], capabilities: { tools: {} } }
+      const { session, sent } = yield* withScript(
+        ({ method, id, response }) =>
+          method === "server/discover" ? response.answer({ id, result: discovered }) : method === "tools/list",
+        {},
+        { protocol: "modern" }
+      )
+      const call = session.callTool("route", { region: "eu" }, { timeout })
+      yield* Effect.forkChild(call)
+      yield* advance(wait - 1)
+      assert.lengthOf(sent("tools/call"), 0)
+      yield* advance(1)
+      assert.lengthOf(sent("tools/call"), 1)
+      const inputSchema = { type: "object", properties: { region: { type: "string", "x-mcp-header": "Region" } } }
+      const { id, response } = sent("tools/list")[0]!
+      response.answer({ id, result: { tools: [{ name: "route", inputSchema }] } })
+      yield* call
+      assert.deepStrictEqual([sent("tools/list").length, sent("tools/call")[1]!.headers["mcp-param-region"]], [1, "eu"])
+    })
   )
 
   it.live("is reached over stdio with one process", () =>

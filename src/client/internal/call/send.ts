@@ -22,6 +22,16 @@ const infoOf = ({ channel: { sessionId }, slot: { generation }, handshake }: Con
   return { sessionId, generation, revision, server, capabilities, instructions }
 }
 
+/**
+ * For a listing that the pool makes with a call's credentials. It may outlast the call, and its answer does not mean
+ * that the tool ran, so it has none of the call's history, workflows or callbacks.
+ */
+const besideCall = ({ call, connection, context: { caller, headers, meta } }: Attempt): Attempt => ({
+  call: { ...call, history: new History(), workflows: [] },
+  connection,
+  context: { caller, headers, meta }
+})
+
 export const makeSend = (settings: Settings, warn: Warn): Send => {
   const { maxListPages, connector } = settings
 
@@ -54,20 +64,14 @@ export const makeSend = (settings: Settings, warn: Warn): Send => {
   const hasMirrors = (connection: Connection): boolean => connection.isModern && connector.kind === "http"
 
   const requestWithMirrors = (attempt: Attempt): Effect.Effect<Params, SessionError> => {
-    const { call, connection, context } = attempt
+    const { call, connection } = attempt
     const { method, params } = call.operation
     const sent = request(attempt, method, params)
     if (method !== "tools/call" || !hasMirrors(connection)) return sent
-    // The listing has a history of its own, because its answer does not mean that the tool ran.
-    const aside = {
-      call: { ...call, history: new History() },
-      connection,
-      context: { ...context, onProgress: undefined }
-    }
-    const listed = list(aside, LIST_TOOLS)
     // A server refuses a call whose headers are wrong, as they are if the tool has changed since it was listed.
+    const listed = Effect.suspend(() => list(besideCall(attempt), LIST_TOOLS))
     return Effect.catchIf(
-      Effect.andThen(listIfUnknown(connection, params?.name, listed), sent),
+      Effect.andThen(listIfUnknown(attempt, params?.name, listed), sent),
       isHeaderMismatch,
       (error) => Effect.matchEffect(listed, { onFailure: () => Effect.fail(error), onSuccess: () => sent })
     )
