@@ -3,6 +3,7 @@ import { Effect, Schema } from "effect"
 import { Endpoint, type Session, SessionPool } from "mcp-sessions"
 import { reply, sdkServer } from "../../support/httpServer.ts"
 import { captureLogs } from "../../support/pool.ts"
+import { withScript } from "../../support/scripted.ts"
 
 /** What a call gives when a server answers it with `result`. */
 const answered = Effect.fnUntraced(function* (result: object, call: (session: Session) => Effect.Effect<unknown, any>) {
@@ -39,6 +40,27 @@ describe("a result with odd members", () => {
       "an unknown kind of content",
       { content: [text("a"), { type: "json", json: 1 }, "b", null] },
       { content: [text("a"), text('{"type":"json","json":1}'), text("b")] }
+    ],
+    [
+      "the nulls in an unknown kind of content",
+      { content: [{ type: "json", json: { a: null } }] },
+      { content: [text('{"type":"json","json":{"a":null}}')] }
+    ],
+    [
+      "optional members of the wrong type",
+      {
+        content: [
+          { type: "resource_link", uri: "a:b", name: "b", size: "12" },
+          { type: "resource", resource: { uri: "a:b", text: "t", mimeType: 1 } }
+        ],
+        _meta: []
+      },
+      {
+        content: [
+          { type: "resource_link", uri: "a:b", name: "b" },
+          { type: "resource", resource: { uri: "a:b", text: "t" } }
+        ]
+      }
     ],
     ["bad annotations", { content: [{ ...text("a"), annotations: { priority: "high" } }] }, { content: [text("a")] }]
   ])("is usable: %s", ([, given, expected]) =>
@@ -87,6 +109,12 @@ describe("a result with odd members", () => {
       { contents: [{ uri: "a:b", text: "t" }] }
     ],
     [
+      "a prompt's odd description",
+      { description: 5, messages: [] },
+      (session) => session.getPrompt("p"),
+      { messages: [] }
+    ],
+    [
       "a prompt",
       { description: null, messages: [{ role: "user", content: "hi" }] },
       (session) => session.getPrompt("p"),
@@ -101,6 +129,7 @@ describe("InvalidResult carries the result that it refused", () => {
   it.live.each<[string, object, ((session: Session) => Effect.Effect<unknown, any>)?]>([
     ["content that is no list", { content: 7 }],
     ["an isError that is no boolean", { content: [], isError: "yes" }],
+    ["more than 10,000 items, of which one is odd", { content: [...Array(10_000).fill(text("")), 1] }],
     ["an unknown resultType", { resultType: "deferred", content: [] }],
     ["a task handle", { task: { taskId: "t1", status: "working" } }],
     ["a task handle with empty content", { content: [], task: { taskId: "t1" } }],
@@ -115,6 +144,19 @@ describe("InvalidResult carries the result that it refused", () => {
     Effect.map(answered(given, call), ({ outcome }) =>
       assert.deepStrictEqual([outcome._tag, outcome.result], ["InvalidResult", given])
     )
+  )
+
+  it.effect("an unknown kind of content that nests too deeply to become text", () =>
+    Effect.gen(function* () {
+      const block = `{"type":"tree","root":${"[".repeat(100_000)}${"]".repeat(100_000)}}`
+      const { session } = yield* withScript(
+        ({ method, id, write }) =>
+          method === "tools/call" &&
+          write(`data: {"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":{"content":[${block}]}}\n\n`)
+      )
+      const error: any = yield* Effect.flip(callTool(session))
+      assert.deepStrictEqual([error._tag, error.result.content[0].type], ["InvalidResult", "tree"])
+    })
   )
 
   it.live("but request gives a task handle as it came", () =>

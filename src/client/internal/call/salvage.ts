@@ -1,6 +1,6 @@
 /** Makes what it can of a result that does not fit the specification, so that one odd member does not cost the rest. Pure. */
 import { specTypeSchemas } from "@modelcontextprotocol/client"
-import { Predicate, Record, Struct } from "effect"
+import { Predicate, Record, Result, Struct } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import type { SpecType } from "./model.ts"
 
@@ -10,7 +10,8 @@ export const misfits = (type: SpecType, value: unknown): ReadonlyArray<ReadonlyA
     path.map((step) => String(Predicate.isObject(step) ? step.key : step))
   )
 
-const fits = (type: SpecType, value: unknown): boolean => misfits(type, value).length === 0
+/** Each item is checked on its own, which takes time. A result with more than this many only loses its `null`s. */
+const MAX_ITEMS = 10_000
 
 /** What is inside these is the server's own data, where `null` means something. */
 const OPAQUE: ReadonlySet<string> = new Set(["structuredContent", "_meta", "inputSchema", "outputSchema"])
@@ -26,14 +27,19 @@ const withoutNulls = (value: unknown, depth = 0): unknown => {
   return Record.map(present, (member, name) => (OPAQUE.has(name) ? member : withoutNulls(member, depth + 1)))
 }
 
-/** The value without the members that do not fit, if it can do without them. */
-const trimmed = (type: SpecType, value: unknown): Params | undefined => {
+/** The members of `value` that do not fit its type. */
+const oddMembers = (type: SpecType, value: Params): ReadonlyArray<string> =>
+  misfits(type, value).map(([name = ""]) => name)
+
+/** The value without its `null`s and the members that do not fit, if it can do without them. */
+const trimmed = (type: SpecType, given: unknown): Params | undefined => {
+  const value = withoutNulls(given)
   if (!Predicate.isObject(value)) return undefined
-  const rest: Params = Struct.omit(
-    value,
-    misfits(type, value).flatMap(([name]) => name ?? [])
-  )
-  return fits(type, rest) ? rest : undefined
+  const odd = oddMembers(type, value)
+  if (odd.length === 0) return value
+  if (!odd.every((name) => name in value)) return undefined
+  const rest: Params = Struct.omit(value, odd)
+  return misfits(type, rest).length === 0 ? rest : undefined
 }
 
 /** Arguments are always an object, whatever the schema says. Its keywords that do not fit are left out. */
@@ -46,13 +52,32 @@ const usableTool = (tool: unknown): Params | undefined => {
   return trimmed("Tool", { ...tool, inputSchema: Struct.omit(inputSchema as Params, odd) })
 }
 
-/** A block of an unknown kind becomes text that holds its JSON, so that programs meet only the kinds that they know. */
+const usableContents = (contents: unknown): Params | undefined =>
+  trimmed("TextResourceContents", contents) ?? trimmed("BlobResourceContents", contents)
+
+const BLOCK_TYPES: ReadonlyMap<unknown, SpecType> = new Map([
+  ["text", "TextContent"],
+  ["image", "ImageContent"],
+  ["audio", "AudioContent"],
+  ["resource_link", "ResourceLink"],
+  ["resource", "EmbeddedResource"]
+])
+
+const knownBlock = (block: Params): Params | undefined => {
+  const type = BLOCK_TYPES.get(block.type)
+  if (type === "EmbeddedResource") return trimmed(type, { ...block, resource: usableContents(block.resource) })
+  return type && trimmed(type, block)
+}
+
+/**
+ * A block of an unknown kind becomes text that holds its JSON, so that programs meet only the kinds that they know.
+ * One that nests too deeply to be written stays as it is, and so its result is refused.
+ */
 const usableBlock = (block: unknown): unknown => {
-  if (fits("ContentBlock", block)) return block
-  const bare = Predicate.isObject(block) && Struct.omit(block, ["annotations", "_meta"])
-  return fits("ContentBlock", bare)
-    ? bare
-    : { type: "text", text: Predicate.isString(block) ? block : JSON.stringify(block) }
+  const known = Predicate.isObject(block) && knownBlock(block)
+  if (known) return known
+  const text = Predicate.isString(block) ? block : Result.getOrUndefined(Result.try(() => JSON.stringify(block)))
+  return text === undefined ? block : { type: "text", text }
 }
 
 const usableMessage = (message: unknown): unknown =>
@@ -64,27 +89,27 @@ const usableMessage = (message: unknown): unknown =>
 const ITEMS: { readonly [Type in SpecType]?: readonly [field: string, usable: (item: unknown) => unknown] } = {
   CallToolResult: ["content", usableBlock],
   GetPromptResult: ["messages", usableMessage],
-  ReadResourceResult: [
-    "contents",
-    (item) => trimmed("TextResourceContents", item) ?? trimmed("BlobResourceContents", item)
-  ],
+  ReadResourceResult: ["contents", usableContents],
   ListToolsResult: ["tools", usableTool],
   ListPromptsResult: ["prompts", (item) => trimmed("Prompt", item)],
   ListResourcesResult: ["resources", (item) => trimmed("Resource", item)],
   ListResourceTemplatesResult: ["resourceTemplates", (item) => trimmed("ResourceTemplate", item)]
 }
 
+/** Without one of these a result would mean something else, so it is refused if they do not fit. */
+const MEANINGFUL: ReadonlySet<string> = new Set(["isError", "structuredContent"])
+
 /** The result may still not fit. `dropped` counts the items that were of no use. */
 export const salvage = (type: SpecType, given: Params): { readonly result: Params; readonly dropped: number } => {
-  const result = withoutNulls(given) as Params
+  const asGiven = () => ({ result: withoutNulls(given) as Params, dropped: 0 })
   const [field, usable] = ITEMS[type] ?? []
   // Go writes an empty list as `null`.
-  const items = field && (given[field] === null ? [] : result[field])
-  if (!field || !usable || !Array.isArray(items)) return { result, dropped: 0 }
+  const items = field && (given[field] === null ? [] : given[field])
+  if (!field || !usable || !Array.isArray(items) || items.length > MAX_ITEMS) return asGiven()
   const kept = items.filter(Predicate.isNotNull).map(usable).filter(Predicate.isNotUndefined)
   // Of a resource or a prompt, an empty result would pass for the whole.
-  const isEmptied = kept.length === 0 && items.length > 0 && !type.startsWith("List") && type !== "CallToolResult"
-  return isEmptied
-    ? { result, dropped: 0 }
-    : { result: { ...result, [field]: kept }, dropped: items.length - kept.length }
+  if (kept.length === 0 && items.length > 0 && !type.startsWith("List") && type !== "CallToolResult") return asGiven()
+  const frame = withoutNulls({ ...given, [field]: [] }) as Params
+  const odd = oddMembers(type, frame).filter((name) => !MEANINGFUL.has(name))
+  return { result: { ...Struct.omit(frame, odd), [field]: kept }, dropped: items.length - kept.length }
 }
