@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto"
 import type { ClientCapabilities, ListRootsResult } from "@modelcontextprotocol/client"
 import type { JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
 import { Effect, type Fiber } from "effect"
+import { IsUnattended } from "../client/internal/call/recover.ts"
 import { standIns } from "../client/internal/connection/serverRequests.ts"
 import type { Session } from "../client/Session.ts"
 import type { HeaderMap } from "../protocol/headers.ts"
@@ -119,7 +120,8 @@ export class Relay {
         if (isResponse(message)) return this.questions.answer(message)
         if (message.method !== ROOTS_CHANGED) return
         const handlers = this.listener && this.questions.handlers(capabilities, this.listener)
-        this.fork(observed(Effect.ignore(session.notify(ROOTS_CHANGED, undefined, { headers, handlers }))))
+        const notified = Effect.ignore(session.notify(ROOTS_CHANGED, undefined, { headers, handlers }))
+        this.fork(observed(Effect.provideService(notified, IsUnattended, true)))
       }
     }
   }

@@ -196,6 +196,18 @@ describe.each(kinds)("the SDK $sdk client over $over", (kind) => {
     expect((await failure(text("count"))).data).toMatchObject({ _tag: "SessionTerminated" })
   })
 
+  it("does not hide a loss that its changed roots meet first, with onLost: fail", async () => {
+    const { server, pool, session } = await setUp("legacy", { onLost: "fail" })
+    const roots = () => ({ roots: [] })
+    const { client, text } = await connect(kind, session, { roots }, { roots: { listChanged: true } })
+    await text("count")
+    server.sessions.clear()
+    await client.sendRootsListChanged()
+    await until(async () => (await pool.stats()).totals.lost === 1)
+    expect((await failure(text("count"))).data).toMatchObject({ _tag: "SessionTerminated" })
+    expect(await text("count")).toBe("1")
+  })
+
   it("opens no session of its own to listen on without pooling", async () => {
     const { server, pool, session } = await setUp("legacy", { pooling: false })
     await (await connect(kind, session)).text("count")

@@ -1,5 +1,5 @@
 /** The last step of a call, after a failed attempt: it carries out what `decide` says. */
-import { Cause, Duration, Effect, type Latch, Pull, Schedule } from "effect"
+import { Cause, Context, Duration, Effect, type Latch, Pull, Schedule } from "effect"
 import type { SessionError, Unauthorized } from "../../../transport/Failures.ts"
 import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
@@ -16,6 +16,9 @@ export interface RecoveryParts extends Basics<"settings" | "supervisor" | "timer
   /** Opens when shutdown begins. */
   readonly stopping: Latch.Latch
 }
+
+/** Set around a call whose failure nobody is told of. With `onLost: "fail"`, it leaves a loss for the next call to meet. */
+export const IsUnattended = Context.Reference<boolean>("mcp-sessions/IsUnattended", { defaultValue: () => false })
 
 type NextContext = Effect.Effect<RequestContext, SessionError>
 
@@ -39,8 +42,8 @@ export class Recovery {
     const { connection } = this.call.history
     const { dropLost, warn } = this.parts
     this.lastFailure = failure
-    if (connection?.loss && (failure._tag === "SessionTerminated" || failure._tag === "OutcomeUnknown"))
-      dropLost(connection)
+    const tellsOfLoss = failure._tag === "SessionTerminated" || failure._tag === "OutcomeUnknown"
+    if (connection?.loss && tellsOfLoss && !Context.get(this.call.services, IsUnattended)) dropLost(connection)
     if (connection && failure._tag === "Unavailable" && failure.reason === "connect")
       warn("unavailable", failure.message)
     const { next, error } = this.decide(failure, context)
