@@ -1,8 +1,15 @@
 /** The hosted application. It records every run of its tool, and all that is done to its conversations. */
 import { fromJsonSchema, McpServer, type ServerContext } from "@modelcontextprotocol/server"
-import { Effect } from "effect"
+import { Effect, type Scope } from "effect"
 import { AgentServer, type Connection, type Conversation, type Conversations } from "mcp-sessions/server"
-import { type Activity, isGone, type Process, type Conversation as Recorded } from "./history.ts"
+import {
+  type Activity,
+  isGone,
+  type Moment,
+  type Process,
+  type Conversation as Recorded,
+  type Resource
+} from "./history.ts"
 import type { World } from "./world.ts"
 
 export const TOOL = "work"
@@ -18,6 +25,7 @@ const inputSchema = fromJsonSchema<{ request: string }>({
 const resultOf = (token: string, isError: boolean) => ({ content: [{ type: "text" as const, text: token }], isError })
 
 export class App {
+  readonly conversations: Conversations
   private readonly world: World
   private readonly host: Process
   private readonly running = new Set<Activity>()
@@ -27,6 +35,11 @@ export class App {
   constructor(world: World, host: Process) {
     this.world = world
     this.host = host
+    this.conversations = {
+      create: (conversation) => this.create(conversation),
+      open: world.scenario.opens ? (conversation) => this.open(conversation) : undefined,
+      delete: (conversation) => this.delete(conversation)
+    }
     this.agent = AgentServer.make({
       name: TOOL,
       multiTurn: world.scenario.app === "multiTurn",
@@ -51,26 +64,49 @@ export class App {
     return server
   }
 
-  readonly conversations: Conversations = {
-    create: (conversation) => {
-      if (isGone(this.host)) return Effect.void
-      const { name, creates } = this.recordOf(conversation)
-      return this.during(creates, {}, `create ${name}`, Effect.as(this.unreliably("create"), name))
-    },
-    delete: (conversation) => {
-      if (isGone(this.host)) return Effect.void
-      const { name, deletes } = this.recordOf(conversation)
-      const attempt = { duringShutdown: this.host.state === "stopping", succeeded: false }
-      const deleted = Effect.map(this.unreliably("delete"), () => {
-        attempt.succeeded = !isGone(this.host)
-      })
-      return this.during(deletes, attempt, `delete ${name}`, deleted)
-    }
-  }
-
   /** The process is gone, and so is whatever it was doing. */
   halt(): void {
     for (const activity of this.running) activity.to ??= this.world.moment()
+  }
+
+  private create(conversation: Omit<Conversation, "data">): Effect.Effect<unknown, string> {
+    if (isGone(this.host)) return Effect.void
+    const { name, creates } = this.recordOf(conversation)
+    return this.during(creates, {}, `create ${name}`, Effect.as(this.unreliably("create"), name))
+  }
+
+  /** It acquires the value before it may fail, as a browser is started before its first page is loaded. */
+  private open(conversation: Conversation): Effect.Effect<unknown, string, Scope.Scope> {
+    const { world, host } = this
+    if (isGone(host)) return Effect.void
+    const { name, values, uses } = this.recordOf(conversation)
+    const acquire = Effect.sync(() => {
+      const value = world.opened("value", host)
+      values.push(value)
+      world.note(`${host.name} opens ${value.name} of ${name}`, "value opened")
+      return value
+    })
+    const release = (value: Resource): Effect.Effect<void> =>
+      Effect.suspend(() => {
+        for (const use of uses) if (use.value === value && !use.to) use.lostValue = true
+        return Effect.map(world.timeline.sleep(world.dice.pick([0, 0, 10, 200])), () => {
+          value.closes++
+          world.note(`${host.name} has closed ${value.name} of ${name}`)
+        })
+      })
+    return Effect.tap(Effect.acquireRelease(acquire, release), () => this.unreliably("open"))
+  }
+
+  private delete(conversation: Conversation): Effect.Effect<void, string> {
+    const { host } = this
+    if (isGone(host)) return Effect.void
+    const { name, values, deletes } = this.recordOf(conversation)
+    const hadValue = values.some(({ owner, closes }) => owner === host && closes === 0)
+    const attempt = { duringShutdown: host.state === "stopping", hadValue, succeeded: false }
+    const deleted = Effect.map(this.unreliably("delete"), () => {
+      attempt.succeeded = !isGone(host)
+    })
+    return this.during(deletes, attempt, `delete ${name}`, deleted)
   }
 
   private plainServer(connection: Connection): McpServer {
@@ -115,15 +151,19 @@ export class App {
   private use(token: string, conversation: Conversation, progress: Effect.Effect<void>) {
     const { timeline, history } = this.world
     if (isGone(this.host)) return Effect.succeed(resultOf(token, true))
-    const { name, uses } = this.recordOf(conversation)
-    const work = this.during(uses, { token }, `${token} in ${name}`, this.work(token, progress))
+    const { name, values, uses } = this.recordOf(conversation)
+    const { value } = conversation
+    const lostValue = values.some((own) => own === value && own.closes > 0)
+    const work = this.during(uses, { token, value, lostValue }, `${token} in ${name}`, this.work(token, progress))
     return history.calls.get(token)!.behaviour.ignoresAbort ? timeline.promise(work) : work
   }
 
   private work(token: string, progress: Effect.Effect<void>) {
-    const { millis, reportsProgress, fails } = this.world.history.calls.get(token)!.behaviour
+    const { history, scenario } = this.world
+    const { millis, reportsProgress, fails, ignoresAbort } = history.calls.get(token)!.behaviour
+    const duration = ignoresAbort ? Math.min(millis, scenario.longestUnstoppable) : millis
     return Effect.gen({ self: this }, function* () {
-      for (let left = millis; left > 0 && !isGone(this.host); left -= PROGRESS_INTERVAL) {
+      for (let left = duration; left > 0 && !isGone(this.host); left -= PROGRESS_INTERVAL) {
         if (reportsProgress) yield* progress
         yield* Effect.sleep(Math.min(left, PROGRESS_INTERVAL))
       }
@@ -131,11 +171,13 @@ export class App {
     })
   }
 
-  private unreliably(name: "create" | "delete"): Effect.Effect<void, string> {
+  private unreliably(name: "create" | "open" | "delete"): Effect.Effect<void, string> {
     const { world, host } = this
     const fault = world.fault(world.scenario.faults.callbackRate, ["fails", "is slow"])
     if (fault) world.note(`${host.name} ${name} ${fault}`, `${name} ${fault}`)
-    const pause = Effect.sleep(fault === "is slow" ? 3000 : world.dice.pick([0, 0, 10, 200]))
+    const slow = name === "create" ? Math.min(3000, world.scenario.longestUnstoppable) : 3000
+    // Another service does the work, so it goes on while this process stalls.
+    const pause = world.timeline.sleep(fault === "is slow" ? slow : world.dice.pick([0, 0, 10, 200]))
     return fault === "fails" ? Effect.andThen(pause, Effect.fail(`${name} failed on purpose`)) : pause
   }
 
@@ -160,9 +202,17 @@ export class App {
         Effect.sync(() => {
           this.running.delete(activity)
           if (!activity.to) world.note(`${host.name} ends ${label}: ${exit._tag}`)
-          activity.to ??= world.moment()
+          activity.to ??= this.endOf(activity)
         })
     )
+  }
+
+  /** Work that stops in the instant in which its process wakes has done nothing since the process stalled. */
+  private endOf({ from }: Activity): Moment {
+    const now = this.world.moment()
+    const { stall } = this.host
+    if (stall?.until !== now.time || from.time === now.time) return now
+    return stall.from.step > from.step ? stall.from : from
   }
 
   private recordOf({ id, principal }: Omit<Conversation, "data">): Recorded {
@@ -171,6 +221,7 @@ export class App {
       name: this.world.alias(id),
       principal,
       creates: [],
+      values: [],
       uses: [],
       deletes: []
     }

@@ -1,4 +1,4 @@
-/** A fixed number of places, each holding a process that can be restarted or crashed. */
+/** A number of places, each holding a process that can be restarted or crashed. */
 import { Effect, Exit, Fiber, Scope } from "effect"
 import { isGone, type Process } from "./history.ts"
 import type { World } from "./world.ts"
@@ -29,7 +29,8 @@ export class Fleet<A> {
     this.make = make
   }
 
-  start(place: number): Effect.Effect<void> {
+  /** Without a place, the fleet grows by one. */
+  start(place?: number): Effect.Effect<void> {
     return Effect.gen({ self: this }, function* () {
       const life = { process: this.world.spawn(this.kind), onGone: new Set<() => void>() }
       const scope = yield* Scope.make()
@@ -38,7 +39,7 @@ export class Fleet<A> {
         Effect.provide(this.world.loggerOf(life.process)),
         Effect.orDie
       )
-      this.members[place] = { ...life, service, scope }
+      this.members[place ?? this.members.length] = { ...life, service, scope }
     })
   }
 

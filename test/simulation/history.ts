@@ -15,10 +15,13 @@ export interface Span {
 /** One life of a host or a pool. */
 export interface Process {
   readonly name: string
+  readonly startedAt: number
   /** Nothing that a process does after it has crashed or exited reaches the rest of the world. */
   state: "up" | "stopping" | "crashed" | "exited"
-  /** When its store operations failed or were slow. */
-  readonly storeTrouble: Array<Span>
+  /** When it stalled, or its store operations failed or were slow. */
+  readonly troubles: Array<Span>
+  /** The latest. */
+  stall?: { readonly from: Moment; readonly until: number }
   readonly logs: Array<{ readonly level: string; readonly text: string }>
 }
 
@@ -66,8 +69,12 @@ export interface Conversation {
   readonly name: string
   readonly principal: string | undefined
   readonly creates: Array<Activity>
-  readonly uses: Array<Activity & { readonly token: string }>
-  readonly deletes: Array<Activity & { readonly duringShutdown: boolean; succeeded: boolean }>
+  readonly values: Array<Resource>
+  /** Each with the value that it was given, and whether that was closed before the use had ended. */
+  readonly uses: Array<Activity & { readonly token: string; readonly value: unknown; lostValue: boolean }>
+  readonly deletes: Array<
+    Activity & { readonly duringShutdown: boolean; readonly hadValue: boolean; succeeded: boolean }
+  >
 }
 
 /** One HTTP request. Its span ends when the pool has its socket back. */
@@ -94,10 +101,17 @@ export interface Wait extends Span {
 }
 
 export interface Resource {
-  readonly kind: "server" | "onOpen scope" | "pooled session"
+  readonly kind: "server" | "value" | "onOpen scope" | "pooled session"
   readonly name: string
   readonly owner: Process
   closes: number
+}
+
+/** A time in which nothing reached the store: from `only` one process, or from any. */
+export interface Absence {
+  readonly from: number
+  readonly until: number
+  readonly only: Process | undefined
 }
 
 export class History {
@@ -108,6 +122,9 @@ export class History {
   readonly requests: Array<Request> = []
   readonly waits: Array<Wait> = []
   readonly resources: Array<Resource> = []
+  readonly absences: Array<Absence> = []
+  /** When a host asked for expired records, and got some. */
+  readonly claims: Array<{ readonly host: Process; readonly time: number }> = []
   /** A lease's calls, and how many of them its `SessionTerminated` said may have run. */
   readonly leaseLosses: Array<{ readonly calls: ReadonlyArray<Call>; readonly completedCalls: number }> = []
   /** Each `close`, `invalidate` and `closeAll` that succeeded, and the identities that it covers. */

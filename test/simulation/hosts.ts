@@ -5,10 +5,9 @@ import { SessionHost } from "mcp-sessions/server"
 import { userOf } from "./accounts.ts"
 import { App } from "./app.ts"
 import { Fleet } from "./fleet.ts"
-import type { Store } from "./store.ts"
+import { inProcess, isStalled, untilAwake } from "./stall.ts"
+import { NAMESPACE, type Store } from "./store.ts"
 import type { World } from "./world.ts"
-
-export const NAMESPACE = "simulation"
 
 export type Hosts = Fleet<SessionHost.Service>
 
@@ -23,5 +22,14 @@ export const makeHosts = (world: World, store: Store): Hosts =>
       conversations: app.conversations,
       principal: ({ request }) => userOf(request.headers.get("authorization"))
     })
-    return world.scenario.durable ? Effect.provideServiceEffect(host, SessionStore, store.linkOf(process)) : host
+    const linked = world.scenario.durable
+      ? Effect.provideServiceEffect(host, SessionStore, store.linkOf(process))
+      : host
+    return Effect.map(inProcess(world, process, linked), (service) => ({
+      ...service,
+      fetch: (request) =>
+        isStalled(world, process)
+          ? world.timeline.promise(untilAwake(world, process)).then(() => service.fetch(request))
+          : service.fetch(request)
+    }))
   })

@@ -27,15 +27,14 @@ const groupBy = <A>(items: Iterable<A>, keyOf: (item: A) => string | undefined):
 }
 
 /**
- * A replica that cannot reach the store goes on serving what it has open, and cannot stop a handler that ignores its
- * abort. Other replicas cannot know of that work, so nothing is promised about it.
+ * The earliest time at which a conversation may expire after this use. No use starts until the store has heard of its
+ * call. After that the store hears of it three times in each time to live, for as long as the host gets through.
  */
-const isCutOff = ({ host, from, to, token }: Activity & { readonly token?: string }, { calls }: History): boolean => {
-  // A handler asks for its hold some time between the start of its call and its own.
-  const since = (calls.get(token ?? "")?.from ?? from).time
-  return host.storeTrouble.some(
-    (trouble) => trouble.from.time <= (to?.time ?? Infinity) && (trouble.to?.time ?? Infinity) >= since
-  )
+const expiryAfter = (use: Activity, call: Call, { durable, host: { idleTimeToLive } }: Scenario): number => {
+  if (!durable) return use.to!.time + idleTimeToLive
+  const troubles = use.host.troubles.filter(({ to }) => (to?.time ?? Infinity) >= call.from.time)
+  const inTouchUntil = Math.min(use.to!.time, ...troubles.map(({ from }) => from.time))
+  return Math.max(call.from.time + idleTimeToLive, inTouchUntil + (2 / 3) * idleTimeToLive - STORE_LATENCY)
 }
 
 const invariants = {
@@ -98,8 +97,8 @@ const invariants = {
 
   *"everything opened was closed once"({ resources, requests, timersLeft, stuck }, scenario) {
     if (stuck) return
-    for (const { name, owner, closes } of resources) {
-      if (closes !== 1) yield `${name} of ${owner.name} was closed ${closes} times`
+    for (const { kind, name, owner, closes } of resources) {
+      if (kind !== "value" && closes !== 1) yield `${name} of ${owner.name} was closed ${closes} times`
     }
     for (const { method, pool, to, from } of requests) {
       if (!to) yield `the socket that ${pool.name} opened at ${from.time} ms for ${method} is still open`
@@ -114,6 +113,26 @@ const invariants = {
       const deletes = all.filter(({ method }) => method === "DELETE")
       if (deletes.filter(({ status }) => status !== 401).length > 1) yield `${sessionId} was ended more than once`
       if (deletes.length === 0 && !all.some(({ status }) => status === 404)) yield `${sessionId} was never ended`
+    }
+  },
+
+  *"every opened value is closed once"({ conversations, stuck }) {
+    if (stuck) return
+    for (const { name, values } of conversations.values()) {
+      for (const { name: value, closes } of values) {
+        if (closes !== 1) yield `${value} of ${name} was closed ${closes} times`
+      }
+    }
+  },
+
+  *"a value outlives its handlers, and closes before its host deletes"({ conversations }, { opens }) {
+    if (!opens) return
+    for (const { name, values, uses, deletes } of conversations.values()) {
+      for (const { token, host, value, lostValue } of uses) {
+        if (!values.some((own) => own === value && own.owner === host)) yield `${token} had no value of ${name}`
+        if (lostValue) yield `the value of ${name} was closed under ${token}`
+      }
+      for (const { host, hadValue } of deletes) if (hadValue) yield `${host.name} deleted ${name} with its value open`
     }
   },
 
@@ -137,28 +156,51 @@ const invariants = {
     }
   },
 
-  *"a conversation is created once, used, and only then deleted"(history, scenario) {
-    for (const { name, creates, uses, deletes } of history.conversations.values()) {
+  *"a conversation is created once, used, and only then deleted"({ conversations }) {
+    for (const { name, creates, uses, deletes } of conversations.values()) {
       if (creates.length > 1) yield `${name} was created ${creates.length} times`
       for (const use of uses) {
         if (use.from.step < (creates[0]?.to?.step ?? Infinity)) yield `${use.token} used ${name} before it was created`
       }
       for (const work of [...creates, ...uses]) {
         const early = deletes.find(({ from }) => from.step < (work.to?.step ?? Infinity))
-        if (!early || isCutOff(work, history)) continue
+        if (!early) continue
         yield `${early.host.name} deleted ${name} at ${early.from.time} ms, and ${work.host.name} used it until ${work.to?.time}`
-      }
-      if (scenario.app === "tools") continue
-      for (const [index, a] of uses.entries()) {
-        const b = uses.slice(index + 1).find((b) => overlap(a, b))
-        if (!b || (a.host !== b.host && (isCutOff(a, history) || isCutOff(b, history)))) continue
-        yield `the turns ${a.token} and ${b.token} ran in ${name} at once`
       }
     }
   },
 
-  *"a conversation is kept until it is orphaned"({ conversations, requests, processes }, { app, durable, host }) {
-    if (processes.some(({ storeTrouble }) => storeTrouble.length > 0)) return
+  *"no turn starts on a deleted conversation"({ conversations }) {
+    for (const { name, uses, deletes } of conversations.values()) {
+      for (const { token, from } of uses) {
+        if (deletes[0] && deletes[0].from.step < from.step) yield `${token} began in ${name} after its delete`
+      }
+    }
+  },
+
+  *"turns of one conversation never overlap"({ conversations }, { app }) {
+    if (app === "tools") return
+    for (const { name, uses } of conversations.values()) {
+      for (const [index, a] of uses.entries()) {
+        const b = uses.slice(index + 1).find((b) => overlap(a, b))
+        if (b) yield `the turns ${a.token} and ${b.token} ran in ${name} at once`
+      }
+    }
+  },
+
+  *"a host that is new to the store, or back at it, lets others report first"({ claims, absences }, scenario) {
+    const { holdTimeToLive } = scenario.host.reaper
+    for (const { host, time } of claims) {
+      const long = absences.filter(
+        ({ from, until, only = host }) => only === host && from < time && until - from > holdTimeToLive
+      )
+      const since = Math.max(host.startedAt, ...long.map(({ until }) => until))
+      if (time < since + holdTimeToLive) yield `${host.name} claimed at ${time} ms, with the store since ${since} ms`
+    }
+  },
+
+  *"a conversation is kept until it is orphaned"({ conversations, requests, calls }, scenario) {
+    const { app, durable } = scenario
     for (const { name, uses, deletes } of conversations.values()) {
       const [deleted] = deletes
       const last = uses.at(-1)
@@ -169,8 +211,7 @@ const invariants = {
           method === "DELETE" && who !== STRANGER && sessions.includes(sessionId) && from.step < deleted.from.step
         if (sessions.includes(undefined) || requests.some(ends)) continue
       }
-      // The store hears of a running call three times in each time to live.
-      const due = last.to!.time + (durable ? (2 / 3) * host.idleTimeToLive - STORE_LATENCY : host.idleTimeToLive)
+      const due = expiryAfter(last, calls.get(last.token)!, scenario)
       if (deleted.from.time + TOLERANCE < due) yield `${name} was deleted at ${deleted.from.time} ms, before ${due} ms`
     }
   },

@@ -9,10 +9,13 @@ import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync }
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { fileURLToPath } from "node:url"
+import { Dice } from "./dice.ts"
 import { SAFEGUARDS, type Safeguard } from "./safeguards.ts"
+import { makeScenario } from "./scenario.ts"
 import type { Finding, Search } from "./search.ts"
 
-const SEEDS = Array.from({ length: 200 }, (_, index) => index + 1)
+const SEEDS = Array.from({ length: 100_000 }, (_, index) => index + 1)
+const MAX_RUNS = 200
 const SEARCH_TIMEOUT = 5 * 60_000
 
 const root = fileURLToPath(new URL("../..", import.meta.url))
@@ -37,11 +40,17 @@ const matches = (safeguard: Safeguard): boolean => {
   return count === 1
 }
 
+const seedsFor = ({ needs = () => true }: Safeguard): Array<number> => {
+  const chosen: Array<number> = []
+  for (const seed of SEEDS) if (needs(makeScenario(new Dice(seed))) && chosen.push(seed) === MAX_RUNS) break
+  return chosen
+}
+
 const searchWithout = (safeguard: Safeguard): Finding => {
   const source = readFileSync(pathOf(safeguard), "utf8")
   writeFileSync(pathOf(safeguard), source.split(safeguard.text).join(safeguard.without))
   try {
-    return search({ seeds: SEEDS, invariant: safeguard.breaks })
+    return search({ seeds: seedsFor(safeguard), invariant: safeguard.breaks })
   } finally {
     writeFileSync(pathOf(safeguard), source)
   }
@@ -55,7 +64,7 @@ const removeEach = (): void => {
       seeds.add(found.seed)
       console.log(`caught ${safeguard.name}\n  seed ${found.seed} broke "${found.invariant}": ${found.detail}`)
     } else {
-      fail(`${safeguard.name}: without it, none of ${SEEDS.length} seeds broke "${safeguard.breaks}".`)
+      fail(`${safeguard.name}: without it, none of ${MAX_RUNS} seeds broke "${safeguard.breaks}".`)
     }
   }
   const control = search({ seeds: [...seeds] })

@@ -1,5 +1,6 @@
 /** Safeguards in `src`, the edit that removes each, and the invariant that must then break. */
 import type { InvariantName } from "./invariants.ts"
+import type { Scenario, Upset } from "./scenario.ts"
 
 export interface Safeguard {
   readonly name: string
@@ -8,7 +9,19 @@ export interface Safeguard {
   readonly text: string
   readonly without: string
   readonly breaks: InvariantName
+  /** Which scenarios put it to the test, so that no time goes into the others. Default: all. */
+  readonly needs?: (scenario: Scenario) => boolean
 }
+
+/** Any replica may get any request of a session. */
+const isRoundRobin = ({ durable, replicas, affinity, host }: Scenario): boolean =>
+  durable && replicas > 1 && !affinity && !host.stateless
+
+const hasRivalTurns = (scenario: Scenario): boolean =>
+  isRoundRobin(scenario) && scenario.app === "multiTurn" && scenario.identities <= scenario.callers
+
+const meets = ({ faults: { upsets, upsetCount } }: Scenario, upset: Upset): boolean =>
+  upsets.includes(upset) && upsetCount >= upsets.length
 
 export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   {
@@ -121,7 +134,80 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     file: "server/internal/conversation/owner.ts",
     text: 'isTurn ? "turn" : undefined',
     without: "undefined",
-    breaks: "a conversation is created once, used, and only then deleted"
+    breaks: "turns of one conversation never overlap",
+    needs: hasRivalTurns
+  },
+  {
+    name: "host: a turn whose lock could not be written does not run",
+    file: "server/internal/records/holds.ts",
+    text: "Effect.retry(reported(holdSpace, take(id, use)), { times: 1 })",
+    without: 'Effect.orElseSucceed(take(id, use), () => Option.some(""))',
+    breaks: "turns of one conversation never overlap",
+    needs: (scenario) => hasRivalTurns(scenario) && scenario.faults.storeRate > 0.1
+  },
+  {
+    name: "host: a handler starts only once its record is confirmed to be alive",
+    file: "server/internal/records/custody.ts",
+    text: "Effect.flatMap(twice(confirm),",
+    without: "Effect.flatMap(Effect.void,",
+    breaks: "no turn starts on a deleted conversation",
+    needs: isRoundRobin
+  },
+  {
+    name: "host: a handler is aborted when the term of its hold ends",
+    file: "server/internal/conversation/owner.ts",
+    text: 'controller.abort(hostError("lapsed"))',
+    without: "void 0",
+    breaks: "a conversation is created once, used, and only then deleted",
+    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "store partition")
+  },
+  {
+    name: "host: a replica that wakes from a stall starts nothing under a hold that has lapsed",
+    file: "server/internal/records/custody.ts",
+    text: 'now() < term.endsAt ? Effect.void : fail("store")',
+    without: "Effect.void",
+    breaks: "no turn starts on a deleted conversation",
+    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "host stall")
+  },
+  {
+    name: "host: a replica that has just started claims nothing",
+    file: "server/internal/records/custody.ts",
+    text: "Effect.map(contact.probe, doubtLeft)",
+    without: "Effect.as(contact.probe, 0)",
+    breaks: "a host that is new to the store, or back at it, lets others report first",
+    needs: ({ durable, leadIn }) => durable && leadIn === 0
+  },
+  {
+    name: "host: a long silence counts as a break in the contact with the store",
+    file: "server/internal/records/contact.ts",
+    text: "if (steadySince === undefined || now() - lastWriteAt > maxSilence)",
+    without: "if (steadySince === undefined)",
+    breaks: "a host that is new to the store, or back at it, lets others report first",
+    needs: (scenario) => scenario.durable && meets(scenario, "host stall")
+  },
+  {
+    name: "host: a conversation that another replica holds is not deleted",
+    file: "server/internal/records/custody.ts",
+    text: "holds.isHeld(key)",
+    without: "Effect.succeed(false)",
+    breaks: "a conversation is created once, used, and only then deleted",
+    needs: isRoundRobin
+  },
+  {
+    name: "host: a value whose open fails is closed",
+    file: "server/internal/conversation/value.ts",
+    text: "yield* release(scope, Exit.failCause(cause))",
+    without: "",
+    breaks: "every opened value is closed once",
+    needs: ({ opens, faults }) => opens && faults.callbackRate > 0.1
+  },
+  {
+    name: "host: a value is closed only after its handlers",
+    file: "server/internal/conversation/value.ts",
+    text: " || handlers > 0",
+    without: "",
+    breaks: "a value outlives its handlers, and closes before its host deletes",
+    needs: ({ opens }) => opens
   },
   {
     name: "host: no conversation is deleted to make room",
@@ -149,6 +235,7 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     file: "core/internal/reaper/reaping.ts",
     text: "records.forEach(add)",
     without: "",
-    breaks: "no orphan is left"
+    breaks: "no orphan is left",
+    needs: ({ durable }) => durable
   }
 ]

@@ -23,6 +23,7 @@ export const STORE_FAULTS = ["fails", "hangs", "lands late", "answers late", "an
 export const UPSETS = [
   "host restart",
   "host crash",
+  "host stall",
   "pool restart",
   "pool crash",
   "network outage",
@@ -30,6 +31,8 @@ export const UPSETS = [
   "store partition",
   "tokens expire"
 ] as const
+
+const COST_HOLDS: ReadonlyArray<Upset> = ["host stall", "store outage", "store partition"]
 
 export type GatewayFault = (typeof GATEWAY_FAULTS)[number]
 export type NetworkFault = (typeof NETWORK_FAULTS)[number]
@@ -43,15 +46,19 @@ export const makeScenario = (dice: Dice) => {
   const durable = dice.chance(0.55)
   const pooling = dice.chance(0.9)
   const poolStore = pooling && dice.chance(0.45)
-  return {
+  const scenario = {
     durable,
     poolStore,
+    /** For how long the hosts run before the storm. A new one claims nothing for a while. */
+    leadIn: durable ? dice.pick([0, 16_000, 16_000]) : 0,
     replicas: dice.pick(durable ? [1, 2, 2, 3] : [1, 1, 2]),
     affinity: dice.chance(durable ? 0.3 : 0.85),
     pools: dice.pick([1, 1, 2]),
     callers: dice.between(2, 6),
     identities: dice.between(2, 7),
     app: dice.pick(["agent", "agent", "multiTurn", "tools", "tools"]),
+    /** Whether each conversation has a live value. */
+    opens: dice.chance(0.5),
     /** A fiber is preempted after this many steps. The first is Effect's default. */
     stepsBeforeYield: dice.pick([2048, 2048, 2048, 200, 40]),
     /** Whether the pools are tried once more after the storm, or shut down at once. */
@@ -94,11 +101,21 @@ export const makeScenario = (dice: Dice) => {
       networkRate: dice.pick([0, 0.04, 0.1, 0.25]),
       store: dice.some(STORE_FAULTS),
       storeRate: dice.pick([0, 0, 0.03, 0.15]),
-      /** Of `create`, `delete` and the pool's hooks. */
+      /** Of `create`, `open`, `delete` and the pool's hooks. */
       callbackRate: dice.pick([0, 0.05, 0.25]),
       upsets: dice.some(UPSETS),
       upsetCount: dice.between(0, 5)
     }
+  }
+  const { storeRate, upsets } = scenario.faults
+  const mayLapse = durable && (storeRate > 0 || upsets.some((upset) => COST_HOLDS.includes(upset)))
+  return {
+    ...scenario,
+    /**
+     * The longest that work takes which cannot be aborted: `create`, and a tool that ignores its signal. Where a hold may
+     * lapse, the host asks the application to stop within a fifth of `holdTimeToLive`, since nothing else can stop it.
+     */
+    longestUnstoppable: mayLapse ? scenario.host.reaper.holdTimeToLive / 5 - 1 : Infinity
   }
 }
 

@@ -3,13 +3,13 @@ import { Effect } from "effect"
 import { spaceOf } from "../../src/server/internal/records/format.ts"
 import { Accounts } from "./accounts.ts"
 import { Callers } from "./callers.ts"
-import { makeHosts, NAMESPACE } from "./hosts.ts"
+import { makeHosts } from "./hosts.ts"
 import { check, type Violation } from "./invariants.ts"
 import { measure } from "./levels.ts"
 import { Network } from "./network.ts"
 import { makePools } from "./pools.ts"
 import type { Scenario } from "./scenario.ts"
-import { Store } from "./store.ts"
+import { NAMESPACE, Store } from "./store.ts"
 import { type Parts, upsets } from "./upsets.ts"
 import { World } from "./world.ts"
 
@@ -45,6 +45,7 @@ const story = Effect.fnUntraced(function* (world: World, parts: Parts) {
   const { scenario, history, timeline } = world
   const { hosts, pools, network, store } = parts
   for (let place = 0; place < scenario.replicas; place++) yield* hosts.start(place)
+  yield* Effect.sleep(scenario.leadIn)
   for (let place = 0; place < scenario.pools; place++) yield* pools.start(place)
 
   const callers = new Callers(world, pools)
@@ -84,6 +85,7 @@ export const simulate = async (seed: number): Promise<Outcome> => {
   history.stuck = await timeline.run(story(world, parts), {
     seed,
     stepsBeforeYield: scenario.stepsBeforeYield,
+    leadIn: scenario.leadIn,
     observe: () => measure(world, network)
   })
   history.timersLeft = timeline.timers

@@ -1,9 +1,13 @@
 /** One durable store, which each process reaches over a link that can fail. */
 import { Effect, Fiber } from "effect"
 import { SessionStore, StoreError } from "mcp-sessions"
+import { spaceOf } from "../../src/server/internal/records/format.ts"
 import { isGone, type Process, type Span } from "./history.ts"
 import type { StoreFault } from "./scenario.ts"
+import { untilAwake } from "./stall.ts"
 import type { World } from "./world.ts"
+
+export const NAMESPACE = "simulation"
 
 const unreachable = Effect.fail(new StoreError({ reason: "unavailable", message: "The store is out of reach." }))
 
@@ -20,15 +24,33 @@ export class Store {
 
   /** Every operation meets `fault` for a while: everybody's, or only one process's. */
   breakFor(millis: number, fault: StoreFault, only?: Process): void {
-    this.outages.push({ until: this.world.timeline.now + millis, fault, only })
+    const { timeline, history } = this.world
+    const outage = { from: timeline.now, until: timeline.now + millis, fault, only }
+    if (fault !== "fails" && fault !== "hangs") return void this.outages.push(outage)
+    // One that lets nothing through goes before the others.
+    this.outages.unshift(outage)
+    history.absences.push(outage)
   }
 
   linkOf(process: Process): Effect.Effect<SessionStore.Service> {
     return Effect.map(this.records, (records) => {
+      const { timeline, history } = this.world
+      const awake = untilAwake(this.world, process)
       const carry =
         <I, A>(name: string, operation: (input: I) => Effect.Effect<A, StoreError>) =>
         (input: I) =>
-          Effect.suspend(() => this.carry(process, name, operation(input)))
+          awake.pipe(
+            Effect.flatMap(() => Effect.exit(this.carry(process, name, operation(input)))),
+            Effect.flatMap((answer) => Effect.andThen(awake, answer))
+          )
+      const claim: SessionStore.Service["claim"] = (input) => {
+        const time = timeline.now
+        return Effect.map(records.claim(input), (claimed) => {
+          const isOfHosts = input.space === spaceOf(NAMESPACE, "records")
+          if (isOfHosts && claimed.length > 0) history.claims.push({ host: process, time })
+          return claimed
+        })
+      }
       return {
         durable: true,
         read: carry("read", records.read),
@@ -36,7 +58,7 @@ export class Store {
         write: carry("write", records.write),
         remove: carry("remove", records.remove),
         extend: carry("extend", records.extend),
-        claim: carry("claim", records.claim),
+        claim: carry("claim", claim),
         list: carry("list", records.list)
       }
     })
@@ -58,7 +80,7 @@ export class Store {
     }
     world.note(`${process.name} store ${name} ${fault}`, `store ${fault}`)
     const trouble: Span = { from: world.moment() }
-    process.storeTrouble.push(trouble)
+    process.troubles.push(trouble)
     return Effect.ensuring(
       this.spoil(fault, operation),
       Effect.sync(() => {
@@ -77,7 +99,7 @@ export class Store {
       case "lands late":
         return this.landing(delay, operation)
       case "answers late":
-        return Effect.tap(operation, Effect.sleep(delay))
+        return Effect.tap(operation, this.world.timeline.sleep(delay))
       case "answer lost":
         return Effect.andThen(operation, unreachable)
     }

@@ -31,13 +31,18 @@ export class Timeline {
     return take
   })
 
-  /** Milliseconds since the run began. */
+  /** Milliseconds since the storm began. */
   get now(): number {
     return this.clock.currentTimeMillisUnsafe() - EPOCH
   }
 
   get timers(): number {
     return this.clock.stateUnsafe().sleeps.length
+  }
+
+  /** Ends on time, even for a process that has stalled. */
+  sleep(millis: number): Effect.Effect<void> {
+    return this.clock.sleep(Duration.millis(Math.ceil(millis)))
   }
 
   fork<A, E>(effect: Effect.Effect<A, E>): Fiber.Fiber<A, E> {
@@ -51,7 +56,12 @@ export class Timeline {
   /** Runs `program`, and calls `observe` whenever all is at rest. Gives the reason if it does not come to an end. */
   async run(
     program: Effect.Effect<void>,
-    options: { readonly seed: number; readonly stepsBeforeYield: number; readonly observe: () => void }
+    options: {
+      readonly seed: number
+      readonly stepsBeforeYield: number
+      readonly leadIn: number
+      readonly observe: () => void
+    }
   ): Promise<string | undefined> {
     const scope = Scope.makeUnsafe()
     const services = await Effect.runPromise(
@@ -62,15 +72,14 @@ export class Timeline {
     )
     this.clock = Context.get(services, Clock.Clock) as TestClock.TestClock
     // Real timers and `Date.now` know whole milliseconds only. Fractions would leave remainders too small to sleep off.
-    const sleep = (duration: Duration.Duration) =>
-      this.clock.sleep(Duration.millis(Math.ceil(Duration.toMillis(duration))))
+    const sleep = (duration: Duration.Duration) => this.sleep(Duration.toMillis(duration))
     this.context = services.pipe(
       Context.add(Clock.Clock, { ...this.clock, sleep }),
       Context.add(Scheduler.Scheduler, this.scheduler),
       Context.add(Scheduler.MaxOpsBeforeYield, options.stepsBeforeYield)
     )
     try {
-      await this.promise(this.clock.setTime(EPOCH))
+      await this.promise(this.clock.setTime(EPOCH - options.leadIn))
       return await this.drive(this.fork(program), options.observe)
     } finally {
       this.halted = true

@@ -6,6 +6,7 @@ import type { Hosts } from "./hosts.ts"
 import type { Network } from "./network.ts"
 import type { Pools } from "./pools.ts"
 import { STORE_FAULTS, STORM, type Upset } from "./scenario.ts"
+import { stall } from "./stall.ts"
 import type { Store } from "./store.ts"
 import type { World } from "./world.ts"
 
@@ -32,17 +33,22 @@ const strike = (world: World, { hosts, pools, network, store, accounts }: Parts,
       return restart(hosts, "restart")
     case "host crash":
       return restart(hosts, "crash")
+    case "host stall":
+      return lasting([500, 7000, 16_000], (millis) => stall(world, dice.pick(hosts.members).process, millis))
     case "pool restart":
       return restart(pools, "restart")
     case "pool crash":
       return restart(pools, "crash")
     case "network outage":
       return lasting([0, 500, 4000], (millis) => network.breakFor(millis))
-    case "store outage":
-      return lasting([500, 3000, 10_000], (millis) => store.breakFor(millis, dice.pick(STORE_FAULTS)))
+    case "store outage": {
+      const outage = lasting([500, 3000, 10_000, 16_000], (millis) => store.breakFor(millis, dice.pick(STORE_FAULTS)))
+      // A replica that joins now has seen nothing of the outage.
+      return world.scenario.durable && dice.chance(0.5) ? Effect.andThen(outage, hosts.start()) : outage
+    }
     case "store partition": {
-      const { process } = dice.pick([...hosts.members, ...pools.members])
-      return lasting([3000, 10_000], (millis) => store.breakFor(millis, dice.pick(STORE_FAULTS), process))
+      const { process } = dice.pick([...hosts.members, ...(world.scenario.poolStore ? pools.members : [])])
+      return lasting([3000, 10_000, 16_000], (millis) => store.breakFor(millis, dice.pick(STORE_FAULTS), process))
     }
     case "tokens expire":
       return Effect.sync(() => accounts.expireTokens())

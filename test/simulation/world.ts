@@ -25,7 +25,7 @@ export class World {
   }
 
   get isStormy(): boolean {
-    return this.timeline.now < STORM
+    return this.timeline.now >= 0 && this.timeline.now < STORM
   }
 
   moment(): Moment {
@@ -58,7 +58,13 @@ export class World {
   }
 
   spawn(kind: "host" | "pool"): Process {
-    const process: Process = { name: this.name(kind), state: "up", storeTrouble: [], logs: [] }
+    const process: Process = {
+      name: this.name(kind),
+      startedAt: this.timeline.now,
+      state: "up",
+      troubles: [],
+      logs: []
+    }
     this.history.processes.push(process)
     this.note(`${process.name} starts`)
     return process

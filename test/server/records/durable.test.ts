@@ -1,7 +1,7 @@
 /** Replicas that share a store in one process, so that `TestClock` decides when things lapse. */
 import { assert, describe, it } from "@effect/vitest"
 import { McpServer } from "@modelcontextprotocol/server"
-import { Effect } from "effect"
+import { Effect, Fiber } from "effect"
 import type { SessionStore } from "mcp-sessions"
 import { gate, makeApp, settle } from "../support/app.ts"
 import { cluster, pass } from "../support/cluster.ts"
@@ -198,14 +198,15 @@ describe("replicas", () => {
 })
 
 describe("a replica whose store is away", () => {
-  it.effect.each(["down", "hung"] as const)("serves what is open, and answers the rest 503 (%s)", (state) =>
+  it.effect.each(["down", "hung"] as const)("starts no turn, and answers 503 to all that needs it (%s)", (state) =>
     Effect.gen(function* () {
       const { app, a, b, logs } = yield* cluster()
       const session = yield* promise(() => a.wire.open())
       yield* promise(() => session.ask("a"))
       a.link.state = b.link.state = state
       const answers = Promise.all([
-        session.ask("b"),
+        session.request("ping"),
+        session.ask("x"),
         session.via(b.wire).ask("x"),
         session.close(),
         a.wire.request("initialize", INITIALIZE),
@@ -214,10 +215,11 @@ describe("a replica whose store is away", () => {
       yield* pass(10)
       assert.deepStrictEqual(
         (yield* promise(() => answers)).map(({ status }) => status),
-        [200, 503, 503, 503, 503]
+        [200, 503, 503, 503, 503, 503]
       )
       a.link.state = b.link.state = "up"
-      assert.strictEqual((yield* promise(() => session.via(b.wire).ask("c"))).text, "a,b,c")
+      yield* pass(0.5)
+      assert.strictEqual((yield* promise(() => session.via(b.wire).ask("b"))).text, "a,b")
       assert.deepStrictEqual([app.created.length, logs.length], [1, 2])
     })
   )
@@ -371,6 +373,49 @@ describe("a replica whose store is away", () => {
       a.link.state = "up"
       yield* pass(1)
       assert.strictEqual((yield* promise(() => session.via(b.wire).ask("b"))).text, "wait,b")
+    })
+  )
+})
+
+describe("a replica that has just started", () => {
+  it.effect("deletes its own orphans at once, and in a drain waits only for a record that has expired", () =>
+    Effect.gen(function* () {
+      const { app, a, b, replica } = yield* cluster({ idleTimeToLive: "5 seconds" })
+      const [ended, left] = [yield* promise(() => a.wire.open()), yield* promise(() => a.wire.open())]
+      for (const session of [ended, left]) yield* promise(() => session.ask("a"))
+      yield* promise(() => ended.close())
+      yield* a.host.drain
+      assert.deepStrictEqual(app.deleted, [app.created[0]])
+
+      yield* Effect.all([a.stop, b.stop, pass(6)])
+      const drain = yield* Effect.forkChild((yield* replica()).host.drain)
+      yield* pass(14.5)
+      assert.deepStrictEqual([drain.pollUnsafe(), app.deleted.length], [undefined, 1])
+      yield* pass(0.5)
+      yield* Fiber.join(drain)
+      assert.deepStrictEqual(app.deleted, app.created)
+    })
+  )
+})
+
+describe("a store that loses its data", () => {
+  it.effect("costs no handler its conversation, though its hold is lost too", () =>
+    Effect.gen(function* () {
+      const { app, a, b, store } = yield* cluster()
+      const session = yield* promise(() => a.wire.open())
+      yield* promise(() => session.via(b.wire).ask("a"))
+      void session.ask("wait")
+      yield* promise(() => app.isWaiting)
+      a.link.state = "hung"
+      for (const space of ["v1/markers", "v1/host/records/app", "v1/host/holds/app"]) {
+        for (const record of yield* store.list({ space, prefix: "", limit: 10 }))
+          yield* store.remove({ space, ...record })
+      }
+      yield* pass(14)
+      assert.deepStrictEqual([app.signals[1]!.aborted, app.deleted], [true, []])
+      app.release()
+      yield* pass(8)
+      assert.deepStrictEqual(app.deleted, app.created)
     })
   )
 })

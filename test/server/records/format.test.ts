@@ -1,12 +1,12 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Result } from "effect"
-import { TestClock } from "effect/testing"
 import fc from "fast-check"
 import { Reaper, SessionStore, StoreError } from "mcp-sessions"
 import { AgentServer, SessionHost } from "mcp-sessions/server"
 import { format } from "../../../src/server/internal/records/format.ts"
 import fixture from "../fixtures/format-1.json" with { type: "json" }
 import { captureLogs } from "../support/app.ts"
+import { pass } from "../support/cluster.ts"
 import { Wire } from "../support/wire.ts"
 
 const { promise } = Effect
@@ -70,7 +70,7 @@ describe("stored records", () => {
       )
       assert.deepStrictEqual(JSON.parse(next.text!), conversation(fixture.multiTurn))
       assert.strictEqual((yield* promise(() => as(fixture.ended).ask(""))).status, 404)
-      yield* TestClock.adjust("1 second")
+      yield* pass(15)
       yield* plain.drain
       assert.sameDeepMembers(deleted.splice(0), fixture.orphans.map(conversation))
       const reaper = yield* Reaper.make({

@@ -18,11 +18,11 @@ const load = (callers: ReadonlyArray<Wire>) => {
       if (answer.status !== 200) await sleep(50)
     }
   })
-  const served = (at: number): number => answers[at]!.filter(({ status }) => status === 200).length
   return {
     answers,
-    /** Waits until every caller has been served that many more times. */
-    more: (turns: number) => {
+    /** Waits until every caller has got this status that many more times. */
+    more: (turns: number, wanted = 200) => {
+      const served = (at: number): number => answers[at]!.filter(({ status }) => status === wanted).length
       const before = callers.map((_, at) => served(at))
       return eventually(() =>
         expect(Math.min(...before.map((count, at) => served(at) - count))).toBeGreaterThanOrEqual(turns)
@@ -70,7 +70,7 @@ describeStores("hosts in processes of their own", (store) => {
   it("leave no orphan when killed before create, after it, or in delete, once another is running", async () => {
     const app = deployment(store.url, { idleTimeToLive: 4000 })
     const crash = async (point: string) => {
-      // It sweeps only as it starts, so that it dies on its own conversation.
+      // It never sweeps, so that it dies on its own conversation.
       const { wire, exited } = await app.start({
         crash: point,
         reaper: { holdTimeToLive: 2000, sweepInterval: "1 hour" }
@@ -88,14 +88,15 @@ describeStores("hosts in processes of their own", (store) => {
     await eventually(() => expect(idsOf(app.entries("delete"))).toEqual(idsOf(app.entries("crash"))))
   })
 
-  it("keep open sessions working while the store is stopped, tell nobody 404, and lose nothing", async () => {
+  it("refuse turns while the store is stopped, tell nobody 404, and lose nothing", async () => {
     const app = deployment(store.url)
     const [a, b] = await Promise.all([app.start(), app.start()])
     const sessions = await Promise.all([a.wire.open(), a.wire.open(), b.wire.open()])
     const traffic = load(sessions)
     await traffic.more(2)
     await store.stop()
-    await traffic.more(2)
+    await traffic.more(2, 503)
+    expect((await sessions[0].request("ping")).status).toBe(200)
     expect((await b.wire.request("initialize", INITIALIZE)).status).toBe(503)
     // A locked SQLite file can still be read.
     expect((await sessions[0].via(b.wire).request("ping")).status).toBe(store.kind === "sqlite" ? 200 : 503)
@@ -104,7 +105,9 @@ describeStores("hosts in processes of their own", (store) => {
     await traffic.stop()
 
     for (const [at, session] of sessions.entries()) {
-      const outcomes = new Set(traffic.answers[at]!.map(({ status, text }) => `${status} ${text}`))
+      const served = traffic.answers[at]!.filter(({ status }) => status !== 503)
+      const outcomes = new Set(served.map(({ status, text }) => `${status} ${text}`))
+      expect(app.entries("begin").filter(({ request }) => request!.startsWith(`${at}:`))).toHaveLength(served.length)
       const elsewhere = session.via(at < 2 ? b.wire : a.wire)
       await eventually(async () => expect(outcomes).toEqual(new Set([`200 ${(await elsewhere.ask("a")).text}`])))
       await eventually(async () => expect((await session.close()).status).toBe(200))
@@ -114,12 +117,12 @@ describeStores("hosts in processes of their own", (store) => {
   })
 
   it("never see another namespace's records, and store no header or session id", async () => {
-    const reaper = { sweepInterval: 20 }
+    const reaper = { sweepInterval: 20, holdTimeToLive: 2000 }
     const ours = await serve({
       store: store.url,
       namespace: "ours",
       idleTimeToLive: 2000,
-      reaper: { sweepInterval: "1 hour" }
+      reaper: { ...reaper, sweepInterval: "1 hour" }
     })
     const theirs = await serve({ store: store.url, namespace: "ours/theirs", reaper })
     const session = await ours.wire.with({ authorization: "Bearer header-s3cret" }).open()

@@ -1,4 +1,4 @@
-import { Effect, Exit, Scope } from "effect"
+import { Effect, Exit, Option, Scope } from "effect"
 import { TestClock } from "effect/testing"
 import { SessionStore, StoreError } from "mcp-sessions"
 import { SessionHost } from "mcp-sessions/server"
@@ -11,20 +11,31 @@ export const pass = Effect.fnUntraced(function* (seconds: number) {
   yield* settle
 })
 
+export const DOWN = Effect.fail(new StoreError({ reason: "unavailable", message: "down" }))
+
+type Answer = Effect.Effect<unknown, StoreError>
+
+/** One replica's way to the store. */
+export interface Link {
+  state: "up" | "down" | "hung"
+  /** Sees each operation, and may give something else in its place. */
+  intercept?: ((name: string, input: { space: string; id?: string }, operation: Answer) => Answer) | undefined
+}
+
 /** Two replicas and a way to start more. Each has a `link` to the store, which a test can break. */
 export const cluster = Effect.fnUntraced(function* (shared: Partial<SessionHost.Options> = {}, app = makeApp()) {
-  const store = yield* SessionStore.makeMemory()
+  const given = yield* Effect.serviceOption(SessionStore)
+  const store = Option.isSome(given) ? given.value : yield* SessionStore.makeMemory()
+  const { namespace = "app" } = shared
   const { logs, layer } = captureLogs()
   const replica = Effect.fnUntraced(function* (options: Partial<SessionHost.Options> = {}) {
-    const link = { state: "up" as "up" | "down" | "hung" }
+    const link: Link = { state: "up" }
     const linked = Object.entries(store).map(([name, operation]) => [
       name,
       name === "durable" ||
-        ((input: unknown) => {
-          if (link.state === "up") return operation(input)
-          return link.state === "hung"
-            ? Effect.never
-            : Effect.fail(new StoreError({ reason: "unavailable", message: "down" }))
+        ((input: SessionStore.Key) => {
+          if (link.state === "up") return link.intercept?.(name, input, operation(input)) ?? operation(input)
+          return link.state === "hung" ? Effect.never : DOWN
         })
     ])
     const scope = yield* Scope.fork(yield* Effect.scope)
@@ -32,7 +43,7 @@ export const cluster = Effect.fnUntraced(function* (shared: Partial<SessionHost.
     const host = yield* SessionHost.make({
       server,
       conversations,
-      namespace: "app",
+      namespace,
       drainTimeout: 0,
       ...shared,
       ...options
@@ -43,6 +54,6 @@ export const cluster = Effect.fnUntraced(function* (shared: Partial<SessionHost.
     )
     return { host, link, wire: new Wire(host.fetch), stop: Scope.close(scope, Exit.void) }
   })
-  const records = (part = "records") => store.list({ space: `v1/host/${part}/app`, prefix: "", limit: 1000 })
+  const records = (part = "records") => store.list({ space: `v1/host/${part}/${namespace}`, prefix: "", limit: 1000 })
   return { app, store, logs, replica, records, a: yield* replica(), b: yield* replica() }
 })

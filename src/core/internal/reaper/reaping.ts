@@ -10,14 +10,18 @@ import { StoreError } from "../../Errors.ts"
 import type { SessionStore } from "../../SessionStore.ts"
 import { metricsOf } from "../metrics.ts"
 import type * as Opt from "../options.ts"
-import { untilLapsed } from "../store/renewal.ts"
+import { Term, untilLapsed } from "../store/renewal.ts"
 import { Supervisor } from "../supervisor.ts"
 import type { reaperOptions } from "./options.ts"
 import { delayAfter, Outage } from "./outage.ts"
 import { Pace } from "./pace.ts"
-import { type Sweeper, sweeper } from "./sweeper.ts"
+import { makeSalvage, type Salvage, type SalvageOptions } from "./salvage.ts"
 
 const SWEEP_BATCH = 128
+/** The pause between two sweeps while there is more to claim. */
+const SWEEP_PAUSE = 50
+/** How many batches `drain` looks through for an expired record, before it assumes that there is one. */
+const MAX_BATCHES_LISTED = 32
 /** A warning names an id that has failed this many times while others succeed. */
 const FAILURES_BEFORE_WARNING = 3
 const MAX_REPORTED = 10_000
@@ -33,6 +37,10 @@ export interface Settings extends Opt.Values<typeof reaperOptions> {
   readonly deletion: (record: Tracked) => Result.Result<Effect.Effect<unknown, unknown>, StoreError>
   /** An orphan for which this is true is not deleted yet. An orphan must never gain a new user. */
   readonly inUse?: (id: string) => Effect.Effect<boolean, StoreError>
+  /** In how many milliseconds expired records may be claimed. It is asked before each claim. Default: at once. */
+  readonly claimDelay?: Effect.Effect<number, StoreError> | undefined
+  /** For a space that also has records which are not orphans yet. */
+  readonly salvage?: Pick<SalvageOptions, "onEmptied" | "asOrphan" | "onSalvaged">
 }
 
 export interface Tracked {
@@ -41,7 +49,7 @@ export interface Tracked {
   readonly version: string
 }
 
-export interface Reaping extends Pick<Sweeper, "inDoubt"> {
+export interface Reaping {
   /** Takes on an orphan whose record is in the store. */
   readonly add: (record: Tracked) => void
   readonly stats: () => { readonly backlog: number; readonly deleted: number; readonly failures: number }
@@ -50,8 +58,9 @@ export interface Reaping extends Pick<Sweeper, "inDoubt"> {
   readonly isStopped: () => boolean
   /** Waits until the backlog is empty. */
   readonly settled: Effect.Effect<void>
-  /** `settled`, after a sweep. */
+  /** `settled`, after a sweep. If a record has expired, it waits out the `claimDelay`. */
   readonly drain: Effect.Effect<void>
+  readonly salvage: Salvage
 }
 
 interface Orphan {
@@ -86,10 +95,10 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const reported = new Set<string>()
   const totals = { deleted: 0, failures: 0 }
   const pace = new Pace(settings.concurrency, supervisor)
-  let stopped = false
+  const stopped = Latch.makeUnsafe(false)
 
   const add = ({ id, value, version }: Tracked): void => {
-    if (stopped) return
+    if (stopped.isOpen()) return
     const known = waiting.get(id)
     if (known) {
       known.value = value
@@ -108,6 +117,22 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     showBacklog(waiting.size)
     if (waiting.size === 0) empty.openUnsafe()
   }
+
+  const salvage: Salvage = store.durable
+    ? makeSalvage({
+        name,
+        store,
+        space,
+        timeToLive,
+        limit: settings.maxBacklog,
+        onEmptied: () => [...waiting.values(), ...(settings.salvage?.onEmptied() ?? [])],
+        asOrphan: settings.salvage?.asOrphan ?? ((value) => value),
+        onSalvaged: (record) => {
+          settings.salvage?.onSalvaged(record)
+          add(record)
+        }
+      })
+    : { remember: () => {}, check: Effect.void }
 
   const later = (orphan: Orphan, delay: number): void => {
     supervisor.fork("reaper retry", Effect.andThen(Effect.sleep(delay), Queue.offer(ready, orphan)))
@@ -145,11 +170,11 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
       )
       let run = pace.withPermit(takenAt, deleteUnlessOutage)
       if (isSharedStore) {
-        const since = yield* Clock.currentTimeMillis
+        const term = new Term(timeToLive, yield* Clock.currentTimeMillis)
         const claimed = yield* store.write({ space, id, version, value, timeToLive })
         if (Option.isNone(claimed)) return "not ours"
         orphan.version = version = claimed.value
-        const lapsed = untilLapsed(store.extend({ space, id, version, timeToLive }), timeToLive, since)
+        const lapsed = untilLapsed(store.extend({ space, id, version, timeToLive }), term)
         const failure: Failure = { reason: "store", cause: "The claim on it lapsed." }
         run = Effect.raceFirst(run, Effect.andThen(lapsed, Effect.fail(failure)))
       }
@@ -183,6 +208,12 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     return Effect.annotateLogs(warning, { record: JSON.stringify(orphan.id) })
   }
 
+  /** Another process has claimed or reaped it, unless the store has lost it. */
+  const leaveToOthers = (orphan: Orphan): void => {
+    salvage.remember({ id: orphan.id, value: orphan.value })
+    drop(orphan)
+  }
+
   const reap = (orphan: Orphan): Effect.Effect<void> => {
     const { version } = orphan
     orphan.tried = true
@@ -193,7 +224,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
         const addedAgain = orphan.version !== version
         if (outcome === "put off") Queue.offerUnsafe(ready, orphan)
         else if (outcome === "in use" || addedAgain) later(orphan, Math.min(timeToLive / 15, 1000))
-        else drop(orphan)
+        else leaveToOthers(orphan)
         return Effect.void
       }
     }).pipe(Effect.tapDefect(() => Effect.sync(() => waiting.has(orphan.id) && later(orphan, 0))))
@@ -227,45 +258,72 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
 
   const work = Effect.forever(Effect.flatMap(Queue.take(ready), (orphan) => (outage.isOn ? probe : reap)(orphan)))
 
-  const { claim, inDoubt } = sweeper(store, space, timeToLive)
+  const claimExpired = Effect.gen(function* () {
+    const delay = yield* settings.claimDelay ?? Effect.succeed(0)
+    if (delay > 0) return delay
+    const records = yield* store.claim({ space, limit: SWEEP_BATCH, timeToLive })
+    records.forEach(add)
+    return records.length === SWEEP_BATCH ? 0 : Infinity
+  })
+
   const sweeping = Semaphore.makeUnsafe(1)
-  /** Claims what has expired, and says whether there may be more. One at a time, so that `drain` overtakes none. */
-  const sweep: Effect.Effect<boolean> = Effect.suspend(() => {
-    if (!isSharedStore || stopped) return Effect.succeed(false)
-    if (waiting.size >= settings.maxBacklog || Queue.sizeUnsafe(ready) >= SWEEP_BATCH) return Effect.succeed(true)
-    return Effect.match(claim(SWEEP_BATCH), {
-      onSuccess: (records) => {
-        records.forEach(add)
-        return records.length === SWEEP_BATCH
-      },
-      onFailure: () => {
-        countFailure("store")
-        return false
-      }
+  /**
+   * Claims what has expired, and says in how many milliseconds it could claim more: `Infinity` if it knows of no more.
+   * One at a time, so that `drain` overtakes none.
+   */
+  const sweep: Effect.Effect<number> = Effect.suspend(() => {
+    if (!isSharedStore || stopped.isOpen()) return Effect.succeed(Infinity)
+    if (waiting.size >= settings.maxBacklog || Queue.sizeUnsafe(ready) >= SWEEP_BATCH) return Effect.succeed(0)
+    return Effect.orElseSucceed(claimExpired, () => {
+      countFailure("store")
+      return Infinity
     })
   }).pipe(sweeping.withPermits(1))
-  const sweepAndSettle = Effect.tap(sweep, empty.await)
+
+  const hasExpired = Effect.gen(function* () {
+    let after: string | undefined
+    for (let batch = 0; batch < MAX_BATCHES_LISTED; batch++) {
+      const records = yield* store.list({ space, prefix: "", after, limit: SWEEP_BATCH })
+      if (records.some(({ expired }) => expired)) return true
+      if (records.length < SWEEP_BATCH) return false
+      after = records.at(-1)?.id
+    }
+    return true
+  }).pipe(Effect.orElseSucceed(() => true))
+
+  const drain = Effect.gen(function* () {
+    yield* salvage.check
+    while (true) {
+      const delay = yield* sweep
+      yield* empty.await
+      if (delay === Infinity || (delay > 0 && !(yield* hasExpired))) return
+      if (delay > 0) yield* Effect.timeoutOption(stopped.await, delay)
+    }
+  })
 
   yield* Effect.addFinalizer(() =>
     Effect.sync(() => {
-      stopped = true
+      stopped.openUnsafe()
       showBacklog(0)
       empty.openUnsafe()
     })
   )
   for (let worker = 0; worker < settings.concurrency; worker++) supervisor.loop("reaper worker", work)
+  if (store.durable)
+    supervisor.loop("store check", Effect.forever(Effect.andThen(salvage.check, Effect.sleep(timeToLive / 3))))
   if (isSharedStore) {
-    const pause = (more: boolean): number => Math.min(settings.sweepInterval, more ? 50 : Infinity)
-    supervisor.loop("reaper sweep", Effect.forever(Effect.flatMap(sweep, (more) => Effect.sleep(pause(more)))))
+    const pause = (delay: number): Effect.Effect<void> =>
+      Effect.sleep(Math.min(settings.sweepInterval, delay || SWEEP_PAUSE))
+    supervisor.loop("reaper sweep", Effect.forever(Effect.flatMap(sweep, pause)))
   }
 
   return {
     add,
     stats: () => ({ backlog: waiting.size, ...totals }),
     isFull: () => waiting.size >= settings.maxBacklog,
-    isStopped: () => stopped,
-    inDoubt,
+    isStopped: () => stopped.isOpen(),
     settled: empty.await,
-    drain: Effect.asVoid(Effect.repeat(sweepAndSettle, { while: (more) => more }))
+    drain,
+    salvage
   }
 })

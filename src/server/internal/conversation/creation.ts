@@ -5,6 +5,7 @@ import { MAX_DATA_BYTES, toData } from "../../../core/internal/store/recordForma
 import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
+import type { StillHeld } from "../records/custody.ts"
 import type { HostRecord } from "../records/format.ts"
 import type { RecordRepository } from "../records/repository.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
@@ -15,7 +16,7 @@ import type { Telemetry } from "../telemetry.ts"
  * Records an id, runs `conversations.create`, and records its result. The caller holds the lock for it, and its record
  * is up to date. An id whose `create` failed, or whose process died during it, is never tried again.
  */
-export type CreateConversation = (record: StoredRecord) => Effect.Effect<Conversation, HostError>
+export type CreateConversation = (record: StoredRecord, stillHeld: StillHeld) => Effect.Effect<Conversation, HostError>
 
 /** One id for which `create` has run, or is about to. */
 type Attempt = NonNullable<HostRecord["conversation"]>
@@ -73,7 +74,7 @@ export const makeCreateConversation = (
     return Effect.succeed(data)
   }
 
-  return Effect.fnUntraced(function* (record) {
+  return Effect.fnUntraced(function* (record, stillHeld) {
     const existing = conversationOf(record)
     if (existing) return existing
     const id = record.policy.kind === "conversation" ? record.id : randomUUID()
@@ -83,6 +84,7 @@ export const makeCreateConversation = (
     yield* record.save((value) => ({ ...value, conversation: value.conversation ?? { id, created: false } }))
     const isStillOurs = Effect.suspend(() => (record.value.conversation?.id === id ? Effect.void : fail("lapsed")))
     yield* isStillOurs
+    yield* stillHeld
 
     const create = runCallback(() => conversations.create?.({ id, principal }))
     const result = yield* Effect.exit(Effect.flatMap(create, toStorable))

@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto"
-import { Effect, Fiber, Scope, Semaphore } from "effect"
-import { untilLapsed } from "../../../core/internal/store/renewal.ts"
+import { Effect, Scope, Semaphore } from "effect"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
-import { fail, hostError, whenAborted } from "../failures.ts"
+import { hostError, whenAborted } from "../failures.ts"
+import type { HoldRequest, StillHeld } from "../records/custody.ts"
 import type { Heartbeat } from "../records/heartbeat.ts"
 import type { RecordRepository } from "../records/repository.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
@@ -15,7 +15,8 @@ import { type CreateConversation, conversationOf } from "./creation.ts"
 export interface Handler<A, E> {
   /** A turn waits for earlier turns, on every replica. */
   readonly isTurn: boolean
-  readonly run: (conversation: Conversation, signal: AbortSignal) => Effect.Effect<A, E>
+  /** `stillHeld` has just succeeded. A `run` that waits before it calls users' code must check it again. */
+  readonly run: (conversation: Conversation, signal: AbortSignal, stillHeld?: StillHeld) => Effect.Effect<A, E>
 }
 
 /** The parts of a host that all its sessions share. */
@@ -45,6 +46,9 @@ export class ConversationOwner {
   private readonly createLock = Semaphore.makeUnsafe(1)
   /** Names this object in its holds. */
   private readonly holder = randomUUID()
+  private readonly onLost: () => void
+  /** Set by the first request or handler: an owner that never gets one may never be closed. */
+  private untrack: (() => void) | undefined
   private handlers = 0
   private isClosed = false
 
@@ -52,6 +56,7 @@ export class ConversationOwner {
   constructor(record: StoredRecord, host: HostParts, onLost: () => void) {
     this.record = record
     this.host = host
+    this.onLost = onLost
     this.heartbeat = host.records.heartbeat(record, onLost)
   }
 
@@ -60,9 +65,12 @@ export class ConversationOwner {
     return this.record.policy.isShared || this.record.value.conversation === undefined
   }
 
-  /** Fails if another replica has ended the record. A store that is away proves nothing, so then it succeeds. */
+  /** Fails if the record has ended, or if the store has been away for so long that it may have expired. */
   get confirmAlive(): Effect.Effect<void, HostError> {
-    return this.heartbeat?.reportNow ?? Effect.void
+    return Effect.suspend(() => {
+      this.track()
+      return this.host.records.custody?.mayAnswer(this.record, this.confirm) ?? Effect.void
+    })
   }
 
   /** Ends the record for every replica. */
@@ -84,13 +92,16 @@ export class ConversationOwner {
   use<A, E>({ isTurn, run }: Handler<A, E>, controller: AbortController): Effect.Effect<A, E | HostError> {
     const { signal } = controller
     this.handlers++
+    this.track()
     const unpin = this.host.records.pin(this.record)
-    const work = Effect.flatMap(
-      this.conversation(signal),
-      (conversation): Effect.Effect<A, E | HostError> =>
-        signal.aborted ? Effect.fail(signal.reason) : run(conversation, signal)
-    )
-    const held = Effect.suspend(() => this.withHold(isTurn, controller, work))
+    const work = (stillHeld: StillHeld): Effect.Effect<A, E | HostError> =>
+      Effect.flatMap(
+        Effect.tap(this.conversation(signal, stillHeld), stillHeld),
+        (conversation): Effect.Effect<A, E | HostError> =>
+          signal.aborted ? Effect.fail(signal.reason) : run(conversation, signal, stillHeld)
+      )
+    const onLapse = (): void => controller.abort(hostError("lapsed"))
+    const held = Effect.suspend(() => this.holding({ lock: isTurn ? "turn" : undefined, signal, onLapse }, work))
     const settled = Effect.sync(() => {
       this.handlers--
       this.orphanIfDone()
@@ -105,46 +116,44 @@ export class ConversationOwner {
     this.orphanIfDone()
   }
 
+  private get confirm(): Effect.Effect<void, HostError> {
+    return this.heartbeat?.reportNow ?? Effect.void
+  }
+
+  private track(): void {
+    if (!this.isClosed) this.untrack ??= this.host.records.track(this.record, this.onLost)
+  }
+
   private orphanIfDone(): void {
     const { record } = this
-    if (!this.isClosed || this.handlers > 0 || (record.policy.isShared && !record.endedHere)) return
+    if (!this.isClosed || this.handlers > 0) return
+    this.untrack?.()
+    if (record.policy.isShared && !record.endedHere) return
     this.heartbeat?.stop()
     this.host.records.orphan(record)
   }
 
-  /** Keeps the reapers of other replicas away while `work` runs, and aborts the handler if that fails. */
-  private withHold<A, E>(isTurn: boolean, controller: AbortController, work: Effect.Effect<A, E>) {
-    const { record, holder } = this
-    const { records, supervisor } = this.host
-    if (!records.holds) return work
-    const onLapse = (): void => controller.abort(hostError("lapsed"))
-    const confirmedWork = Effect.andThen(this.confirmAlive, work)
-    if (record.policy.isShared) {
-      const lock = isTurn ? "turn" : undefined
-      const options = { key: record.key, lock, holder, signal: controller.signal, onLapse } as const
-      return records.holds.during(options, (confirmed) => (confirmed ? confirmedWork : work))
-    }
-    // No other replica can load this record, so its own deadline serves as the hold.
-    const renew = Effect.as(record.extend(), true)
-    const lapsed = untilLapsed(renew, record.policy.timeToLive, supervisor.clock.currentTimeMillisUnsafe())
-    return Effect.ensuring(confirmedWork, Fiber.interrupt(supervisor.loop("hold renewal", Effect.map(lapsed, onLapse))))
+  /** Without a durable store there is no other replica, and so nothing to hold against. */
+  private holding<A, E>(
+    options: Pick<HoldRequest, "lock" | "signal" | "onLapse">,
+    work: (stillHeld: StillHeld) => Effect.Effect<A, E>
+  ): Effect.Effect<A, E | HostError> {
+    const { record, holder, confirm } = this
+    const { custody } = this.host.records
+    return custody ? custody.holding({ ...options, record, holder, confirm }, work) : work(Effect.void)
   }
 
-  private conversation(signal: AbortSignal): Effect.Effect<Conversation, HostError> {
+  private conversation(signal: AbortSignal, stillHeld: StillHeld): Effect.Effect<Conversation, HostError> {
     return Effect.suspend(() => {
-      const { record, holder } = this
+      const { record } = this
       const existing = conversationOf(record)
       if (existing) return Effect.succeed(existing)
-      const create = this.host.createConversation(record)
-      const { holds } = this.host.records
+      const create = (stillLocked: StillHeld): Effect.Effect<Conversation, HostError> =>
+        this.host.createConversation(record, Effect.andThen(stillHeld, stillLocked))
       // No other replica knows of a record that is not saved yet.
-      if (!holds || !record.policy.isShared || !record.isSaved) return exclusively(this.createLock, signal, create)
+      if (!record.policy.isShared || !record.isSaved) return exclusively(this.createLock, signal, create(Effect.void))
       // A lapse cannot stop `create`. It is noticed when the result is to be recorded.
-      const options = { key: record.key, lock: "create", holder, signal, onLapse: () => {} } as const
-      const locked = holds.during(options, (confirmed) =>
-        confirmed ? Effect.andThen(record.extend(), create) : fail("store")
-      )
-      return exclusively(this.createLock, signal, locked)
+      return exclusively(this.createLock, signal, this.holding({ lock: "create", signal, onLapse: () => {} }, create))
     })
   }
 }

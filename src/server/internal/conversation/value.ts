@@ -137,13 +137,13 @@ export const makeConversationValues = (
 
     const provideTo = <A, E>({ run, ...handler }: Handler<A, E>): Handler<A, E | HostError> => ({
       ...handler,
-      run: (conversation, signal) =>
+      run: (conversation, signal, stillHeld = Effect.void) =>
         Effect.suspend(() => {
           if (onClosed) return fail("gone")
           handlers++
           const opened = Effect.suspend(() => Effect.raceFirst(valueFor(conversation), whenAborted(signal)))
           const work = Effect.flatMap(
-            opened,
+            Effect.tap(opened, stillHeld),
             (value): Effect.Effect<A, E | HostError> =>
               signal.aborted ? Effect.fail(signal.reason) : run({ ...conversation, value }, signal)
           )

@@ -12,7 +12,7 @@ const SLACK = 0.01
  * of the store looks like idleness.
  */
 export interface Heartbeat {
-  /** Reports use now. Fails only if the record is gone. */
+  /** Reports use now. Fails if the record is gone, or the store is away. */
   readonly reportNow: Effect.Effect<void, HostError>
   readonly setBusy: (isBusy: boolean) => void
   readonly stop: () => void
@@ -31,18 +31,19 @@ export const makeHeartbeat = (
   let busyUntil = -Infinity
   /** The latest use that the store knows of. */
   let reported = -Infinity
-  let beating: Fiber.Fiber<void, HostError> | undefined
+  let beating: Fiber.Fiber<void> | undefined
   let isStopped = false
 
   const report = Effect.fnUntraced(function* (usedAt: number) {
-    const extended = yield* Effect.result(record.extend(timeToLive - (now() - usedAt)))
-    if (Result.isSuccess(extended)) {
-      reported = Math.max(reported, usedAt)
-    } else if (extended.failure.reason === "gone") {
-      isStopped = true
-      onLost()
+    const extended = yield* Effect.result(record.extend(usedAt))
+    if (Result.isFailure(extended)) {
+      if (extended.failure.reason === "gone") {
+        isStopped = true
+        onLost()
+      }
       return yield* extended.failure
     }
+    reported = Math.max(reported, usedAt)
   })
 
   const beat = Effect.gen(function* () {
@@ -52,7 +53,7 @@ export const makeHeartbeat = (
       const usedAt = isBusy ? now() : busyUntil
       const isNews = usedAt - reported > SLACK * timeToLive && now() - usedAt < timeToLive
       if (isStopped || !(isBusy || isNews)) break
-      yield* report(usedAt)
+      yield* Effect.ignore(report(usedAt))
     }
     beating = undefined
   })

@@ -1,20 +1,17 @@
 /**
  * Tells other replicas that a conversation is in use. A hold is a record of its own beside the conversation's, so that
- * the store's clock decides when it lapses. A hold with a fixed name is a lock.
- *
- * A handler writes its hold, and then checks that the conversation's record is alive. The reaper ends or claims that
- * record, and then looks for holds. So at least one of the two sees the other.
+ * the store's clock decides when it lapses. A hold with a fixed name is a lock. `custody.ts` says who needs one.
  */
 import { randomUUID } from "node:crypto"
-import { Clock, Effect, Fiber, Option, Result } from "effect"
+import { Clock, Effect, Fiber, Option } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
 import { backoff } from "../../../core/internal/backoff.ts"
-import { untilLapsed } from "../../../core/internal/store/renewal.ts"
+import { Term, untilLapsed } from "../../../core/internal/store/renewal.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
-import { hostError, whenAborted } from "../failures.ts"
-import type { RecordSpace } from "./storedRecord.ts"
+import { whenAborted } from "../failures.ts"
+import { type RecordSpace, reported } from "./storedRecord.ts"
 
 export interface HoldOptions {
   /** The key of the conversation's record. */
@@ -29,13 +26,10 @@ export interface HoldOptions {
 }
 
 export interface Holds {
-  /**
-   * Keeps a hold while `run` runs. If the store is away, `run` starts all the same, with `confirmed` false, so that open
-   * sessions keep working. The hold then lapses unless the store returns in time.
-   */
+  /** Keeps a hold while `run` runs. Fails as `store`, without calling `run`, if the store does not confirm the hold. */
   readonly during: <A, E>(
     options: HoldOptions,
-    run: (confirmed: boolean) => Effect.Effect<A, E>
+    run: (term: Term) => Effect.Effect<A, E>
   ) => Effect.Effect<A, E | HostError>
   readonly isHeld: (key: string) => Effect.Effect<boolean, StoreError>
 }
@@ -48,83 +42,73 @@ const RELEASE_WAIT = 250
 
 const isLive = (hold: SessionStore.Record): boolean => !hold.expired && !hold.claimed
 
-export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor): Holds => {
-  const { store, space, holdTimeToLive: timeToLive, onError } = holdSpace
-  /** Holds that may still be in the store after their use, by id. */
-  const unreleased = new Map<string, { readonly value: string; readonly lapsesAt: number }>()
-  let serial = 0
+/** A damaged hold cannot be released, and must not keep the others from it. */
+const isCorrupt = ({ reason }: StoreError): boolean => reason === "corrupt"
 
-  const take = Effect.fnUntraced(function* (id: string, value: string, holder: string) {
-    const created = yield* store.create({ space, id, value, timeToLive })
+/** One call of `during`. Its hold's value is `holder/serial`, and serials only grow. */
+interface Use {
+  readonly holder: string
+  readonly serial: number
+}
+
+/** Whether this use wrote the hold, or an earlier one of the same holder did. */
+const isLeftBy = ({ value }: SessionStore.Record, { holder, serial }: Use): boolean =>
+  value.startsWith(holder) && Number(value.slice(holder.length + 1)) <= serial
+
+export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor): Holds => {
+  const { store, space, holdTimeToLive: timeToLive } = holdSpace
+  /** Holds that may be in the store after their use, by id. */
+  const unreleased = new Map<string, Use>()
+  let uses = 0
+
+  /** Gives the hold's version, or nothing if another holder has the lock. It is safe to repeat after a failure. */
+  const take = Effect.fnUntraced(function* (id: string, use: Use) {
+    const create = store.create({ space, id, value: `${use.holder}/${use.serial}`, timeToLive })
+    const created = yield* create
     if (Option.isSome(created)) return created
     const other = yield* store.read({ space, id })
     if (Option.isSome(other)) {
-      if (isLive(other.value) && !other.value.value.startsWith(holder)) return Option.none<string>()
+      if (isLive(other.value) && !isLeftBy(other.value, use)) return Option.none<string>()
       yield* store.remove({ space, id, version: other.value.version })
     }
-    return yield* store.create({ space, id, value, timeToLive })
+    return yield* create
   })
 
-  /** Polls until the hold is taken, or the store is away. In that case there is no `version`. */
-  const wait = Effect.fnUntraced(function* (
-    attempt: Effect.Effect<Option.Option<string>, StoreError>,
-    signal: AbortSignal
-  ) {
-    let othersUntil = -Infinity
+  /** Polls until the hold is taken. One failure may be one reset socket, so only a second in a row ends the wait. */
+  const wait = Effect.fnUntraced(function* (id: string, use: Use, signal: AbortSignal) {
     for (let tries = 1; ; tries++) {
       const since = yield* Clock.currentTimeMillis
-      const taken = yield* Effect.result(attempt)
-      if (Result.isFailure(taken)) {
-        onError(taken.failure)
-        // If another holder has been seen, it may run on until its hold lapses, even while the store is away.
-        if (since >= othersUntil) return { version: undefined, since: yield* Clock.currentTimeMillis }
-      } else if (Option.isSome(taken.success)) {
-        return { version: taken.success.value, since }
-      } else {
-        othersUntil = (yield* Clock.currentTimeMillis) + timeToLive
-      }
+      const taken = yield* Effect.retry(reported(holdSpace, take(id, use)), { times: 1 })
+      if (Option.isSome(taken)) return { version: taken.value, term: new Term(timeToLive, since) }
       yield* Effect.raceFirst(Effect.sleep(backoff(tries, MAX_POLL, FIRST_POLL)), whenAborted(signal))
     }
   })
 
-  const releaseLater = (id: string, value: string): Effect.Effect<void> =>
-    Effect.map(Clock.currentTimeMillis, (now) => void unreleased.set(id, { value, lapsesAt: now + timeToLive }))
-
   const during: Holds["during"] = Effect.fnUntraced(function* ({ key, lock, holder, signal, onLapse }, run) {
     const id = `${key}/${lock ?? randomUUID()}`
-    const value = `${holder}/${++serial}`
-    const attempt = take(id, value, holder)
-    const first = yield* wait(attempt, signal)
-    let version: string | undefined = first.version
-    const renew = Effect.suspend((): Effect.Effect<boolean, StoreError | HostError> => {
-      if (version !== undefined) return store.extend({ space, id, version, timeToLive })
-      return Effect.flatMap(attempt, (taken) => {
-        version = Option.getOrUndefined(taken)
-        return version === undefined ? Effect.fail(hostError("store")) : Effect.succeed(true)
-      })
-    })
-    const renewing = supervisor.loop("hold renewal", Effect.map(untilLapsed(renew, timeToLive, first.since), onLapse))
+    const use = { holder, serial: ++uses }
+    const releaseLater = Effect.sync(() => unreleased.set(id, use))
+    // A write that failed may have been applied. A stray lock would stop turns, but a stray hold only delays a delete.
+    const { version, term } = yield* Effect.tapError(wait(id, use, signal), ({ reason }) =>
+      lock && reason === "store" ? releaseLater : Effect.void
+    )
+    const lapsed = untilLapsed(store.extend({ space, id, version, timeToLive }), term)
+    const renewing = supervisor.loop("hold renewal", Effect.map(lapsed, onLapse))
     // Only the host's teardown interrupts this. The handler may then be running still, so its hold is left to lapse.
-    const exit = yield* Effect.exit(run(version !== undefined))
+    const exit = yield* Effect.exit(run(term))
     yield* Fiber.interrupt(renewing)
-    if (version === undefined) {
-      if (lock) yield* releaseLater(id, value)
-    } else {
-      const release = Effect.catch(store.remove({ space, id, version }), () => releaseLater(id, value))
-      yield* Effect.timeoutOption(Fiber.await(supervisor.fork("hold release", release)), RELEASE_WAIT)
-    }
+    const release = Effect.catch(store.remove({ space, id, version }), () => releaseLater)
+    yield* Effect.timeoutOption(Fiber.await(supervisor.fork("hold release", release)), RELEASE_WAIT)
     return yield* exit
   })
 
   const retryReleases = Effect.gen(function* () {
-    const now = yield* Clock.currentTimeMillis
-    for (const [id, hold] of unreleased) if (hold.lapsesAt <= now) unreleased.delete(id)
-    for (const [id, hold] of unreleased) {
-      const found = yield* store.read({ space, id })
-      if (Option.isSome(found) && found.value.value === hold.value) {
+    for (const [id, use] of unreleased) {
+      const found = yield* Effect.catchIf(store.read({ space, id }), isCorrupt, () => Effect.succeedNone)
+      if (Option.isSome(found) && isLeftBy(found.value, use)) {
         yield* store.remove({ space, id, version: found.value.version })
       }
-      if (unreleased.get(id) === hold) unreleased.delete(id)
+      if (unreleased.get(id) === use) unreleased.delete(id)
     }
   })
 

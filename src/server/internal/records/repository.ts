@@ -3,6 +3,7 @@ import { Effect, Latch, Option, Result, Schedule, type Scope } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
 import { runCallback } from "../../../core/internal/callback.ts"
 import * as Reaping from "../../../core/internal/reaper/reaping.ts"
+import type { Copy } from "../../../core/internal/reaper/salvage.ts"
 import { boundedStore } from "../../../core/internal/store/boundedStore.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
@@ -10,15 +11,17 @@ import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import type { Settings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
+import { makeContact } from "./contact.ts"
+import { type Custody, makeCustody } from "./custody.ts"
 import { format, type HostRecord, isId, type Kind, keyOf, spaceOf } from "./format.ts"
 import { type Heartbeat, makeHeartbeat } from "./heartbeat.ts"
-import { type Holds, makeHolds } from "./holds.ts"
+import { makeHolds } from "./holds.ts"
 import { type RecordPolicy, readRecord, StoredRecord } from "./storedRecord.ts"
 
 /** A host's records, and the reaper that deletes their conversations. */
 export interface RecordRepository {
   /** Present only with a durable store. */
-  readonly holds: Holds | undefined
+  readonly custody: Custody | undefined
   readonly reaper: Pick<Reaping.Reaping, "stats" | "isFull" | "drain">
   /** A record that is not saved yet. */
   readonly draft: (kind: Kind, id: string, value: HostRecord) => StoredRecord
@@ -28,6 +31,11 @@ export interface RecordRepository {
   readonly heartbeat: (record: StoredRecord, onLost: () => void) => Heartbeat | undefined
   /** Keeps this process's reaper away from the record, and shutdown waiting, until the result is called. */
   readonly pin: (record: StoredRecord) => () => void
+  /**
+   * Counts a record as loaded, until the result is called. If the store loses its data meanwhile, `onLost` is called and
+   * the conversation is deleted.
+   */
+  readonly track: (record: StoredRecord, onLost: () => void) => () => void
   /** Hands a record to the reaper. */
   readonly orphan: (record: StoredRecord) => void
   /** Repeats a write in the background, until the store has answered it. */
@@ -36,6 +44,10 @@ export interface RecordRepository {
 
 const LOST = "They are lost: a durable store would keep track of them."
 
+/** The record of a conversation that only waits for the reaper. */
+const tombstoneOf = ({ principal, conversation }: HostRecord): string =>
+  format.encode({ principal, conversation, ended: true })
+
 /** Closing the scope is the last step of a shutdown, so every session must be closed before that. */
 export const makeRecordRepository = Effect.fnUntraced(function* (
   settings: Settings,
@@ -43,20 +55,25 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
   supervisor: Supervisor,
   telemetry: Pick<Telemetry, "storeFailed" | "conversation">
 ): Effect.fn.Return<RecordRepository, never, Scope.Scope> {
-  const store = Option.isSome(given)
+  const bounded = Option.isSome(given)
     ? boundedStore(given.value, settings.storeTimeout)
     : yield* Effect.orDie(SessionStore.makeMemory({ capacity: Infinity }))
-  const { durable } = store
+  const { durable } = bounded
   const { name, drainTimeout } = settings
   const { holdTimeToLive } = settings.reaper
   // Without a durable store no other host may touch these records, even one that shares the store and the namespace.
   const namespace = (durable && settings.namespace) || randomUUID()
+  const contact = durable ? makeContact(bounded, namespace, holdTimeToLive, supervisor) : undefined
+  const store = contact?.store ?? bounded
   const space = { store, space: spaceOf(namespace, "records"), holdTimeToLive, onError: telemetry.storeFailed }
-  const holds = durable ? makeHolds({ ...space, space: spaceOf(namespace, "holds") }, supervisor) : undefined
+  const holdSpace = { ...space, space: spaceOf(namespace, "holds") }
+  const custody = contact && makeCustody(contact, makeHolds(holdSpace, supervisor), holdTimeToLive, supervisor)
   const remove = settings.deleteOrphans ? settings.conversations.delete : undefined
   /** By key. A session that was unloaded and loaded again may have pinned its key twice. */
   const pins = new Map<string, number>()
   const unpinned = Latch.makeUnsafe(true)
+  /** By key. */
+  const loaded = new Map<string, { readonly record: StoredRecord; readonly onLost: () => void }>()
 
   const policyOf = (kind: Kind): RecordPolicy => {
     const isShared = durable && (kind === "session" || kind === "conversation")
@@ -71,6 +88,9 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
     return Effect.map(deleted, () => telemetry.conversation("deleted", { id, principal }))
   }
 
+  const copiesOf = ({ key, value }: StoredRecord): Array<Copy> =>
+    value.conversation && remove ? [{ id: key, value: tombstoneOf(value) }] : []
+
   const reaper = yield* Reaping.make({
     ...settings.reaper,
     name,
@@ -79,12 +99,22 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
     isSharedStore: durable,
     deletion: ({ value }) => Result.map(format.decode(value), deletion),
     inUse: (key): Effect.Effect<boolean, StoreError> =>
-      holds && !pins.has(key) ? holds.isHeld(key) : Effect.succeed(pins.has(key))
+      custody && !pins.has(key) ? custody.mayBeInUse(key) : Effect.succeed(pins.has(key)),
+    claimDelay: custody?.claimDelay,
+    salvage: {
+      onEmptied: () => {
+        custody?.holdsWereLost()
+        return [...loaded.values()].flatMap(({ record }) => copiesOf(record))
+      },
+      asOrphan: (value) => Result.getOrElse(Result.map(format.decode(value), tombstoneOf), () => value),
+      onSalvaged: ({ id }) => loaded.get(id)?.onLost()
+    }
   })
 
   /** Waits for the aborted handlers, and then for the reaper, as long as it makes progress. */
   const finishReaping = Effect.fnUntraced(function* () {
     yield* Effect.timeoutOption(unpinned.await, drainTimeout)
+    yield* Effect.timeoutOption(reaper.salvage.check, drainTimeout)
     // With a durable store another replica will finish the work, so the reaper gets one round.
     let before: number
     do {
@@ -105,7 +135,7 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
     const { value, version, expired, isEnded } = yield* readRecord(space, keyOf(kind, id))
     if (isEnded || value.principal !== principal) return yield* fail("gone")
     // Just after an outage, a record may have expired only because its replica could not extend it.
-    if (expired) return yield* fail((yield* reaper.inDoubt) ? "store" : "gone")
+    if (expired) return yield* fail(custody?.isExpiryInDoubt() ? "store" : "gone")
     return new StoredRecord(policyOf(kind), id, value, version)
   })
 
@@ -117,8 +147,18 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
     else unpinned.closeUnsafe()
   }
 
+  const track: RecordRepository["track"] = (record, onLost) => {
+    const entry = { record, onLost }
+    if (durable) loaded.set(record.key, entry)
+    return () => {
+      if (loaded.get(record.key) === entry) loaded.delete(record.key)
+      // The reaper keeps track of the others.
+      if (record.policy.isShared && !record.endedHere) copiesOf(record).forEach(reaper.salvage.remember)
+    }
+  }
+
   return {
-    holds,
+    custody,
     reaper,
     draft: (kind, id, value) => new StoredRecord(policyOf(kind), id, value),
     load,
@@ -127,6 +167,7 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
       addPins(key, 1)
       return () => addPins(key, -1)
     },
+    track,
     orphan: ({ tracked }) => tracked && reaper.add(tracked),
     persist: (write) => {
       const schedule = Schedule.spaced(holdTimeToLive / 15)

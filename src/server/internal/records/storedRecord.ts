@@ -1,7 +1,8 @@
-import { Effect, Option, Result } from "effect"
+import { Clock, Effect, Option, Result } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
 import type { Tracked } from "../../../core/internal/reaper/reaping.ts"
 import { compareAndSwap } from "../../../core/internal/store/compareAndSwap.ts"
+import { Term } from "../../../core/internal/store/renewal.ts"
 import type { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail, hostError } from "../failures.ts"
@@ -27,7 +28,7 @@ export interface RecordPolicy {
   readonly isShared: boolean
 }
 
-const reported = <A>(space: RecordSpace, operation: Effect.Effect<A, StoreError>): Effect.Effect<A, HostError> =>
+export const reported = <A>(space: RecordSpace, operation: Effect.Effect<A, StoreError>): Effect.Effect<A, HostError> =>
   Effect.mapError(operation, (error) => {
     space.onError(error)
     return hostError("store")
@@ -56,6 +57,8 @@ export class StoredRecord {
   /** The session id or `conversationId`. It is a secret, and only `key` reaches the store. */
   readonly id: string
   readonly key: string
+  /** How long no other replica can claim it, by what the store has confirmed to this one. */
+  readonly term: Term
   value: HostRecord
   /** Absent until it is first saved. */
   private version: string | undefined
@@ -66,6 +69,7 @@ export class StoredRecord {
     this.policy = policy
     this.id = id
     this.key = keyOf(policy.kind, id)
+    this.term = new Term(policy.timeToLive)
     this.value = value
     this.version = version
   }
@@ -84,11 +88,16 @@ export class StoredRecord {
     return version === undefined ? undefined : { id, value: format.encode(this.value), version }
   }
 
-  /** Moves the deadline later, and catches up with what other replicas have written. */
-  extend(timeToLive = this.policy.timeToLive): Effect.Effect<void, HostError> {
-    return this.update(false, ({ store, space }, version) =>
-      version === undefined ? Effect.succeed(true) : store.extend({ space, id: this.key, version, timeToLive })
-    )
+  /** Moves the deadline to one time to live after `usedAt`, or now, and catches up with what others have written. */
+  extend(usedAt?: number): Effect.Effect<void, HostError> {
+    return Effect.flatMap(Clock.currentTimeMillis, (now) => {
+      const from = usedAt ?? now
+      const timeToLive = this.policy.timeToLive - (now - from)
+      const extended = this.update(false, ({ store, space }, version) =>
+        version === undefined ? Effect.succeed(true) : store.extend({ space, id: this.key, version, timeToLive })
+      )
+      return Effect.map(extended, () => this.term.renew(from))
+    })
   }
 
   /** `change` may run again, on a newer value. Only a caller with a hold may write `evenIfEnded`; it revives nothing. */
@@ -98,7 +107,7 @@ export class StoredRecord {
         this.value = change(this.value)
       })
     }
-    return this.update(evenIfEnded, ({ store, space, holdTimeToLive }, version) => {
+    const saved = this.update(evenIfEnded, ({ store, space, holdTimeToLive }, version) => {
       const value = change(this.value)
       const isEnded = this.life !== "alive" || value.ended === true
       const timeToLive = isEnded ? holdTimeToLive : this.policy.timeToLive
@@ -111,6 +120,7 @@ export class StoredRecord {
         return true
       })
     })
+    return Effect.flatMap(Clock.currentTimeMillis, (now) => Effect.map(saved, () => this.term.renew(now)))
   }
 
   /** Runs a conditional operation, and after each conflict reads the record and tries again. */
