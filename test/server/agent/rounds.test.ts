@@ -138,6 +138,15 @@ describe.each(["direct", "wrapped"])("a turn that asks (%s)", (kind) => {
       })
     )
 
+    it.effect.each([false, true])("gets its next round at its principal's limit (multiTurn: %s)", (multiTurn) =>
+      Effect.gen(function* () {
+        const { wire } = yield* start(askOnce, { maxSessionsPerPrincipal: 1, multiTurn })
+        const asked = yield* round(wire)
+        expect((yield* round(wire)).status).toBe(503)
+        expect((yield* round(wire, answerTo(asked))).result?.content[0].text).toBe("accept")
+      })
+    )
+
     it.effect("leaves half of the capacity for the next rounds", () =>
       Effect.gen(function* () {
         const { wire } = yield* start(askOnce, { capacity: 4 })

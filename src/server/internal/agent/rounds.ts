@@ -3,7 +3,7 @@
  * waits in this process until the client's next round names it by `requestState`. No round ever starts a turn again.
  */
 import { randomUUID } from "node:crypto"
-import type { CallToolResult, InputRequiredResult } from "@modelcontextprotocol/server"
+import type { CallToolResult, InputRequiredResult, JSONRPCMessage } from "@modelcontextprotocol/server"
 import { Effect, Exit, Fiber, Predicate } from "effect"
 import type { Question } from "../../Turn.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
@@ -20,6 +20,10 @@ const STATE_PREFIX = "mcp-sessions/turn/"
 
 export const namesTurn = (requestState: unknown): requestState is string =>
   Predicate.isString(requestState) && requestState.startsWith(STATE_PREFIX)
+
+/** Whether this request brings a waiting turn its next round. */
+export const isNextRound = (message: JSONRPCMessage): boolean =>
+  "method" in message && message.method === "tools/call" && namesTurn(message.params?.requestState)
 
 /** A request in flight, and how to end it. */
 interface Round {

@@ -2,6 +2,7 @@ import { isInitializeRequest, type JSONRPCMessage } from "@modelcontextprotocol/
 import { Effect, Exit, type Schema, type Scope } from "effect"
 import { MAX_DATA_BYTES, toData } from "../../../core/internal/store/recordFormat.ts"
 import type { HostError } from "../../HostError.ts"
+import { isNextRound } from "../agent/rounds.ts"
 import type { Backend } from "../backend/backend.ts"
 import { isAboutTask, isRequest } from "../backend/messages.ts"
 import { fail } from "../failures.ts"
@@ -57,7 +58,9 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
   const createForRequest = (http: RoundTrip, principal: string | undefined, post: Post): Found => {
     const open: OpenOptions["open"] = (session) =>
       post.era === "modern" ? backends.modernHttp(session, http, post) : backends.legacyHttp(session)
-    const options: OpenOptions = { kind: "request", principal, open, isAboutTask: post.messages.some(isAboutTask) }
+    // A turn that waits for its next round is a task here: it has a seat of its principal's, which may be the last.
+    const aboutTask = post.messages.some((message) => isAboutTask(message) || isNextRound(message))
+    const options: OpenOptions = { kind: "request", principal, open, isAboutTask: aboutTask }
     return Effect.tap(sessions.create(options), (session) => {
       // Without a session id, leaving is the client's only way to cancel, and it cannot collect the result later.
       http.onGone(() => {
