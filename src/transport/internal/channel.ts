@@ -29,7 +29,8 @@ export type Fault =
   | { readonly _tag: "Redirected"; readonly status: number }
   /** The endpoint's address or transport is wrong. `detail` says what to change, and quotes nothing of the server's. */
   | { readonly _tag: "Misdirected"; readonly detail: string; readonly status?: number }
-  | { readonly _tag: "Cut"; readonly detail: string }
+  /** `isHeadless`: not even a status arrived, which is also how a TCP proxy fails whose server is down. */
+  | { readonly _tag: "Cut"; readonly detail: string; readonly isHeadless?: boolean }
   | { readonly _tag: "Silent"; readonly millis: number; readonly sent: boolean }
   | { readonly _tag: "Malformed"; readonly detail: string }
   | { readonly _tag: "Oversized"; readonly limit: number }
@@ -84,6 +85,8 @@ export interface Channel {
    * delay that the server asked for, if any.
    */
   listen?(headers: HeaderMap, onOpen: () => void): Effect.Effect<number | undefined, Fault>
+  /** Whether the server answers at all, to a request that names no session. */
+  isServerUp?(headers: HeaderMap): Effect.Effect<boolean>
   /** Ends the session on the server, where closing the channel does not. */
   terminate?(headers: HeaderMap): Effect.Effect<void, Fault>
 }

@@ -61,6 +61,33 @@ describe("a session on which every reply is cut", () => {
     })
   )
 
+  it.effect.each([
+    ["open", {}],
+    ["retained", { idleTimeToLive: 500, retain: "1 hour" }]
+  ] as const)("is kept if the server is down behind a TCP proxy, which cuts every connection: %s", ([, options]) =>
+    Effect.gen(function* () {
+      let isDown = false
+      const { session, sent } = yield* withScript(({ response }) => isDown && response.cut(), options)
+      yield* outcomes(session, 1)
+      isDown = true
+      assert.notInclude(yield* outcomes(session, 5), "ok")
+      isDown = false
+      assert.deepStrictEqual(yield* outcomes(session, 1), ["ok"])
+      assert.lengthOf(sent("initialize"), 1)
+    })
+  )
+
+  it.effect("is kept if the server comes back just after it cut the ping", () =>
+    Effect.gen(function* () {
+      let cutsLeft = 4
+      const { session, sent } = yield* withScript(
+        ({ method, response }) => ["tools/call", "ping"].includes(method) && cutsLeft-- > 0 && response.cut()
+      )
+      assert.strictEqual((yield* outcomes(session, 4)).at(-1), "ok")
+      assert.lengthOf(sent("initialize"), 1)
+    })
+  )
+
   it.effect("is not suspected while replies arrive in between", () =>
     Effect.gen(function* () {
       let calls = 0

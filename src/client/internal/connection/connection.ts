@@ -184,6 +184,11 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     )
   }
 
+  get isServerUp(): Effect.Effect<boolean> {
+    const asked = this.sendInBackground((headers) => this.channel.isServerUp?.(headers) ?? Effect.succeed(true))
+    return Effect.orElseSucceed(Effect.timeout(asked, ONE_WAY_TIMEOUT), () => false)
+  }
+
   connect(open: OpenChannel, input: Omit<ChannelInput, "receiver">): Effect.Effect<void, Fault, Scope.Scope> {
     this.env = input.env
     return Effect.map(open({ ...input, receiver: this }), (channel) => {

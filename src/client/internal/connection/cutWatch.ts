@@ -14,6 +14,7 @@ export interface Watched {
   /** It was resumed from a store, and has had no result since. */
   readonly isUntried: boolean
   readonly ping: Effect.Effect<unknown, Fault>
+  readonly isServerUp: Effect.Effect<boolean>
   fork(task: string, effect: Effect.Effect<void>): unknown
   markBroken(): void
 }
@@ -59,17 +60,31 @@ export class CutWatch {
     this.isPinging = true
     const needsMore = (fault: Fault): boolean => fault._tag === "Cut" && connection.isUntried && this.cuts <= MAX_CUTS
     const pinged = Effect.retry(connection.ping, { while: needsMore, times: MAX_CUTS })
-    const judged = Effect.catch(pinged, (fault) => Effect.sync(() => this.onPingFault(fault)))
+    const judged = Effect.catch(pinged, (fault) =>
+      Effect.map(this.isSessionToBlame(fault), (isBroken) => this.onPingFault(fault, isBroken))
+    )
     const done = Effect.sync(() => {
       this.isPinging = false
     })
     connection.fork("ping", Effect.ensuring(Effect.asVoid(judged), done))
   }
 
-  private onPingFault(fault: Fault): void {
-    if (fault._tag === "RpcError") return
+  private isSessionToBlame(fault: Fault): Effect.Effect<boolean> {
     // `cuts` includes the ping's own.
-    if (fault._tag === "Cut" && this.cuts > MAX_CUTS) this.connection.markBroken()
+    if (fault._tag !== "Cut" || this.cuts <= MAX_CUTS) return Effect.succeed(false)
+    if (!fault.isHeadless) return Effect.succeed(true)
+    const { connection } = this
+    // The server may have come back only since the last ping, so one more must be cut while it is up.
+    const isCutAgain = Effect.match(connection.ping, {
+      onSuccess: () => false,
+      onFailure: ({ _tag }) => _tag === "Cut"
+    })
+    return Effect.flatMap(connection.isServerUp, (isUp) => (isUp ? isCutAgain : Effect.succeed(false)))
+  }
+
+  private onPingFault(fault: Fault, isBroken: boolean): void {
+    if (fault._tag === "RpcError") return
+    if (isBroken) this.connection.markBroken()
     for (const request of this.connection.inFlight.filter(isDoubtful)) request.giveUp()
   }
 }

@@ -187,7 +187,8 @@ export class Exchange implements WireSink, EventSink {
   }
 
   onError(error: Error): void {
-    const fault: Fault = { _tag: this.sent ? "Cut" : "Unsent", detail: describe(error) }
+    const detail = describe(error)
+    const fault: Fault = this.sent ? { _tag: "Cut", detail, isHeadless: this.status === 0 } : { _tag: "Unsent", detail }
     if (this.decoder) this.decoder.end(fault)
     else this.conclude(fault)
   }

@@ -81,6 +81,14 @@ export class StreamableHttp implements Channel, ReplyChannel {
     })
   }
 
+  isServerUp(headers: HeaderMap): Effect.Effect<boolean> {
+    const request: WireRequest = { method: "GET", path: this.target.path, headers, body: undefined }
+    return Effect.match(deliver(this.target, { cookies: this.cookies }, request), {
+      onSuccess: () => true,
+      onFailure: (fault) => !mayPass(fault)
+    })
+  }
+
   terminate(headers: HeaderMap): Effect.Effect<void, Fault> {
     if (this.sessionId === undefined) return Effect.void
     return Effect.catchIf(
