@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest"
 import { byHeader, eventually, serve } from "../support/app.ts"
-import { read, type Wire } from "../support/wire.ts"
+import { read, Wire } from "../support/wire.ts"
 
 const subscribe = (wire: Wire): Promise<Response> =>
   wire.in("modern").start("subscriptions/listen", { notifications: { toolsListChanged: true } }, { id: "sub" })
@@ -30,8 +30,10 @@ describe("maxSubscriptions", () => {
     expect(logs).toEqual([expect.stringContaining("maxSubscriptions is 8")])
   })
 
-  it("frees the place of a subscriber who leaves", async () => {
-    const alice = (await serve({ principal: byHeader, maxSubscriptions: 4 })).wire.with({ "x-user": "alice" })
+  it.each(["fetch", "listen"])("frees the place of a subscriber who leaves, under %s", async (mount) => {
+    const { host, wire } = await serve({ principal: byHeader, maxSubscriptions: 4 })
+    const mounted = mount === "fetch" ? wire : new Wire(fetch, (await host.listen({ port: 0 })).url)
+    const alice = mounted.with({ "x-user": "alice" })
     for (const stream of await takeAll(alice)) await stream.body!.cancel()
     await eventually(async () => expect(await takeAll(alice)).toHaveLength(2))
   })

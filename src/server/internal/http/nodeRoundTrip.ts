@@ -32,6 +32,7 @@ export class NodeRoundTrip implements RoundTrip {
   private web: Request | undefined
   private backlog: Backlog | undefined
   private isEnding = false
+  private isGone = false
 
   constructor(incoming: IncomingMessage, outgoing: ServerResponse, mount: Mount, timers: Timers) {
     this.timers = timers
@@ -117,8 +118,13 @@ export class NodeRoundTrip implements RoundTrip {
 
   onGone(listener: () => void): void {
     const { outgoing } = this
+    const onClose = (): void => {
+      // An earlier listener may have ended the response since the client left.
+      this.isGone ||= !this.hasEnded
+      if (this.isGone) listener()
+    }
     if (outgoing.destroyed) listener()
-    else outgoing.on("close", () => this.hasEnded || listener())
+    else outgoing.on("close", onClose)
   }
 
   private get hasEnded(): boolean {
