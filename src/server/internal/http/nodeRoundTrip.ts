@@ -117,14 +117,22 @@ export class NodeRoundTrip implements RoundTrip {
   }
 
   onGone(listener: () => void): void {
-    const { outgoing } = this
     const onClose = (): void => {
       // An earlier listener may have ended the response since the client left.
       this.isGone ||= !this.hasEnded
       if (this.isGone) listener()
     }
-    if (outgoing.destroyed) listener()
-    else outgoing.on("close", onClose)
+    if (this.isDisconnected) {
+      this.isGone ||= !this.hasEnded
+      listener()
+    } else {
+      this.outgoing.on("close", onClose)
+    }
+  }
+
+  /** A response of HTTP/2 has no `destroyed`. There, `socket` stands for the request's own stream. */
+  private get isDisconnected(): boolean {
+    return this.outgoing.destroyed || this.incoming.socket?.destroyed
   }
 
   private get hasEnded(): boolean {
@@ -132,7 +140,7 @@ export class NodeRoundTrip implements RoundTrip {
   }
 
   private makeBacklog(): Backlog {
-    const { incoming, outgoing } = this
+    const { outgoing } = this
     const sink: Sink = {
       // The stand-in responses of serverless adapters give nothing, and never emit `drain`.
       write: (piece) => outgoing.writableEnded || outgoing.write(piece) !== false,
@@ -141,8 +149,7 @@ export class NodeRoundTrip implements RoundTrip {
     }
     const backlog = new Backlog(sink, this.timers, this.method)
     outgoing.on("drain", () => backlog.resume()).on("close", () => backlog.discard())
-    // A response of HTTP/2 has no `destroyed`.
-    if (outgoing.destroyed || incoming.socket?.destroyed) backlog.discard()
+    if (this.isDisconnected) backlog.discard()
     return backlog
   }
 }
