@@ -6,16 +6,14 @@ import { InMemoryTaskStore, TASKS_EXTENSION_ID, TasksExtension } from "@modelcon
 import { Effect } from "effect"
 import type { Connection, SessionHost } from "mcp-sessions/promise"
 import { SessionHost as Host } from "mcp-sessions/server"
-import { describe, expect, it, onTestFinished } from "vitest"
+import { describe, expect, it, onTestFinished, vi } from "vitest"
 import { describeStores } from "../../support/stores.ts"
 import { byHeader, eventually, gate, makeApp, serve } from "../support/app.ts"
 import { pass } from "../support/cluster.ts"
 import { ENVELOPE, read, Wire } from "../support/wire.ts"
 
-const _meta = {
-  ...ENVELOPE,
-  "io.modelcontextprotocol/clientCapabilities": { extensions: { [TASKS_EXTENSION_ID]: {} } }
-}
+const CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+const _meta = { ...ENVELOPE, [CAPABILITIES]: { extensions: { [TASKS_EXTENSION_ID]: {} } } }
 
 /** A server whose tool `start` uses its conversation, and leaves a task for the test to end. */
 const makeTasks = (ttlMs: number | null = 60_000) => {
@@ -78,6 +76,30 @@ describe("a task of the SDK's extension", () => {
       }
       expect((await request(as(wire, "alice"), "tasks/get", { taskId })).result.status).toBe("working")
     }
+  })
+
+  it.each([false, true])("has its owner and conversation in revision 2025-11-25 (stateless: %s)", async (stateless) => {
+    const { server } = makeTasks()
+    const { host, wire, app } = await serve({ server, principal: byHeader, drainTimeout: 0, stateless })
+    const open = async (user: string) => (stateless ? as(wire, user) : as(wire, user).open())
+    const [alice, bob] = [await open("alice"), await open("bob")]
+    const declared = { _meta: { [CAPABILITIES]: _meta[CAPABILITIES] } }
+    const { taskId } = (await alice.request("tools/call", { name: "start", ...declared })).result
+    const statusFor = async (user: Wire) => (await user.request("tasks/get", { taskId, ...declared })).result?.status
+    expect([await statusFor(alice), await statusFor(bob)]).toEqual(["working", undefined])
+    await host.drain()
+    expect([app.created.length, app.deleted]).toEqual([1, []])
+  })
+
+  it("adds nothing to a server that the factory gives again and again", async () => {
+    const server = makeTasks().server({} as Connection)
+    const { wire } = await serve({ server: () => server, stateless: true })
+    await wire.ask("")
+    const use = vi.spyOn(server.server, "use")
+    for (const era of ["legacy", "modern"] as const) {
+      await eventually(async () => expect((await wire.in(era).ask("")).result?.content).toEqual([]))
+    }
+    expect(use).not.toHaveBeenCalled()
   })
 
   it("belongs to the principal of a transport", async () => {

@@ -19,7 +19,7 @@ import type { ModernHandler } from "./modernHandler.ts"
 import { SdkBackend } from "./sdkBackend.ts"
 import { asOwnCopy, isSdk2, type SdkServer } from "./sdkCopies.ts"
 import { makeAdmitSubscription } from "./subscriptions.ts"
-import { adoptTasks } from "./tasks.ts"
+import { makeAdoptTasks } from "./tasks.ts"
 
 /** How long the factory may take to give a server, and that server to connect. */
 const START_TIMEOUT = 30_000
@@ -52,6 +52,7 @@ export const sdkBackends = (
 ): BackendFactory => {
   const { name, server: factory, drainTimeout, maxSubscriptions } = settings
   const admitSubscription = makeAdmitSubscription(settings, supervisor)
+  const adoptTasks = makeAdoptTasks(settings.idleTimeToLive, supervisor)
 
   /** Logs a fault in the user's server, and tells the client no more than that there was one. */
   const attempt = <A>(step: () => CallbackResult<A>): Effect.Effect<A, HostError> =>
@@ -82,7 +83,7 @@ export const sdkBackends = (
 
   /** Readies a server for the SDK's own entry points, through which it may come to speak revision 2026-07-28. */
   const prepare = (server: SdkServer, session: HostedSession): SdkServer => {
-    adoptTasks(server, session, settings.idleTimeToLive, supervisor)
+    adoptTasks(server, session)
     return asOwnCopy(server)
   }
 
@@ -90,6 +91,8 @@ export const sdkBackends = (
     const server = yield* build(session)
     const backend = yield* backendOf(session, server)
     yield* attempt(() => server.connect(backend as never))
+    // The extension serves any request that declares it in `_meta`, whatever the revision.
+    if (isSdk2(server)) adoptTasks(server, session)
     return backend
   })
 

@@ -68,16 +68,14 @@ const untilEnded = Effect.fnUntraced(function* (
   }
 })
 
-/** Makes the server's tasks those of the session's principal, and keeps the session in use while one of them runs. */
-export const adoptTasks = (
-  hosted: SdkServer,
-  session: HostedSession,
-  patience: number,
-  supervisor: Supervisor
-): void => {
-  const server = coreOf(hosted)
+/** Makes a server's tasks those of the session's principal, and keeps the session in use while one of them runs. */
+export type AdoptTasks = (hosted: SdkServer, session: HostedSession) => void
 
-  const keepSessionFor = (task: Result, context: ServerContext): void => {
+export const makeAdoptTasks = (patience: number, supervisor: Supervisor): AdoptTasks => {
+  /** A factory may give one server again and again. Its middleware is added once, and looks up the latest session. */
+  const sessions = new WeakMap<Server, HostedSession>()
+
+  const keepSessionFor = (task: Result, context: ServerContext, server: Server, session: HostedSession): void => {
     const get = (server as unknown as WithHandlers)._getRequestHandler("tasks/get")
     if (!get || session.closedError) return
     const request = {
@@ -94,14 +92,21 @@ export const adoptTasks = (
     })
   }
 
-  // Earlier releases of 2.x have neither middleware nor extensions.
-  if (!Predicate.isFunction(server.use)) return
-  for (const method of ["tools/call", ...TASK_METHODS]) {
+  const addMiddleware = (server: Server, method: string): void => {
     server.use(method, async (request, context, next) => {
-      if (!usesTasks(server, context)) return next(request, context)
+      const session = sessions.get(server)
+      if (!session || !usesTasks(server, context)) return next(request, context)
       const result = await next(request, withOwner(context, session.principal))
-      if (method === "tools/call" && result.resultType === "task") keepSessionFor(result, context)
+      if (method === "tools/call" && result.resultType === "task") keepSessionFor(result, context, server, session)
       return result
     })
+  }
+
+  return (hosted, session) => {
+    const server = coreOf(hosted)
+    // Earlier releases of 2.x have neither middleware nor extensions.
+    if (!Predicate.isFunction(server.use)) return
+    if (!sessions.has(server)) for (const method of ["tools/call", ...TASK_METHODS]) addMiddleware(server, method)
+    sessions.set(server, session)
   }
 }
