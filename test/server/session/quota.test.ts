@@ -10,6 +10,7 @@ import { INITIALIZE, type Wire } from "../support/wire.ts"
 
 const as = (wire: Wire, user: string): Wire => wire.with({ "x-user": user })
 const statusOf = async (session: Wire): Promise<number> => (await session.request("ping")).status
+const loadedOn = async ({ host }: { host: SessionHost }): Promise<number> => (await host.stats()).open
 
 describe.each(["legacy", "modern"] as const)("a principal's stateless calls (%s)", (era) => {
   const setUp = async (options: Partial<SessionHost.Options>) => {
@@ -94,6 +95,21 @@ describeStores("a principal's records", (store) => {
     await flood([as(wire, "alice"), as(wire, "carol")])
     await eventually(async () => expect(await stored()).toBe(1 + 2 + 2))
     expect(await statusOf(bob)).toBe(200)
+  })
+
+  it("do not give way to those that have ended on another replica", async () => {
+    const { start, stored } = cluster()
+    const [a, b] = [await start(), await start()]
+    const alice = as(a.wire, "alice")
+    const lasting = await alice.open()
+    for (let n = 0; n < 5; n++) {
+      const brief = await alice.open()
+      // The brief one before it is found ended in the background.
+      if (n > 0) await eventually(async () => expect(await loadedOn(a)).toBe(1))
+      await brief.via(b.wire).close()
+    }
+    await eventually(async () => expect(await stored()).toBe(1))
+    expect(await statusOf(lasting)).toBe(200)
   })
 
   it("are only unloaded if they have a conversation, even one made on another replica", async () => {

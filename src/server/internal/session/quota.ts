@@ -5,7 +5,7 @@
  * settled. A stored session with no conversation loses its seat only by ending, so a principal's handshakes cannot pile
  * up in the store.
  */
-import { Effect } from "effect"
+import { Effect, Iterable, Result } from "effect"
 import type { CloseReason } from "../../../core/internal/lease/leases.ts"
 import { makeWarn, type Warn } from "../../../core/internal/warnings.ts"
 import type { HostError } from "../../HostError.ts"
@@ -27,6 +27,9 @@ export interface Seat {
   claims: number
   session: HostedSession | undefined
 }
+
+/** How many of a principal's other sessions are looked up in the store, before one is ended for the limit. */
+const MAX_LOOKUPS = 8
 
 /** Whether the record would stay in the store, with nothing in it that its client could not make again. */
 const isBare = ({ policy, value }: StoredRecord): boolean => policy.isShared && value.conversation === undefined
@@ -116,13 +119,40 @@ export class Quota {
   }
 
   /** Another replica may have given the session a conversation, so the store decides whether it is still bare. */
-  private endIfBare({ kind, id, principal }: Seat): Effect.Effect<void, HostError> {
+  private endIfBare(seat: Seat): Effect.Effect<void, HostError> {
     const { records } = this.host
-    return Effect.gen(function* () {
+    const { kind, id, principal } = seat
+    return Effect.gen({ self: this }, function* () {
       const record = yield* records.load(kind, id, principal)
+      if (!isBare(record)) return
+      yield* this.replaceEnded(seat)
+      if (this.seatOf(record)) return
       // The handshake is most of the record, and is dropped now in case the reaper is behind.
-      if (isBare(record)) yield* record.save((value) => (value.conversation ? value : { principal, ended: true }))
+      yield* record.save((value) => (value.conversation ? value : { principal, ended: true }))
       if (record.endedHere) records.orphan(record)
+    })
+  }
+
+  /**
+   * Seats `evicted` again in place of a session that has ended on another replica, if it finds one. Such a session stays
+   * loaded here until it expires, so its principal may be well within the limit.
+   */
+  private replaceEnded(evicted: Seat): Effect.Effect<void> {
+    const { kind, principal } = evicted
+    const isCandidate = (seat: Seat): boolean => seat.kind === kind && canGiveWay(seat)
+    return Effect.gen({ self: this }, function* () {
+      const seats = this.byPrincipal.get(principal) ?? new Map<string, Seat>()
+      for (const seat of [...Iterable.take(Iterable.filter(seats.values(), isCandidate), MAX_LOOKUPS)]) {
+        const found = yield* Effect.result(this.host.records.load(kind, seat.id, principal))
+        if (seats.has(evicted.id)) return
+        const hasEnded = Result.isFailure(found) && found.failure.reason === "gone"
+        if (!hasEnded || seats.get(seat.id) !== seat || !canGiveWay(seat)) continue
+        const { session } = seat
+        seats.set(evicted.id, evicted)
+        this.free(seat)
+        this.keepUnloaded(evicted)
+        return session?.close("lost")
+      }
     })
   }
 
