@@ -68,6 +68,9 @@ describe("syntax", () => {
     ["a.yml", "a:\n  command: x\n\u00a0\u00a0disabled: true", /line 3, column 1: .*no-break space/],
     ["a.yml", "a: 1\na: 2", /line 2, column 1: this key is given twice/],
     ["a.yml", "a: 1\n---\nb: 2", /line 2, column 1: a second YAML document/],
+    ["a.yml", "a: &a [*a]", /line 1, column 8: this alias is inside its own anchor/],
+    ["a.yml", "a: 1\n]]]", /line 2, column 1: this is not expected here/],
+    ["a.yml", "<<: 1", /a << must be followed by a map/],
     ["a.yml", "a: *b", /line 1, column 4: this alias has no anchor/],
     ["a.yml", "a: !secret b", /line 1, column 4: this tag is unknown/]
   ])("%s %j fails with its line and cause", async (name, text, message) => {
@@ -174,6 +177,7 @@ describe("limits", () => {
     ["a.json", "[".repeat(MIB)],
     ["a.yaml", "[".repeat(MIB)],
     ["a.yaml", "- ".repeat(MIB)],
+    ["a.toml", `${"a.".repeat(MIB)}a = 1`],
     ["a.toml", `a = ${"[".repeat(MIB)}`]
   ])("refuses deep nesting in %s", async (name, text) => {
     expect((await failure(read(name, text))).message).toMatch(/line 1, .*more than 100 levels/)
@@ -185,15 +189,14 @@ describe("limits", () => {
   ])("refuses YAML aliases that multiply through %s", async (_, level) => {
     const lines = Array.from({ length: 40 }, (_, index) => `a${index + 1}: &a${index + 1} ${level(`*a${index}`)}`)
     const text = ["a0: &a0 { k: v }", ...lines].join("\n")
-    expect((await failure(read("a.yaml", text))).message).toMatch(/aliases expand/)
+    expect((await failure(read("a.yaml", text))).message).toMatch(/line \d+, .*aliases expanded/)
   })
 
-  it("takes 1,000 aliases, and an alias to its own parent", async () => {
+  it("takes 1,000 aliases and no more", async () => {
     const text = (count: number) =>
       `base: &base { command: x }\nservers:\n${Array.from({ length: count }, (_, i) => `  s${i}: *base\n`).join("")}`
     expect(Object.keys((await read("a.yaml", text(1000))).servers)).toHaveLength(1000)
     expect((await failure(read("a.yaml", text(1001)))).message).toMatch(/more than 1000 aliases/)
-    expect((await read("a.yaml", "a: &a { command: x, args: [*a] }")).skipped[0]?.reason).toBe("args[0] must be text")
   })
 
   it("bounds lists, variables and rules", async () => {
@@ -206,6 +209,7 @@ describe("limits", () => {
     expect((await failure(parseMcpConfig({ servers: many(2000, {}), tools: many(1000, false) }))).message).toMatch(
       /rules/
     )
+    expect((await failure(parseMcpConfig(`[${"1,".repeat(500_001)}]`))).message).toMatch(/more than 500000 values/)
     const unclosed = "{env:".repeat(200_000) + "${".repeat(500_000)
     expect(await parseOne({ command: unclosed })).toEqual({ command: unclosed })
   })

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util"
 import { Effect } from "effect"
 import type { JSONVisitor, printParseErrorCode } from "jsonc-parser"
 import { numberAsTyped, Repeated } from "./data.ts"
-import { MAX_DEPTH } from "./limits.ts"
+import { MAX_DEPTH, MAX_VALUES } from "./limits.ts"
 import { type Position, Problem, problem } from "./problem.ts"
 
 const causes: Record<ReturnType<typeof printParseErrorCode>, string> = {
@@ -41,9 +41,11 @@ export const parseJson = Effect.fnUntraced(function* (text: string) {
   const document: Array<unknown> = []
   const parents: Array<Open> = []
   let open: Open = { value: document, key: "" }
+  let values = 0
 
   const add = (item: unknown): void => {
     const { value, key, keyAt } = open
+    if (++values > MAX_VALUES) throw problem(`the data has more than ${MAX_VALUES} values`, keyAt)
     if (Array.isArray(value)) value.push(item)
     else value[key] = key in value && !isDeepStrictEqual(value[key], item) ? new Repeated(keyAt) : item
   }

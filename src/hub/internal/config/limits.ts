@@ -11,6 +11,9 @@ export const MAX_ADDED_TEXT = 16 * MIB
 
 export const MAX_DEPTH = 100
 
+/** For JSON, whose parsing blocks the process and may be of a user's text, and for YAML with its aliases expanded. */
+export const MAX_VALUES = 500_000
+
 /** For the servers of a file, and for each list or object that is read. */
 export const MAX_ITEMS = 10_000
 
