@@ -210,6 +210,35 @@ describe("a scoped value", () => {
     })
   )
 
+  it.effect("is opened anew after an open that cannot be interrupted has hung, and the late one is closed", () =>
+    Effect.gen(function* () {
+      const { replica, story, resource, conversations } = yield* scoped()
+      const late = gate()
+      let opens = 0
+      const open = () =>
+        opens++ > 0
+          ? resource
+          : Effect.uninterruptible(
+              Effect.andThen(
+                promise(() => late.opened),
+                resource
+              )
+            )
+      const { wire } = yield* replica({
+        conversations: { ...conversations, open },
+        reaper: { holdTimeToLive: "1 hour" }
+      })
+      const session = yield* promise(() => wire.open())
+      const first = session.ask("a")
+      yield* pass(301)
+      expect((yield* promise(() => first)).text).toContain("could not be opened")
+      expect((yield* promise(() => session.ask("b"))).text).toBe("1")
+      late.open()
+      yield* pass(1)
+      expect(story).toEqual(["open 1", "open 2", "close 2"])
+    })
+  )
+
   it.effect("keeps no conversation alive", () =>
     Effect.gen(function* () {
       const { a, story } = yield* scoped({ idleTimeToLive: "20 seconds" }, 3000)

@@ -23,6 +23,7 @@ const tokens: Record<string, any> = {
   bob: { principal: "bob" },
   expired: { principal: "alice", expiresAt: 1 },
   nameless: { scopes: [] },
+  inMilliseconds: { principal: "alice", expiresAt: Date.now() },
   timeless: { principal: "alice", expiresAt: Number.NaN }
 }
 const auth: SessionHost.Auth = {
@@ -51,11 +52,14 @@ describe("auth", () => {
     expect([(await session.with({ authorization: "bearer writer" }).ask("a")).text, logs]).toEqual(["a", []])
   })
 
-  it.each(["nameless", "timeless"])("answers 401 and warns if verify gives a %s result", async (token) => {
-    const { wire, logs } = await serve({ auth })
-    expect((await bearing(wire, token).request("initialize", INITIALIZE)).status).toBe(401)
-    expect(logs).toEqual([expect.stringContaining("auth.verify gave something other")])
-  })
+  it.each(["nameless", "timeless", "inMilliseconds"])(
+    "answers 401 and warns of a bad result of verify: %s",
+    async (token) => {
+      const { wire, logs } = await serve({ auth })
+      expect((await bearing(wire, token).request("initialize", INITIALIZE)).status).toBe(401)
+      expect(logs).toEqual([expect.stringContaining("auth.verify gave something other")])
+    }
+  )
 
   it.each([
     ["rejects", (error: Error) => Promise.reject(error)],

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest"
-import { byHeader, eventually, serve } from "../support/app.ts"
+import { byHeader, eventually, makeApp, serve } from "../support/app.ts"
 import { read, Wire } from "../support/wire.ts"
 
 const subscribe = (wire: Wire): Promise<Response> =>
@@ -15,6 +15,17 @@ const takeAll = async (wire: Wire): Promise<Array<Response>> => {
   }
   return streams
 }
+
+it("closes the server of a subscription once", async () => {
+  const app = makeApp()
+  let closes = 0
+  const { host, wire } = await serve({
+    server: (connection) => Object.assign(app.server(connection), { close: async () => void closes++ })
+  })
+  await (await subscribe(wire)).body!.cancel()
+  await host.shutdown()
+  expect(closes).toBe(1)
+})
 
 describe("maxSubscriptions", () => {
   it("gives a principal at most half of what the others leave, and says so once", async () => {

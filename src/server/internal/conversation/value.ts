@@ -42,6 +42,9 @@ interface Opening {
   readonly fiber: Fiber.Fiber<unknown, HostError>
 }
 
+/** An `open` outlasts the handlers that wait for it, so one that hangs would block every later one. */
+const OPEN_TIMEOUT = 5 * 60_000
+
 const NOT_OPENED = "The conversation could not be opened."
 
 /** Gives nothing for a host without `conversations.open`. */
@@ -72,11 +75,20 @@ export const makeConversationValues = (
       yield* release(scope, Exit.failCause(cause))
       return yield* new HostError({ reason: "create", message: NOT_OPENED })
     })
-    const opened = awaitFiber(closings.get(key)).pipe(
-      Effect.andThen(runCallback(() => open(conversation))),
-      Scope.provide(scope),
-      Effect.catchCause(onFailure)
-    )
+    // A promise cannot be interrupted, so it is left behind. If it gives a value after all, the closed scope releases that.
+    const inTime = Effect.suspend(() => {
+      const running = detach(
+        Scope.provide(
+          runCallback(() => open(conversation)),
+          scope
+        )
+      )
+      return Effect.timeout(Fiber.join(running), OPEN_TIMEOUT).pipe(
+        Effect.tapError(() => Effect.sync(() => running.interruptUnsafe())),
+        Effect.onInterrupt(() => Fiber.interrupt(running))
+      )
+    })
+    const opened = awaitFiber(closings.get(key)).pipe(Effect.andThen(inTime), Effect.catchCause(onFailure))
     return { scope, fiber: detach(opened) }
   }
 

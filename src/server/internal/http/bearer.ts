@@ -16,7 +16,8 @@ const isVerified = Schema.is(
     principal: Principal,
     scopes: Schema.optional(Schema.Array(Schema.String)),
     clientId: Schema.optional(Schema.String),
-    expiresAt: Schema.optional(Schema.Finite)
+    // A time in milliseconds would pass for the far future, and the token would never expire.
+    expiresAt: Schema.optional(Schema.Finite.check(Schema.isLessThan(1e12)))
   })
 )
 
@@ -47,7 +48,7 @@ export const makeCheckToken = (
     )
     if (Predicate.isNullish(verified)) return yield* invalidToken
     if (!isVerified(verified)) {
-      const expected = "{ principal: string, scopes?: string[], clientId?: string, expiresAt?: number }"
+      const expected = "{ principal: string, scopes?: string[], clientId?: string, expiresAt?: epoch seconds }"
       warn("verified", `auth.verify gave something other than ${expected}, so the caller got 401.`)
       return yield* invalidToken
     }

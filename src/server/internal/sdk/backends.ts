@@ -44,6 +44,20 @@ const closeWhenMade = (made: HostedServer | PromiseLike<HostedServer> | undefine
     .then((server) => server?.close())
     .catch(() => {})
 
+/** The latest close of each server, since it was last given to a session. */
+const closes = new WeakMap<HostedServer, Promise<void> | undefined>()
+
+/** Closes the server, unless that has begun: the SDK closes one itself after a subscription, or a refusal. */
+const closingOnce = (server: HostedServer): Pick<HostedServer, "close"> => {
+  // A factory may give one server again and again.
+  if (!closes.has(server)) {
+    const close = server.close.bind(server)
+    server.close = () => closes.set(server, close()).get(server) as Promise<void>
+  }
+  closes.set(server, undefined)
+  return { close: () => closes.get(server) ?? server.close() }
+}
+
 export const sdkBackends = (
   settings: Pick<Settings, "name" | "server" | "drainTimeout" | "idleTimeToLive" | "maxSubscriptions">,
   runTurn: RunTurn,
@@ -77,7 +91,8 @@ export const sdkBackends = (
       return made
     })
     const server = yield* Effect.onError(make, () => Effect.sync(() => closeWhenMade(made)))
-    yield* Effect.addFinalizer(() => closeWithin(server, drainTimeout))
+    const closeable = yield* attempt(() => closingOnce(server))
+    yield* Effect.addFinalizer(() => closeWithin(closeable, drainTimeout))
     return server
   })
 
