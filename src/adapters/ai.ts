@@ -6,8 +6,9 @@ import * as Toolkit from "effect/ai/Toolkit"
 import type { Session } from "../client/Session.ts"
 import { InvalidConfig, PoolClosed, PoolExhausted } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
+import { modelName } from "../protocol/modelName.ts"
 import * as Failures from "../transport/Failures.ts"
-import { modelName, modelOutput } from "./internal/modelView.ts"
+import { modelOutput } from "./internal/modelView.ts"
 
 /** A tool of the server. Its result is the whole `CallToolResult`; the model gets the content as text and files. */
 export type SessionTool = Tool.Tool<

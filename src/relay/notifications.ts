@@ -6,8 +6,8 @@
  * frameworks never close their clients, so it lets go a moment after the last request.
  */
 import { AsyncResource } from "node:async_hooks"
-import { Effect } from "effect"
-import { ConnectionObserver } from "../client/internal/call/call.ts"
+import { Effect, flow, identity } from "effect"
+import { ConnectionObserver, type Translate } from "../client/internal/call/call.ts"
 import type { Connection } from "../client/internal/connection/connection.ts"
 import { listenerOf } from "../client/internal/listening/listener.ts"
 import type { Session } from "../client/Session.ts"
@@ -27,11 +27,11 @@ export const relayNotifications = (send: (notification: Session.Notification) =>
   const watches = new Map<Connection, Watch>()
 
   /** Gives the function that leaves again. */
-  const join = (connection: Connection): (() => void) => {
+  const join = (connection: Connection, translate: Translate = identity): (() => void) => {
     const { timers } = connection
     // Bound, because a socket has the `AsyncLocalStorage` of whoever opened it, and the client may answer with a call.
     const watch = watches.get(connection) ?? {
-      stop: listenerOf(connection).watch(AsyncResource.bind(send)),
+      stop: listenerOf(connection).watch(AsyncResource.bind(flow(translate, send))),
       requests: 0
     }
     watches.set(connection, watch)
@@ -44,14 +44,18 @@ export const relayNotifications = (send: (notification: Session.Notification) =>
   }
 
   return <A>(request: Effect.Effect<A>, onSession: (connection: Connection) => void): Effect.Effect<A> => {
-    const leaves: Array<() => void> = []
-    const observed = Effect.provideService(request, ConnectionObserver, (connection) => {
+    let leaves: Array<() => void> | undefined = []
+    const observed = Effect.provideService(request, ConnectionObserver, (connection, translate) => {
       onSession(connection)
-      leaves.push(join(connection))
+      // A hub's slow list goes on after its request has ended.
+      leaves?.push(join(connection, translate))
     })
     return Effect.ensuring(
       observed,
-      Effect.sync(() => leaves.forEach((leave) => leave()))
+      Effect.sync(() => {
+        leaves?.forEach((leave) => leave())
+        leaves = undefined
+      })
     )
   }
 }

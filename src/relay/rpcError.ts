@@ -24,7 +24,9 @@ const DETAILS = [
 /** The pool's own failures are internal errors, as clients take -32000 and -32001 for their own closing and timeout. */
 export const toRpcError = (error: SessionError): RpcError => {
   const message = reword((error._tag === "RequestError" && error.serverMessage) || error.message)
-  return error._tag === "RequestError" && error.reason === "rpc" && error.code !== undefined
+  return error._tag === "RequestError" &&
+    (error.reason === "rpc" || error.reason === "arguments") &&
+    error.code !== undefined
     ? { code: error.code, message, ...(error.data !== undefined && { data: error.data }) }
     : { code: Code.internalError, message, data: Struct.pick(error as unknown as Params, DETAILS) }
 }

@@ -31,11 +31,7 @@ export interface Seen {
 /** Gives `false` to leave the request to an ordinary server with sessions. */
 export type Script = (seen: Seen) => unknown
 
-export const withScript = Effect.fnUntraced(function* (
-  script: Script,
-  options: Partial<SessionPool.Options<any>> = {},
-  http: Endpoint.HttpOptions = {}
-) {
+export const scriptedEndpoint = (script: Script, http: Endpoint.HttpOptions = {}) => {
   const seen: Array<Seen> = []
   const sent = (method: string) => seen.filter((each) => each.method === method)
   let sessions = 0
@@ -65,6 +61,15 @@ export const withScript = Effect.fnUntraced(function* (
   }
 
   const endpoint = makeEndpoint("http", httpConnector("http", "http://scripted.invalid/mcp", http, wire))
+  return { endpoint, seen, sent }
+}
+
+export const withScript = Effect.fnUntraced(function* (
+  script: Script,
+  options: Partial<SessionPool.Options<any>> = {},
+  http: Endpoint.HttpOptions = {}
+) {
+  const { endpoint, seen, sent } = scriptedEndpoint(script, http)
   const another = () => SessionPool.make({ endpoint, ...options })
   const pool = yield* another()
   return { pool, session: pool.session({ principal: "alice" }), another, seen, sent }

@@ -1,20 +1,6 @@
-/** How a tool and its result look to a language model. */
-import { createHash } from "node:crypto"
+/** How a tool's result looks to a language model. */
 import type { CallToolResult, ContentBlock } from "@modelcontextprotocol/client"
 import * as Prompt from "effect/ai/Prompt"
-
-const MAX_NAME_LENGTH = 64
-
-/**
- * MCP allows names that model providers refuse. Those are rewritten, and end in a digest of the original, so that
- * `a.b` and `a_b` stay two tools and neither changes its name when the other comes or goes.
- */
-export const modelName = (name: string): string => {
-  const sanitized = name.replace(/[^\w-]/g, "_")
-  if (sanitized === name && name.length > 0 && name.length <= MAX_NAME_LENGTH) return name
-  const digest = createHash("sha256").update(name).digest("hex").slice(0, 8)
-  return `${sanitized.slice(0, MAX_NAME_LENGTH - digest.length - 1)}_${digest}`
-}
 
 const text = (text: string): Prompt.TextPart => Prompt.textPart({ text })
 

@@ -33,7 +33,7 @@ export const handlerFields = {
 export const isOAuthProvider = (input: unknown): input is OAuthClientProvider =>
   Predicate.hasProperty(input, "tokens") && Predicate.hasProperty(input, "clientInformation")
 
-const fields = {
+export const poolFields = {
   endpoint: EndpointValue.field,
   name: Opt.optional(Opt.text),
   ...Leases.options,
@@ -80,7 +80,7 @@ const fields = {
   })
 }
 
-const perPrincipalFields = {
+export const perPrincipalFields = {
   sessions: Opt.withDefault(Opt.count(), Infinity),
   concurrency: Opt.withDefault(Opt.count(), Infinity)
 }
@@ -88,7 +88,7 @@ const perPrincipalFields = {
 const STDIO_OPEN_TIMEOUT = 3 * 60_000
 
 /** The options, with every default filled in. All durations are milliseconds. */
-export interface Settings extends Omit<Opt.Values<typeof fields>, "endpoint" | "perPrincipal"> {
+export interface Settings extends Omit<Opt.Values<typeof poolFields>, "endpoint" | "perPrincipal"> {
   readonly perPrincipal: Opt.Values<typeof perPrincipalFields>
   readonly openTimeout: number
   readonly connector: Connector
@@ -97,7 +97,7 @@ export interface Settings extends Omit<Opt.Values<typeof fields>, "endpoint" | "
 }
 
 export const readSettings = Effect.fnUntraced(function* (input: unknown): Effect.fn.Return<Settings, InvalidConfig> {
-  const { endpoint, ...options } = yield* Opt.read("SessionPool", fields, input)
+  const { endpoint, ...options } = yield* Opt.read("SessionPool", poolFields, input)
   yield* Opt.read("SessionPool", handlerFields, options.handlers, "handlers.")
   const connector = yield* Effect.fromResult(endpoint)
   const { kind } = connector

@@ -19,7 +19,8 @@ export interface Telemetry {
 
 export const makeTelemetry = Effect.fnUntraced(function* (
   name: string,
-  context: Context.Context<never>
+  context: Context.Context<never>,
+  onEvent?: (event: PoolEvent) => void
 ): Effect.fn.Return<Telemetry, never, Scope.Scope> {
   const feed = yield* makeEventFeed<PoolEvent>()
   const totals = { opened: 0, resumed: 0, lost: 0, closed: 0 }
@@ -43,6 +44,7 @@ export const makeTelemetry = Effect.fnUntraced(function* (
       totals[event.type]++
       counters[event.type](event.reason)
       feed.publish(event)
+      onEvent?.(event)
     },
     openFailed: counter("open_failures_total", "Opens that failed", "reason"),
     levels: ({ busy, idle, waiting }) => {

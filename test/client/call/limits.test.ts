@@ -9,7 +9,10 @@ const twoPools = Effect.fnUntraced(function* (sizes: Parameters<typeof makeLimit
   const limits = makeLimits(sizes)
   const one = Effect.gen(function* () {
     const server = yield* withFake()
-    return { ...server, pool: yield* assemblePool(yield* readSettings({ endpoint: server.fake.endpoint }), limits) }
+    return {
+      ...server,
+      pool: (yield* assemblePool(yield* readSettings({ endpoint: server.fake.endpoint }), limits)).service
+    }
   })
   return [yield* one, yield* one] as const
 })

@@ -42,7 +42,7 @@ export const identityError = (name: string, problem: string): RequestError =>
 export const agreeIn = (names: HeaderMap, a: HeaderMap, b: HeaderMap): boolean =>
   Object.keys(names).every((header) => a[header] === b[header])
 
-const readIdentity = (input: unknown, canAttach: boolean): Result.Result<CheckedIdentity, string> => {
+export const readIdentity = (input: unknown, canAttach: boolean): Result.Result<CheckedIdentity, string> => {
   const given = input === undefined ? {} : input
   if (!Predicate.isObject(given)) return Result.fail("an identity must be an object")
   const unknown = Object.keys(given).find((part) => !PARTS.includes(part))
@@ -93,6 +93,9 @@ export const keyOf = (identity: Identity, headers: HeaderMap, ignored: ReadonlyS
     .sort(([a], [b]) => (a < b ? -1 : 1))
   return JSON.stringify([principal, conversation, sessionId, keyed])
 }
+
+export const withoutTraceHeaders = (headers: HeaderMap): Keyed =>
+  Object.entries(headers).filter(([name]) => !TRACE_HEADER.test(name))
 
 let unpooled = 0
 

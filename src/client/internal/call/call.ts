@@ -1,12 +1,14 @@
 /** A call, from its identity to its outcome. Start reading the client here. */
 import { Cause, Context, Effect, Exit, Predicate, Result, Scope } from "effect"
 import type { SessionError } from "../../../transport/Failures.ts"
+import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Health } from "../health.ts"
 import type { Telemetry } from "../telemetry.ts"
 import type { Borrow } from "./borrow.ts"
 import { History } from "./history.ts"
 import type { Identify } from "./identify.ts"
+import type { ListCache } from "./listCache.ts"
 import { type Call, isReadOnly, type Operation, type Source, sendsNothing } from "./model.ts"
 import { readCallOptions } from "./options.ts"
 import type { CallPermits } from "./permit.ts"
@@ -21,6 +23,8 @@ export interface Steps {
   readonly borrow: Borrow
   readonly callPermits: CallPermits
   readonly send: Send
+  /** Absent in a pool that asks its server for every list. */
+  readonly lists: ListCache | undefined
   readonly health: Health
   readonly onCalled: Telemetry["called"]
 }
@@ -28,14 +32,16 @@ export interface Steps {
 /** `A` is the result that the operation's kind gives. */
 export type RunCall = <A>(source: Source, operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
 
-/** Is told which session each attempt of a call uses. */
-export const ConnectionObserver = Context.Reference<((connection: Connection) => void) | undefined>(
-  "mcp-sessions/ConnectionObserver",
-  { defaultValue: () => undefined }
-)
+/** Gives a server's notification as the caller must see it. */
+export type Translate = (notification: Session.Notification) => Session.Notification
+
+/** Is told which session each attempt of a call uses. A hub, which renames things, adds `translate`. */
+export const ConnectionObserver = Context.Reference<
+  ((connection: Connection, translate?: Translate) => void) | undefined
+>("mcp-sessions/ConnectionObserver", { defaultValue: () => undefined })
 
 export const makeRunCall = (
-  { identify, borrow, callPermits, send, health, onCalled }: Steps,
+  { identify, borrow, callPermits, send, lists, health, onCalled }: Steps,
   parts: RecoveryParts
 ): RunCall => {
   const { settings, timers } = parts
@@ -46,19 +52,23 @@ export const makeRunCall = (
     let context = yield* identify(call)
     while (true) {
       const since = timers.now()
+      let isAsked = !sendsNothing(call.operation)
       history.connection = undefined
       const outcome = yield* Effect.result(
         borrow(call, context, (connection) => {
           history.connection = connection
           Context.get(call.services, ConnectionObserver)?.(connection)
           const attempt = { call, connection, context }
+          const kept = lists?.get(attempt)
+          isAsked &&= !kept
+          if (kept) return Effect.succeed(kept)
           return callPermits.permit(attempt, since, () =>
             counted(send(attempt), call.isRepeatable ? [] : call.workflows, history)
           )
         })
       )
       if (Result.isSuccess(outcome)) {
-        if (!sendsNothing(call.operation)) health.noteAnswer()
+        if (isAsked) health.noteAnswer()
         return outcome.success
       }
       // An attempt with no session failed in its open, which has told `health` itself.

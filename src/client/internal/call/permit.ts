@@ -10,6 +10,7 @@ import { type Attempt, sendsNothing } from "./model.ts"
 export interface CallPermitsParts extends Basics<"settings" | "timers"> {
   /** Bounds the calls in flight on all sessions together. */
   readonly permits: Permits
+  readonly sharedPermits: Permits | undefined
   /** How many callers wait for a session. They count towards `maxWaiters` too. */
   readonly waitingForSession: () => number
   readonly onChange: () => void
@@ -42,13 +43,14 @@ export class CallPermits {
   /** The session's permit comes first, so that a queue for one session holds none of the pool's. */
   permit<A>({ call, connection }: Attempt, since: number, send: () => Work<A>): Work<A> {
     if (call.source._tag === "Hook" || sendsNothing(call.operation)) return send()
-    const { timers, permits, onAdmitted } = this.parts
+    const { timers, permits, sharedPermits, onAdmitted } = this.parts
     const admitted = Effect.suspend(() => {
       onAdmitted(timers.now() - since)
       return send()
     })
     const wait = { principal: call.source.identity.identity.principal }
-    const inPool = this.holding(permits, "maxConcurrency", wait, admitted)
+    const amongPools = sharedPermits ? this.holding(sharedPermits, "maxConcurrency", wait, admitted) : admitted
+    const inPool = this.holding(permits, "maxConcurrency", wait, amongPools)
     return this.holding(connection.permits, "maxConcurrencyPerSession", wait, inPool)
   }
 
@@ -64,7 +66,7 @@ export class CallPermits {
       const waiter = permits.enqueue(principal)
       const late = (): PoolExhausted => {
         const [calls, option] = permits.isAtLimit(principal)
-          ? [`${settings.perPrincipal.concurrency} of this principal's calls`, "perPrincipal.concurrency"]
+          ? [`${permits.perPrincipal} of this principal's calls`, "perPrincipal.concurrency"]
           : [`${permits.capacity} calls`, limit]
         const message = `${name}: ${calls} were still in flight after ${acquireTimeout} ms. Raise ${option} or acquireTimeout.`
         return new PoolExhausted({ reason: "concurrency", message })

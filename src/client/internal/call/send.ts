@@ -9,6 +9,7 @@ import type { Connection } from "../connection/connection.ts"
 import type { Settings } from "../settings.ts"
 import { isHeaderMismatch, isUnknownMethod } from "./decision.ts"
 import { History } from "./history.ts"
+import type { ListCache, Listing } from "./listCache.ts"
 import { learnMirrors, listIfUnknown } from "./mirrors.ts"
 import { type Attempt, LIST_TOOLS, type ListOperation } from "./model.ts"
 import { notify } from "./notify.ts"
@@ -32,7 +33,7 @@ const besideCall = ({ call, connection, context: { caller, headers, meta } }: At
   context: { caller, headers, meta }
 })
 
-export const makeSend = (settings: Settings, warn: Warn): Send => {
+export const makeSend = (settings: Settings, warn: Warn, lists: ListCache | undefined): Send => {
   const { maxListPages, connector } = settings
 
   const send: Send = (attempt) => {
@@ -81,14 +82,21 @@ export const makeSend = (settings: Settings, warn: Warn): Send => {
     const { connection } = attempt
     const isDeclared = operation.capability && connection.handshake.capabilities?.[operation.capability]
     const hasNone = (error: SessionError): boolean => !isDeclared && isUnknownMethod(error)
-    const items = Effect.catchIf(allPages(attempt, operation), hasNone, () => Effect.succeed([]))
-    if (operation !== LIST_TOOLS || !hasMirrors(connection)) return items
-    return Effect.map(items, (tools) => learnMirrors(connection, tools as Array<Tool>, warn))
+    const usable = (listing: Listing): Listing =>
+      operation === LIST_TOOLS && hasMirrors(connection)
+        ? { ...listing, items: learnMirrors(connection, listing.items as Array<Tool>, warn) }
+        : listing
+    const listed = allPages(attempt, operation).pipe(
+      Effect.catchIf(hasNone, () => Effect.succeed({ items: [], timeToLive: undefined })),
+      Effect.map(usable)
+    )
+    return Effect.map(lists ? lists.fill(attempt, operation, listed) : listed, ({ items }) => items)
   }
 
   const allPages = Effect.fnUntraced(function* (attempt: Attempt, { method, type, field, idFields }: ListOperation) {
     const items = new Map<string, Params>()
     const cursors = new Set<string | undefined>()
+    let timeToLive: number | undefined
     for (let cursor: string | undefined; !cursors.has(cursor); ) {
       if (cursors.size >= maxListPages) {
         return yield* invalid(attempt, "too-many-pages", `${method} has over ${maxListPages} pages. Raise maxListPages`)
@@ -100,9 +108,10 @@ export const makeSend = (settings: Settings, warn: Warn): Send => {
         const id = idFields.map((member) => item[member]).join(" ")
         if (!items.has(id)) items.set(id, item)
       }
+      if (typeof page.ttlMs === "number") timeToLive = Math.min(timeToLive ?? Infinity, page.ttlMs)
       cursor = typeof nextCursor === "string" ? nextCursor : undefined
     }
-    return [...items.values()]
+    return { items: [...items.values()], timeToLive }
   })
 
   return send

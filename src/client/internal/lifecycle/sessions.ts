@@ -3,7 +3,7 @@ import { Effect, Scope } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
 import { type CloseReason, type Generation, Leases } from "../../../core/internal/lease/leases.ts"
 import type { OpenPermits } from "../../../core/internal/limits/openPermits.ts"
-import type { Places } from "../../../core/internal/limits/places.ts"
+import type { Placement } from "../../../core/internal/limits/places.ts"
 import type { SessionError, SessionTerminated } from "../../../transport/Failures.ts"
 import type { PoolEvent } from "../../PoolService.ts"
 import { namesOfKey, tagsOfKey } from "../auth/identity.ts"
@@ -26,7 +26,7 @@ import { RunningLogouts } from "./runningLogouts.ts"
 export interface SessionsParts extends Basics<"accounts">, Omit<ConnectionParts, "onLost" | "onProven"> {
   readonly telemetry: Pick<Telemetry, "publish" | "openFailed">
   readonly health: Health
-  readonly places: Places
+  readonly places: Placement
   readonly opens: OpenPermits
   /** Called whenever `map.stats` may have changed. */
   readonly onChange: () => void

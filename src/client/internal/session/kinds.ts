@@ -1,5 +1,5 @@
 /** The three kinds of `Session`: a handle that borrows for each call, a lease, and the one that hooks get. */
-import { Effect, Latch, Result, Scope, Stream } from "effect"
+import { Effect, Latch, Result, Scope } from "effect"
 import type { RequestError, SessionError } from "../../../transport/Failures.ts"
 import type { Identity } from "../../Identity.ts"
 import type { Session } from "../../Session.ts"
@@ -10,12 +10,13 @@ import type { HandleSource, HookSource, LeaseSource, Source } from "../call/mode
 import { reportLoss, Tally } from "../call/tally.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
-import { makeSession, type Run } from "./methods.ts"
+import { type Calls, failingCalls, makeSession, type Run } from "./methods.ts"
 import { changesOf, type Follow, notificationsOf, type Pinned, type Read } from "./streams.ts"
 
 export interface SessionKinds {
-  readonly handle: (identity?: Identity) => Session
-  readonly lease: (identity?: Identity) => Effect.Effect<Session, SessionError, Scope.Scope>
+  readonly handle: (identity?: Identity) => Calls
+  /** `options` are those of a call, for the wait until it holds a session. */
+  readonly lease: (identity?: Identity, options?: unknown) => Effect.Effect<Calls, SessionError, Scope.Scope>
   readonly forHook: (connection: Connection, trigger: RequestContext) => Session
 }
 
@@ -39,11 +40,11 @@ export const makeSessionKinds = ({
     (operation, options) =>
       runCall(source, operation, options)
 
-  const sessionOf = (source: Source, follow: Follow): Session =>
-    makeSession(name, runOn(source), {
-      notifications: notificationsOf(follow),
-      subscribe: (uri) => changesOf(follow, uri)
-    })
+  const callsOf = (source: Source, follow: Follow): Calls => ({
+    run: runOn(source),
+    notifications: notificationsOf(follow),
+    subscribe: (uri) => changesOf(follow, uri)
+  })
 
   const sourceOf = (given: Identity | undefined): Result.Result<HandleSource, RequestError> =>
     Result.map(checkIdentity(settings, given), (identity) => ({
@@ -53,9 +54,9 @@ export const makeSessionKinds = ({
     }))
 
   /** Holds the identity's session until the scope closes. */
-  const hold = Effect.fnUntraced(function* (handle: HandleSource) {
+  const hold = Effect.fnUntraced(function* (handle: HandleSource, options?: unknown) {
     const scope = yield* Effect.scope
-    const connection = yield* runCall<Connection>({ ...handle, scope }, { kind: "hold", method: "" })
+    const connection = yield* runCall<Connection>({ ...handle, scope }, { kind: "hold", method: "" }, options)
     const released = Latch.makeUnsafe()
     yield* Scope.addFinalizer(scope, released.open)
     const { key } = connection.backgroundContext.caller
@@ -114,24 +115,20 @@ export const makeSessionKinds = ({
   return {
     handle: (identity) =>
       Result.match(sourceOf(identity), {
-        onFailure: (error) =>
-          makeSession(name, () => Effect.fail(error), {
-            notifications: Stream.fail(error),
-            subscribe: () => Stream.fail(error)
-          }),
-        onSuccess: (source) => sessionOf(source, followAll(source))
+        onFailure: failingCalls,
+        onSuccess: (source) => callsOf(source, followAll(source))
       }),
-    lease: Effect.fnUntraced(function* (identity) {
-      const source = yield* hold(yield* Effect.fromResult(sourceOf(identity)))
+    lease: Effect.fnUntraced(function* (identity, options) {
+      const source = yield* hold(yield* Effect.fromResult(sourceOf(identity)), options)
       yield* Effect.acquireRelease(
         Effect.sync(() => timers.after(totalTimeout, () => warn("lease", overdue, { gap: totalTimeout }))),
         (timer) => Effect.sync(() => timers.clear(timer))
       )
-      return sessionOf(source, followOne(source))
+      return callsOf(source, followOne(source))
     }),
     forHook: (connection, trigger) => {
       const source: HookSource = { _tag: "Hook", identity: trigger.caller, connection, trigger }
-      return sessionOf(source, followOne(source))
+      return makeSession(name, callsOf(source, followOne(source)))
     }
   }
 }

@@ -3,11 +3,11 @@ import { Effect, Predicate, Stream } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
-import { LIST_TOOLS, type Operation, type SpecType } from "../call/model.ts"
+import { LIST_TOOLS, type ListOperation, type Operation, type SpecType } from "../call/model.ts"
 
 export type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
 
-const LIST_RESOURCES: Operation = {
+const LIST_RESOURCES: ListOperation = {
   kind: "list",
   method: "resources/list",
   type: "ListResourcesResult",
@@ -16,7 +16,7 @@ const LIST_RESOURCES: Operation = {
   capability: "resources"
 }
 
-const LIST_TEMPLATES: Operation = {
+const LIST_TEMPLATES: ListOperation = {
   kind: "list",
   method: "resources/templates/list",
   type: "ListResourceTemplatesResult",
@@ -24,7 +24,7 @@ const LIST_TEMPLATES: Operation = {
   idFields: ["name", "uriTemplate"]
 }
 
-const LIST_PROMPTS: Operation = {
+export const LIST_PROMPTS: ListOperation = {
   kind: "list",
   method: "prompts/list",
   type: "ListPromptsResult",
@@ -32,6 +32,8 @@ const LIST_PROMPTS: Operation = {
   idFields: ["name"],
   capability: "prompts"
 }
+
+export const LISTS: ReadonlyArray<ListOperation> = [LIST_TOOLS, LIST_RESOURCES, LIST_TEMPLATES, LIST_PROMPTS]
 
 const read = (method: string, type: SpecType, params: Params): Operation => ({ kind: "read", method, type, params })
 
@@ -43,9 +45,18 @@ const isRequest = (method: unknown): boolean =>
 const isNotification = (method: unknown): boolean =>
   isMethod(method) && !/^(initialize|notifications\/(initialized|cancelled))$/.test(method)
 
-export interface Streams extends Pick<Session, "notifications" | "subscribe"> {}
+/** What is behind the methods of a `Session`. Its arguments have been checked. */
+export interface Calls extends Pick<Session, "notifications" | "subscribe"> {
+  readonly run: Run
+}
 
-export const makeSession = (poolName: string, run: Run, { notifications, subscribe }: Streams): Session => {
+export const failingCalls = (error: SessionError): Calls => ({
+  run: () => Effect.fail(error),
+  notifications: Stream.fail(error),
+  subscribe: () => Stream.fail(error)
+})
+
+export const makeSession = (poolName: string, { run, notifications, subscribe }: Calls): Session => {
   const refuse = (problem: string): Effect.Effect<never, RequestError> =>
     Effect.fail(new RequestError({ reason: "arguments", message: `${poolName}: ${problem}.` }))
 

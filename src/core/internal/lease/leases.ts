@@ -12,7 +12,7 @@
 import { Context, Deferred, Effect, Equal, Exit, Fiber, MutableHashMap, Option, RcMap, References, Scope } from "effect"
 import type { PoolClosed, PoolExhausted } from "../../Errors.ts"
 import { jitter } from "../backoff.ts"
-import type { Occupant, Places } from "../limits/places.ts"
+import type { Occupant, Placement } from "../limits/places.ts"
 import type { Principal } from "../limits/turns.ts"
 import * as Opt from "../options.ts"
 import { inOrderedScope } from "../orderedScope.ts"
@@ -120,7 +120,7 @@ export class Leases<K, A, E> {
   }
 
   private readonly settings: Settings<K, A>
-  private readonly places: Places
+  private readonly places: Placement
   private readonly supervisor: Supervisor
   /** Starts the fibers that touch the `RcMap`. They never yield part-way, so its entries and the slots change together. */
   private readonly atomic: Supervisor
@@ -137,7 +137,7 @@ export class Leases<K, A, E> {
   private waiting = 0
   private shut = false
 
-  private constructor(settings: Settings<K, A>, places: Places, supervisor: Supervisor, atomic: Supervisor) {
+  private constructor(settings: Settings<K, A>, places: Placement, supervisor: Supervisor, atomic: Supervisor) {
     this.settings = settings
     this.places = places
     this.supervisor = supervisor
@@ -146,7 +146,10 @@ export class Leases<K, A, E> {
   }
 
   /** Several maps may be given the same `places`. */
-  static make<K, A, E>(settings: Settings<K, A>, places: Places): Effect.Effect<Leases<K, A, E>, never, Scope.Scope> {
+  static make<K, A, E>(
+    settings: Settings<K, A>,
+    places: Placement
+  ): Effect.Effect<Leases<K, A, E>, never, Scope.Scope> {
     return Effect.gen(function* () {
       const supervisor = yield* Supervisor.make(settings.name)
       const atomic = yield* Supervisor.make(settings.name).pipe(withoutYielding)
@@ -178,6 +181,11 @@ export class Leases<K, A, E> {
   /** The selected resources that have opened and not finished closing, oldest first. This is no borrow either. */
   find(selection?: Selection): Array<A> {
     return this.select(selection).flatMap(({ value }) => (value === undefined ? [] : [value]))
+  }
+
+  /** Whether any selected generation has a place. */
+  has(selection?: Selection): boolean {
+    return (selection ? this.taggedWith(selection.tag) : this.admitted).size > 0
   }
 
   /** Every generation that has a place, oldest first. */
@@ -287,7 +295,7 @@ export class Leases<K, A, E> {
     if (this.waiting >= maxWaiters) return tooManyWaiters(name, maxWaiters)
     const principal = slot ? slot.principal : this.settings.principalOf?.(key)
     if (!slot && acquireTimeout === 0 && !this.places.hasRoom(principal))
-      return noPlace(this.settings, this.places, principal)
+      return noPlace(this.settings, this.places.bottleneck(principal), principal)
     slot ??= this.enqueue(key, principal, open)
     if (slot.state === "opening") this.markBusy(slot)
     this.touch(slot)
@@ -350,7 +358,9 @@ export class Leases<K, A, E> {
     return Effect.timeoutOrElse(opened, {
       duration: this.settings.acquireTimeout || EVICTION_WAIT,
       orElse: () =>
-        slot.state === "queued" ? Effect.fail(noPlace(this.settings, this.places, slot.principal)) : opened
+        slot.state === "queued"
+          ? Effect.fail(noPlace(this.settings, this.places.bottleneck(slot.principal, slot), slot.principal))
+          : opened
     })
   }
 

@@ -15,7 +15,7 @@ export const noPlace = (
 ): PoolExhausted => {
   const [which, option] = places.isAtLimit(principal)
     ? [`${places.perPrincipal} of this principal's places`, "perPrincipal.sessions"]
-    : [`${places.capacity} places`, "capacity"]
+    : [`${places.capacity} places`, places.option]
   const orIdle = evictAfter ? `, or idle for less than ${evictAfter} ms (evictAfter),` : ""
   const message = `${name}: all ${which} were still in use${orIdle} after ${acquireTimeout} ms. Release leases sooner, or raise ${option} or acquireTimeout.`
   return new PoolExhausted({ reason: "capacity", message })

@@ -1,13 +1,15 @@
 import { OpenPermits } from "./openPermits.ts"
 import { Permits } from "./permits.ts"
-import { Places } from "./places.ts"
+import { type Placement, Places } from "./places.ts"
 
 const MAX_CONCURRENT_OPENS = 64
 
 /** Places for sessions, and permits for calls and opens. They know nothing of any one pool, so several can share them. */
 export interface Limits {
-  readonly places: Places
+  readonly places: Placement
   readonly permits: Permits
+  /** Taken after `permits`, by the calls of several pools. */
+  readonly sharedPermits?: Permits | undefined
   readonly opens: OpenPermits
 }
 

@@ -21,6 +21,10 @@ export class Permits {
     this.turns = perPrincipal === Infinity ? undefined : new Turns(perPrincipal)
   }
 
+  get perPrincipal(): number {
+    return this.turns?.limit ?? Infinity
+  }
+
   /** Whether the principal holds all the permits that one principal may. */
   isAtLimit(principal: Principal): boolean {
     return this.turns?.isAtLimit(principal) ?? false

@@ -4,10 +4,16 @@ import { type InLine, type Principal, Turns } from "./turns.ts"
 /** A resource that takes up a place, from its admission until its close has finished. */
 export interface Occupant extends InLine<Occupant> {
   /** It has been given a place, and may open. */
-  admit(): void
+  readonly admit: () => void
   /** It is idle, and must begin to close so that another can have its place. */
-  evict(): void
+  readonly evict: () => void
 }
+
+/** What a map needs of the places that it takes. */
+export type Placement = Pick<
+  Places,
+  "hasRoom" | "bottleneck" | "enqueue" | "dequeue" | "mark" | "markStuck" | "release" | "balance"
+>
 
 /** The occupants of one principal that can make room under its own limit. */
 interface Spare {
@@ -25,6 +31,8 @@ interface Spare {
  */
 export class Places {
   readonly capacity: number
+  /** The option that sets `capacity`, for messages. */
+  readonly option: string
   private taken = 0
   private readonly queue: Turns<Occupant>
   /** Least recently used first. */
@@ -37,8 +45,9 @@ export class Places {
   private readonly crowded = new Set<Principal>()
   private isBalancing = false
 
-  constructor(capacity: number, perPrincipal = Infinity) {
+  constructor(capacity: number, perPrincipal = Infinity, option = "capacity") {
     this.capacity = capacity
+    this.option = option
     this.queue = new Turns(perPrincipal)
   }
 
@@ -56,6 +65,11 @@ export class Places {
     if (ownRoom > 0) return this.capacity - this.taken + this.closing.size + this.evictable.size > this.queue.eligible
     const spare = this.spares.get(principal)
     return spare !== undefined && ownRoom + spare.closing.size + spare.evictable.size > 0
+  }
+
+  /** The places that keep a newcomer, or the occupant that is `waiting`, from its own. */
+  bottleneck(_principal: Principal, _waiting?: Occupant): Places {
+    return this
   }
 
   enqueue(occupant: Occupant): void {
