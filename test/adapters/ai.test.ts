@@ -2,6 +2,7 @@ import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber, Schema, Stream } from "effect"
 import { LanguageModel, Prompt, Response, Tool, Toolkit } from "effect/ai"
 import { merge, toolkit } from "mcp-sessions/ai"
+import { fakeNamed, hubOf, namesOf } from "../hub/support/hub.ts"
 import { advance, settle, textOf, withFake } from "../support/pool.ts"
 
 /** A model that calls these tools, and keeps what it was shown. */
@@ -40,6 +41,16 @@ describe("toolkit", () => {
         shown[0].tools.map((tool) => [tool.name, Tool.getJsonSchema(tool), Tool.getStrictMode(tool)]),
         (yield* session.listTools()).map(({ name, inputSchema }) => [name, inputSchema, false])
       )
+    })
+  )
+
+  it.effect("offers the tools of all of a hub's servers, under the hub's own names", () =>
+    Effect.gen(function* () {
+      const [files, mail] = [yield* fakeNamed("files"), yield* fakeNamed("mail", { "send.now": () => "sent" })]
+      const session = (yield* hubOf({ servers: { files: files.entry, "my mail": mail.entry } })).hub.session()
+      const names = namesOf(yield* session.listTools())
+      const { readBack } = yield* scripted(...names.map((name) => [name] as const))
+      assert.sameMembers((yield* readBack(toolkit(session))).map(read), ["files", "mail", "sent"])
     })
   )
 

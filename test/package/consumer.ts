@@ -3,6 +3,7 @@ import assert from "node:assert/strict"
 import { Effect } from "effect"
 import { SessionPool } from "mcp-sessions"
 import { toolkit } from "mcp-sessions/ai"
+import { McpConfig } from "mcp-sessions/hub"
 import { agentServer, createSessionHost, createSessionPool, Endpoint } from "mcp-sessions/promise"
 import { SessionHost } from "mcp-sessions/server"
 import { layerRedis } from "mcp-sessions/store/redis"
@@ -17,6 +18,9 @@ const { content } = await pool.session({ principal: "alice" }).callTool("shout",
 assert.deepEqual(content, [{ type: "text", text: "HI" }])
 await pool.shutdown()
 await host.shutdown()
+
+const { servers } = await Effect.runPromise(McpConfig.parse('{ "a": { "command": "a" } /* with a comment */ }'))
+assert.deepEqual(servers, { a: { command: "a" } })
 
 const tools = Effect.gen(function* () {
   const fake = yield* FakeServer.make({ tools: { hello: () => "hello" } })

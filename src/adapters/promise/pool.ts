@@ -1,12 +1,14 @@
 /** A `SessionPool` as async functions. */
 import type { OAuthClientProvider } from "@modelcontextprotocol/client"
-import { Effect, Exit, Predicate, Scope } from "effect"
+import { Effect, Exit, Predicate, Scope, Struct } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import { makePool } from "../../client/internal/pool.ts"
+import type { Session as EffectSession } from "../../client/Session.ts"
 import type { SessionPool as EffectPool } from "../../client/SessionPool.ts"
+import type { InvalidConfig } from "../../core/Errors.ts"
 import type { Endpoint } from "../../transport/Endpoint.ts"
-import type { Unauthorized } from "../../transport/Failures.ts"
-import { type Lifetime, type RuntimeOptions, start } from "./runtime.ts"
+import type { SessionError, Unauthorized } from "../../transport/Failures.ts"
+import { type Lifetime, type Runtime, type RuntimeOptions, start } from "./runtime.ts"
 import { lift, liftHandlers, liftWithSession, type Runner, type Session, toPromiseSession } from "./session.ts"
 
 /** Sessions with one MCP server. Call `shutdown`, or declare it with `await using`. */
@@ -71,12 +73,8 @@ export declare namespace SessionPool {
   }
 }
 
-/** Wraps each async callback as one that gives an effect. The result is `unknown` because `makePool` validates it. */
-const toEffectOptions = (
-  { store: _store, logger: _logger, ...options }: SessionPool.Options,
-  runner: Runner
-): unknown => ({
-  ...options,
+/** Wraps each async callback as one that gives an effect. What is no function is left for the pool to refuse. @internal */
+export const liftCallbacks = (options: Partial<Record<Callbacks, unknown>>, runner: Runner): object => ({
   headers: lift(options.headers),
   meta: lift(options.meta),
   env: lift(options.env),
@@ -86,6 +84,42 @@ const toEffectOptions = (
   onOpen: liftWithSession(options.onOpen, runner),
   handlers: liftHandlers(options.handlers, runner)
 })
+
+/** Starts a pool or a hub, with the callbacks that `lifted` gives in place of the user's. @internal */
+export const startClient = async <Options extends RuntimeOptions, Service>(
+  subject: string,
+  options: Options,
+  make: (options: unknown) => Effect.Effect<Service, InvalidConfig, Scope.Scope>,
+  lifted: (options: Options, runner: Runner) => object
+): Promise<readonly [Service, Runtime]> => {
+  // The callbacks need `run` and `iterate` before `start` has given them. That is safe, since none runs until then.
+  const runner: Runner = {
+    run: (effect, signal) => runtime.run(effect, signal),
+    fork: (effect) => runtime.fork(effect),
+    iterate: (stream) => runtime.iterate(stream)
+  }
+  const own = Predicate.isObject(options)
+    ? { ...Struct.omit(options as RuntimeOptions, ["store", "logger"]), ...lifted(options, runner) }
+    : options
+  const [service, runtime] = await start(subject, options, make(own))
+  return [service, runtime]
+}
+
+/** @internal */
+export const toPromiseLease = async (
+  lease: Effect.Effect<EffectSession, SessionError, Scope.Scope>,
+  runner: Runner,
+  signal: AbortSignal | undefined
+): Promise<SessionPool.Lease> => {
+  const scope = Scope.makeUnsafe()
+  const close = Scope.close(scope, Exit.void)
+  const session = await runner.run(
+    Effect.onError(Scope.provide(lease, scope), () => close),
+    signal
+  )
+  const release = (): Promise<void> => runner.run(close)
+  return { ...toPromiseSession(session, runner), release, [Symbol.asyncDispose]: release }
+}
 
 /**
  * Makes a pool, which connects on first use. Rejects with `InvalidConfig` if an option is wrong.
@@ -102,29 +136,11 @@ const toEffectOptions = (
  * ```
  */
 export const createSessionPool = async (options: SessionPool.Options): Promise<SessionPool> => {
-  // The callbacks need `run` and `iterate` before `start` has given them. That is safe, since none runs until then.
-  const runner: Runner = {
-    run: (effect, signal) => run(effect, signal),
-    fork: (effect) => fork(effect),
-    iterate: (stream) => iterate(stream)
-  }
-  const makeEffectPool = makePool(Predicate.isObject(options) ? toEffectOptions(options, runner) : options)
-  const [pool, { run, fork, iterate, lifetime }] = await start("SessionPool", options, makeEffectPool)
-
-  const lease: SessionPool["lease"] = async (identity, options) => {
-    const scope = Scope.makeUnsafe()
-    const close = Scope.close(scope, Exit.void)
-    const session = await run(
-      Effect.onError(Scope.provide(pool.lease(identity), scope), () => close),
-      options?.signal
-    )
-    const release = (): Promise<void> => run(close)
-    return { ...toPromiseSession(session, runner), release, [Symbol.asyncDispose]: release }
-  }
-
+  const [pool, runner] = await startClient("SessionPool", options, makePool, liftCallbacks)
+  const { run, iterate, lifetime } = runner
   return {
     session: (identity) => toPromiseSession(pool.session(identity), runner),
-    lease,
+    lease: (identity, options) => toPromiseLease(pool.lease(identity), runner, options?.signal),
     close: (identity) => run(pool.close(identity)),
     invalidate: (identity) => run(pool.invalidate(identity)),
     closeAll: (filter) => run(pool.closeAll(filter)),

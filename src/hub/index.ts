@@ -1,0 +1,2 @@
+export { McpConfig } from "./McpConfig.ts"
+export { SessionHub } from "./SessionHub.ts"
