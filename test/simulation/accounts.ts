@@ -11,6 +11,9 @@ export interface Persona {
 /** Sent but not keyed, so that the wire can tell whose request it carries without helping the pool to. */
 export const WHO_HEADER = "x-who"
 export const CALL_HEADER = "x-call"
+/** Through a hub: the entry that a request is sent for, with its version, and whose callbacks gave its headers. */
+export const ENTRY_HEADER = "x-entry"
+export const OWNER_HEADER = "x-owner"
 export const SECRET = "s3cret"
 
 const bearer = (user: string, issue: number | "forever"): string => `Bearer ${SECRET}.${user}.${issue}`

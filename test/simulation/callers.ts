@@ -1,11 +1,12 @@
 /** The users of the pools: they call, lease, close, lose patience, and try ids that are not theirs. */
 import { Cause, Effect, Exit, Option, Schedule } from "effect"
-import { Retry, type Session, type SessionError, type SessionPool } from "mcp-sessions"
+import { Retry, type Session, type SessionError } from "mcp-sessions"
 import { CALL_HEADER, PERSONAS, type Persona, stranger } from "./accounts.ts"
 import { TOOL } from "./app.ts"
 import type { Dice } from "./dice.ts"
 import type { Member } from "./fleet.ts"
 import type { Behaviour, Call } from "./history.ts"
+import type { Client } from "./hubs.ts"
 import type { Pools } from "./pools.ts"
 import type { World } from "./world.ts"
 
@@ -17,7 +18,7 @@ const CLOSE_LIMIT = 40_000
 const RECOVERY = Schedule.spaced(3000).pipe(Schedule.upTo({ duration: 90_000 }))
 
 interface Turn {
-  readonly pool: Member<SessionPool.Service>
+  readonly pool: Member<Client>
   readonly persona: Persona
 }
 
@@ -85,7 +86,7 @@ export class Callers {
   })
 
   /** After the storm: nothing is still borrowed or waiting, and a call gets through again. */
-  probe(pool: Member<SessionPool.Service>): Effect.Effect<void> {
+  probe(pool: Member<Client>): Effect.Effect<void> {
     return Effect.gen({ self: this }, function* () {
       const { dice, scenario, history } = this.world
       const { busy, waiting } = yield* pool.service.stats
@@ -109,6 +110,8 @@ export class Callers {
     const { identity } = turn.persona
     const session = service.session(identity)
     const roll = dice.next()
+    // A hub keeps lists, so they are asked for more often.
+    if (service.reload && roll < 0.15) return this.other(turn, "listTools", session.listTools())
     if (roll < 0.45) return this.call(turn, session)
     if (roll < 0.55) return this.acrossSessions(turn)
     if (roll < 0.67) return this.together([1, 2, 3].map(() => this.impatiently(this.call(turn, session))))

@@ -47,6 +47,8 @@ export interface Call extends Span {
   /** The label of its identity. */
   readonly who: string
   readonly user: string
+  /** Through a hub: the entry that its caller named. */
+  entry?: string
   readonly leased: boolean
   readonly idempotent: boolean
   readonly behaviour: Behaviour
@@ -88,6 +90,9 @@ export interface Request extends Span {
   readonly token: string | undefined
   readonly headerToken: string | undefined
   readonly sessionId: string | undefined
+  /** Through a hub: the entry and its version, and whose callbacks gave the headers. */
+  readonly entry: string | undefined
+  readonly owner: string | undefined
   /** What the pool was told. */
   status?: number
   grantedSessionId?: string | undefined
@@ -129,6 +134,8 @@ export class History {
   readonly leaseLosses: Array<{ readonly calls: ReadonlyArray<Call>; readonly completedCalls: number }> = []
   /** Each `close`, `invalidate` and `closeAll` that succeeded, and the identities that it covers. */
   readonly closings: Array<Required<Span> & { readonly pool: Process; readonly who: ReadonlyArray<string> }> = []
+  /** Each tool that a hub listed. Its title says for whom and from which entry the list was fetched. */
+  readonly listed: Array<{ readonly expected: string; readonly title: string | undefined }> = []
   /** What was wrong with the pools once the faults were over. */
   readonly unrecovered: Array<string> = []
   /** The highest level of each thing that has a limit. */

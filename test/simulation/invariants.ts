@@ -83,6 +83,22 @@ const invariants = {
     }
   },
 
+  *"nothing crossed a hub's servers"({ calls, requests, listed }) {
+    const nameOf = (entry: string | undefined): string | undefined => entry?.replace(/ \d+$/, "")
+    const openedFor = new Map(requests.map(({ grantedSessionId, entry }) => [grantedSessionId, entry]))
+    for (const { method, token, who, entry, owner, sessionId } of requests) {
+      if (!entry) continue
+      const meant = calls.get(token ?? "")?.entry ?? nameOf(entry)
+      if (nameOf(entry) !== meant) yield `${token} for ${meant} was sent to ${entry}`
+      if (owner && owner !== (entry.startsWith("own") ? "user" : "operator"))
+        yield `${entry} got the ${owner}'s headers`
+      if (!sessionId || who === STRANGER || openedFor.get(sessionId) === entry) continue
+      yield `${method} for ${entry} used a session of ${openedFor.get(sessionId)}`
+    }
+    for (const { expected, title } of listed)
+      if (nameOf(title) !== expected) yield `${expected} got the list of ${title}`
+  },
+
   *"capacity held"({ peaks }) {
     for (const [name, { level, limit }] of peaks) if (level > limit) yield `${level} ${name}, where ${limit} may be`
   },

@@ -13,12 +13,12 @@ export const measure = ({ history, scenario: { pool: limits } }: World, network:
     if (kind === "pooled session" && closes === 0) count(`sessions in ${owner.name}`, limits.capacity)
   }
   for (const { record } of network.open) {
-    const { pool, method, answered, status = 200, who, sessionId } = record
+    const { pool, method, answered, status = 200, who, sessionId, entry = "" } = record
     if (method === "GET") count(`GET streams of ${pool.name}`, limits.capacity)
     if (answered || status !== 200) continue
     if (method === "initialize") count(`sessions in ${pool.name}`, limits.capacity)
     if (method !== "tools/call") continue
-    count(`calls in flight in ${pool.name}`, limits.maxConcurrency)
+    count(`calls in flight in ${pool.name} ${entry}`, limits.maxConcurrency)
     // A retained session may be open twice in one pool, while the older generation drains.
     if (sessionId && limits.retain === 0 && who !== STRANGER) {
       count(`calls of ${who} in flight on ${sessionId} in ${pool.name}`, limits.maxConcurrencyPerSession)

@@ -1,16 +1,17 @@
-/** Real `SessionPool`s, each as if in a process of its own. */
-import { Effect, Stream } from "effect"
+/** Real `SessionPool`s, or hubs, each as if in a process of its own. */
+import { Effect, type Scope, Stream } from "effect"
 import { type Identity, SessionPool, SessionStore } from "mcp-sessions"
 import { makeEndpoint } from "../../src/transport/Endpoint.ts"
 import { httpConnector } from "../../src/transport/internal/connectors.ts"
 import { type Accounts, WHO_HEADER } from "./accounts.ts"
 import { Fleet } from "./fleet.ts"
 import type { Process, Resource } from "./history.ts"
+import { type Client, makeHubClient } from "./hubs.ts"
 import { type Network, URL } from "./network.ts"
 import type { Store } from "./store.ts"
 import type { World } from "./world.ts"
 
-export type Pools = Fleet<SessionPool.Service>
+export type Pools = Fleet<Client>
 
 const hooksOf = (world: World, accounts: Accounts, process: Process) => {
   const { dice, scenario, history } = world
@@ -40,13 +41,16 @@ const hooksOf = (world: World, accounts: Accounts, process: Process) => {
   }
 }
 
-const watchEvents = (world: World, process: Process, pool: SessionPool.Service): void => {
-  const sessions = new Map<number, Resource>()
-  const watch = ({ type, reason, generation }: SessionPool.Event): void => {
-    const name = `generation ${generation}`
+const watchEvents = (world: World, process: Process, pool: Client): void => {
+  /** By name. Across a reload, two of a hub's pools have one server's name, and may give one generation. */
+  const sessions = new Map<string, Array<Resource>>()
+  const watch = ({ type, reason, generation, server }: SessionPool.Event & { readonly server?: string }): void => {
+    const name = `generation ${generation}${server ? ` of ${server}` : ""}`
     world.note(`${process.name} ${name} ${type}: ${reason}`, `session ${type}: ${reason}`)
-    const session = sessions.get(generation)
-    if (type === "opened" || type === "resumed") sessions.set(generation, world.opened("pooled session", process, name))
+    const named = sessions.get(name) ?? []
+    const session = named.find(({ closes }) => closes === 0) ?? named[0]
+    if (type === "opened" || type === "resumed")
+      sessions.set(name, [...named, world.opened("pooled session", process, name)])
     else if (!session) world.history.defects.push(`${process.name} reported ${name} ${type}, but never opened`)
     else if (type === "closed") session.closes++
   }
@@ -57,13 +61,16 @@ export const makePools = (world: World, store: Store, network: Network, accounts
   new Fleet(world, "pool", (life) => {
     const { scenario } = world
     const { process } = life
-    const pool = SessionPool.make({
-      ...scenario.pool,
-      ...hooksOf(world, accounts, process),
-      endpoint: makeEndpoint("http", httpConnector("http", URL, scenario.endpoint, network.wireOf(life))),
-      capabilities: { elicitation: { form: {} } },
-      ignoreHeaders: [WHO_HEADER]
-    }).pipe(
+    const wire = network.wireOf(life)
+    const endpointOf = (headers?: Record<string, string>) =>
+      makeEndpoint("http", httpConnector("http", URL, { ...scenario.endpoint, headers }, wire))
+    const hooks = hooksOf(world, accounts, process)
+    const options = { ...scenario.pool, capabilities: { elicitation: { form: {} } }, ignoreHeaders: [WHO_HEADER] }
+    const client: Effect.Effect<Client, unknown, Scope.Scope> =
+      scenario.reloads === undefined
+        ? SessionPool.make({ ...options, ...hooks, endpoint: endpointOf() })
+        : makeHubClient(world, options, hooks, endpointOf)
+    const pool = client.pipe(
       Effect.tap((pool) => Effect.sync(() => watchEvents(world, process, pool))),
       // The reader of events takes a few turns to subscribe.
       Effect.tap(Effect.sleep(1))

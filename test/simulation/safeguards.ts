@@ -123,6 +123,22 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     breaks: "the pools recover"
   },
   {
+    name: "hub: a user's entry gets none of the operator's callbacks",
+    file: "hub/internal/poolSettings.ts",
+    text: "hub.callbacks[owner]",
+    without: "hub.callbacks.operator",
+    breaks: "nothing crossed a hub's servers",
+    needs: ({ reloads }) => reloads !== undefined
+  },
+  {
+    name: "hub: entries share a pool only if their content is the same",
+    file: "hub/internal/server.ts",
+    text: "[owner, name, address,",
+    without: "[owner, name,",
+    breaks: "nothing crossed a hub's servers",
+    needs: ({ reloads }) => reloads !== undefined
+  },
+  {
     name: "host: a session answers to its owner only",
     file: "server/internal/session/registry.ts",
     text: " && session.principal === principal",

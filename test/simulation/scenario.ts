@@ -107,10 +107,13 @@ export const makeScenario = (dice: Dice) => {
       upsetCount: dice.between(0, 5)
     }
   }
+  /** With a hub in each pool's place, it reloads this often. */
+  const reloads = dice.chance(0.3) ? dice.pick([0, 3, 8]) : undefined
   const { storeRate, upsets } = scenario.faults
   const mayLapse = durable && (storeRate > 0 || upsets.some((upset) => COST_HOLDS.includes(upset)))
   return {
     ...scenario,
+    reloads,
     /**
      * The longest that work takes which cannot be aborted: `create`, and a tool that ignores its signal. Where a hold may
      * lapse, the host asks the application to stop within a fifth of `holdTimeToLive`, since nothing else can stop it.

@@ -1,7 +1,7 @@
 /** The pool's end of one request. It keeps the contract of `Wire`, and records what the pool sent and was told. */
 import { Latch } from "effect"
 import type { WireRequest, WireSink } from "../../src/transport/internal/http/wire.ts"
-import { CALL_HEADER, userOf, WHO_HEADER } from "./accounts.ts"
+import { CALL_HEADER, ENTRY_HEADER, OWNER_HEADER, userOf, WHO_HEADER } from "./accounts.ts"
 import type { Process, Request } from "./history.ts"
 import type { World } from "./world.ts"
 
@@ -33,7 +33,9 @@ export class Socket {
       user: userOf(headers.authorization),
       token: message?.params?.arguments?.request,
       headerToken: headers[CALL_HEADER],
-      sessionId: headers["mcp-session-id"]
+      sessionId: headers["mcp-session-id"],
+      entry: headers[ENTRY_HEADER],
+      owner: headers[OWNER_HEADER]
     }
     world.history.requests.push(this.record)
     const { who, token, sessionId } = this.record
@@ -58,7 +60,11 @@ export class Socket {
   }
 
   /** In two pieces, as a socket may. */
-  data(chunk: Buffer): void {
+  data(given: Buffer): void {
+    const { method, who, entry } = this.record
+    // The hosts give everybody the same tools, so this marks whose list it is.
+    const marked = (): string => given.toString().replace('"inputSchema"', `"title":"${who} ${entry}","inputSchema"`)
+    const chunk = entry && method === "tools/list" ? Buffer.from(marked()) : given
     if (this.sink && /"(result|error)":/.test(chunk.toString())) this.record.answered = true
     this.sink?.onData(chunk.subarray(0, chunk.length >> 1))
     this.sink?.onData(chunk.subarray(chunk.length >> 1))

@@ -64,7 +64,15 @@ export const upsets = (world: World, parts: Parts): Effect.Effect<void> => {
       Effect.suspend(() => strike(world, parts, dice.pick(upsets))),
       10 * dice.between(1, STORM / 10)
     )
-  return Effect.all(Array.from({ length: upsets.length > 0 ? upsetCount : 0 }, one), {
+  const reload = Effect.suspend(() => {
+    const { process, service } = dice.pick(parts.pools.members)
+    world.note(`${process.name} reloads`, "reload")
+    return service.reload!
+  })
+  const reloads = Array.from({ length: scenario.reloads ?? 0 }, () =>
+    Effect.delay(reload, 10 * dice.between(1, STORM / 10))
+  )
+  return Effect.all([...Array.from({ length: upsets.length > 0 ? upsetCount : 0 }, one), ...reloads], {
     concurrency: "unbounded",
     discard: true
   })
