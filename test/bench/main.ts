@@ -3,8 +3,8 @@
  *
  *     npm run bench -- [section…] [--quick] [--json FILE]
  *
- * Sections: calls, idle, scale, fairness, churn, large and faults, or `client` for these seven; host, reaper, store,
- * release. Default: all.
+ * Sections: calls, idle, scale, fairness, churn, large, faults and hub, or `client` for these eight; host, reaper,
+ * store, release. Default: all.
  * `--quick` only shows that the benchmarks run: its figures mean nothing. `--json` saves the client's figures.
  */
 import { spawnSync } from "node:child_process"
@@ -17,6 +17,7 @@ import { calls } from "./client/calls.ts"
 import { churn } from "./client/churn.ts"
 import { fairness } from "./client/fairness.ts"
 import { faults } from "./client/faults.ts"
+import { hub } from "./client/hub.ts"
 import { idle } from "./client/idle.ts"
 import { large } from "./client/large.ts"
 import { scale } from "./client/scale.ts"
@@ -36,7 +37,7 @@ const script =
     if (status !== 0) process.exitCode = 1
   }
 
-const client = { calls, idle, scale, fairness, churn, large, faults }
+const client = { calls, idle, scale, fairness, churn, large, faults, hub }
 const sections: Record<string, (quick: boolean) => unknown> = {
   ...client,
   host: script("host.ts", ["--quick"]),

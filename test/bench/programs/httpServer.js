@@ -2,13 +2,14 @@
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
 import { createServer } from "node:http"
-import { answer } from "./protocol.js"
+import { answer, listing } from "./protocol.js"
 import { serve } from "./serve.js"
 
 const STREAM = { "content-type": "text/event-stream", "cache-control": "no-cache" }
 
 const sessions = new Set()
 let streams = 0
+let requests = 0
 
 const hold = (response) => {
   streams++
@@ -28,6 +29,7 @@ const post = (request, response, message) => {
 
 // Clients take turns, and must find their sockets open when theirs comes.
 const server = createServer({ keepAliveTimeout: 60_000 }, (request, response) => {
+  requests++
   const id = request.headers["mcp-session-id"]
   if (id !== undefined && !sessions.has(id)) return response.writeHead(404).end("Session not found")
   if (request.method === "GET") return hold(response)
@@ -45,5 +47,7 @@ serve({
     await once(server.listen({ port, host: "127.0.0.1", backlog: 4096 }), "listening")
     return server.address().port
   },
-  streams: () => streams
+  streams: () => streams,
+  requests: () => requests,
+  list: (tools) => Object.assign(listing, { tools })
 })

@@ -6,6 +6,9 @@ const tools = {
   blob: ({ bytes }) => text("x".repeat(bytes))
 }
 
+/** How many tools a list has. */
+export const listing = { tools: 1 }
+
 const results = {
   initialize: ({ protocolVersion }) => ({
     protocolVersion,
@@ -13,6 +16,9 @@ const results = {
     serverInfo: { name: "bench", version: "1.0.0" }
   }),
   ping: () => ({}),
+  "tools/list": () => ({
+    tools: Array.from({ length: listing.tools }, (_, n) => ({ name: `tool-${n}`, inputSchema: { type: "object" } }))
+  }),
   "tools/call": ({ name, arguments: args }) => tools[name](args)
 }
 
