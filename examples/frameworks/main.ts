@@ -3,7 +3,7 @@ import assert from "node:assert/strict"
 import { type ChildProcess, fork } from "node:child_process"
 import { once } from "node:events"
 import { inspect } from "node:util"
-import { createSessionPool, Endpoint } from "mcp-sessions/promise"
+import { createSessionHub, createSessionPool, Endpoint } from "mcp-sessions/promise"
 import type { Recipe } from "./recipe.ts"
 
 // The frameworks read these as they load.
@@ -78,11 +78,35 @@ const prove = async (connect: Recipe): Promise<void> => {
   }
 }
 
-for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(recipes)) {
+/** The AI SDK's one client, over two servers. */
+const proveHub = async (): Promise<void> => {
+  const servers = [await startServer(0), await startServer(0)] as const
+  const urlOf = ({ port }: { readonly port: number }): string => `http://127.0.0.1:${port}/mcp`
+  const hub = await createSessionHub({
+    servers: { a: { url: urlOf(servers[0]) }, b: { url: urlOf(servers[1]) } },
+    logger: () => {}
+  })
+  try {
+    const { connect } = await import("./ai-sdk.ts")
+    const client = await connect({ session: hub.session({ principal: "alice" }), url: "http://hub.invalid" })
+    await client.call("a__count")
+    await claim("one client reaches both servers", client.call("b__count"), /value=1\b/)
+    await kill(servers[1].child)
+    await claim("and one goes on when the other is killed", client.call("a__count"), /value=2\b/)
+    await client.close()
+  } finally {
+    await hub.shutdown()
+    await Promise.all(servers.map(({ child }) => kill(child)))
+  }
+}
+
+for (const name of process.argv.length > 2 ? process.argv.slice(2) : [...Object.keys(recipes), "hub"]) {
   console.log(name)
   try {
-    const load = recipes[name] ?? assert.fail(`No such recipe. They are ${Object.keys(recipes).join(", ")}.`)
-    await prove((await load()).connect)
+    const load = recipes[name]
+    if (name === "hub") await proveHub()
+    else if (load) await prove((await load()).connect)
+    else assert.fail(`No such recipe. They are ${Object.keys(recipes).join(", ")} and hub.`)
   } catch (error) {
     console.error(error)
     process.exitCode = 1
