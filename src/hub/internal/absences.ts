@@ -6,6 +6,7 @@ import { Effect, Exit, Fiber } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import type { ListOperation } from "../../client/internal/call/model.ts"
 import type { PoolHealth } from "../../client/PoolService.ts"
+import { PoolClosed } from "../../core/Errors.ts"
 import { backoff } from "../../core/internal/backoff.ts"
 import type { Supervisor } from "../../core/internal/supervisor.ts"
 import type { Timers } from "../../core/internal/timers.ts"
@@ -13,8 +14,6 @@ import type { Params } from "../../protocol/messages.ts"
 import { type SessionError, Unavailable } from "../../transport/Failures.ts"
 
 const MAX_ABSENCES = 10_000
-/** Once this many identities are late with no success between, the server is taken to be slow for newcomers too. */
-const LATE_FOR_ALL = 2
 
 /** The pause before a server that has failed this many times is tried again. */
 export const retryPause = (failures: number): number => backoff(failures, 15_000, 1000)
@@ -43,6 +42,12 @@ interface Absence extends WantedList {
   fiber: Fiber.Fiber<Items, SessionError> | undefined
 }
 
+/** A list for which its caller still waits. */
+interface Awaited {
+  readonly identity: Identity
+  isForgotten: boolean
+}
+
 export interface AbsencesParts {
   readonly poolName: string
   readonly supervisor: Supervisor
@@ -58,12 +63,17 @@ export interface AbsencesParts {
 
 const ownerOf = ({ principal, conversation }: Identity): string => JSON.stringify([principal, conversation])
 
+/** Without principals, only conversations tell users apart. */
+const userOf = ({ principal, conversation }: Identity): string =>
+  JSON.stringify(principal === undefined ? [null, conversation] : [principal])
+
 export class Absences {
   private readonly parts: AbsencesParts
   /** By identity and method. The one that was tried longest ago comes first. */
   private readonly absent = new Map<string, Absence>()
-  /** The `ownerOf` those absences that began with a late list since the last success. */
-  private readonly late = new Set<string>()
+  /** From `ownerOf` to `userOf`, for the absences that began with a late list since the last success. */
+  private readonly late = new Map<string, string>()
+  private readonly awaited = new Set<Awaited>()
   private retrying: Fiber.Fiber<void> | undefined
 
   constructor(parts: AbsencesParts) {
@@ -83,22 +93,42 @@ export class Absences {
       const fiber = supervisor.forkForCaller("list", wanted.list)
       const wait = fiber.pollUnsafe() || this.isExpectedLate(wanted.identity) ? 0 : patience
       const waited = timers.limit<unknown, never>(Fiber.await(fiber), wait, () => Effect.void)
-      return Effect.flatMap(
-        Effect.onInterrupt(restore(waited), () => Fiber.interrupt(fiber)),
-        () => this.conclude({ ...wanted, id }, fiber, patience)
-      )
+      const awaited: Awaited = { identity: wanted.identity, isForgotten: false }
+      this.awaited.add(awaited)
+      return Effect.flatMap(Effect.exit(restore(waited)), (exit) => {
+        this.awaited.delete(awaited)
+        if (Exit.isFailure(exit)) return Effect.andThen(Fiber.interrupt(fiber), Effect.failCause(exit.cause))
+        return awaited.isForgotten ? this.abandon(fiber) : this.conclude({ ...wanted, id }, fiber, patience)
+      })
     })
   }
 
   /** Ends the tries for the identities that match. Otherwise one could open a session after a logout. */
   forget(matches: (identity: Identity) => boolean): void {
     for (const absence of [...this.absent.values()]) if (matches(absence.identity)) this.remove(absence)
+    for (const awaited of this.awaited) if (matches(awaited.identity)) awaited.isForgotten = true
   }
 
   private isExpectedLate(identity: Identity): boolean {
-    const { late, parts } = this
-    const isLateForAll = late.size >= (parts.health().status === "down" ? 1 : LATE_FOR_ALL)
-    return (isLateForAll || late.has(ownerOf(identity))) && !parts.hasSession(identity)
+    return (this.late.has(ownerOf(identity)) || this.isLateForAll()) && !this.parts.hasSession(identity)
+  }
+
+  /** A server that is up must be late for two users, since it may be slow for one alone, in any number of conversations. */
+  private isLateForAll(): boolean {
+    const [first] = this.late.values()
+    if (first === undefined) return false
+    if (this.parts.health().status === "down") return true
+    for (const user of this.late.values()) if (user !== first) return true
+    return false
+  }
+
+  /** The end of a list that was forgotten while its caller waited. It does not go on, and is not tried again. */
+  private abandon(fiber: Fiber.Fiber<Items, SessionError>): Effect.Effect<Items, SessionError> {
+    const exit = fiber.pollUnsafe()
+    if (exit && !Exit.hasInterrupts(exit)) return exit
+    fiber.interruptUnsafe()
+    const message = `${this.parts.poolName}: a logout or a reload ended the wait for its list.`
+    return Effect.fail(new PoolClosed({ reason: "closed", message }))
   }
 
   private conclude(
@@ -116,7 +146,7 @@ export class Absences {
     const [oldest] = this.absent.size >= MAX_ABSENCES ? this.absent.values() : []
     if (oldest) this.remove(oldest)
     this.absent.set(wanted.id, absence)
-    if (!exit) this.late.add(ownerOf(wanted.identity))
+    if (!exit) this.late.set(ownerOf(wanted.identity), userOf(wanted.identity))
     fiber.addObserver((ended) => this.onTried(absence, ended))
     return Effect.fail(error)
   }

@@ -82,9 +82,11 @@ export class Directory {
     })
   }
 
-  /** At logout: drops an answer of the `servers` function, with the credentials in it. */
-  forget(principal: Principal): void {
-    if (this.parts.settings.ask) this.users.delete(principal)
+  /** At logout: drops an answer of the `servers` function, with the credentials in it. Without a `whose`, all of them. */
+  forget(whose?: { readonly principal: Principal }): void {
+    if (!this.parts.settings.ask) return
+    if (whose) this.users.delete(whose.principal)
+    else this.users.clear()
   }
 
   private ownRoster(principal: Principal): Effect.Effect<Roster, SessionError> {
@@ -92,7 +94,8 @@ export class Directory {
       const known = this.users.get(principal)
       if (known?.roster && !known.reading && this.parts.timers.now() < known.trustedUntil)
         return Effect.succeed(known.roster)
-      if (!known?.reading && !this.parts.settings.ask) return Effect.succeed([])
+      // With no function to ask, a reload that failed leaves the roster as it was.
+      if (!known?.reading && !this.parts.settings.ask) return Effect.succeed(known?.roster ?? [])
       return Deferred.await(known?.reading ?? this.startReading(principal, undefined))
     })
   }
@@ -101,13 +104,15 @@ export class Directory {
   private startReading(principal: Principal, given: Entries | undefined): Deferred.Deferred<Roster, SessionError> {
     const { settings, supervisor, timers, onRead } = this.parts
     const reading = Deferred.makeUnsafe<Roster, SessionError>()
-    const user: User = { roster: this.users.get(principal)?.roster, trustedUntil: -Infinity, reading }
+    const user: User = this.users.get(principal) ?? { roster: undefined, trustedUntil: -Infinity, reading }
+    Object.assign(user, { trustedUntil: -Infinity, reading })
     const trustedUntil = settings.ask ? timers.now() + settings.defaults.idleTimeToLive : Infinity
     this.remember(principal, user)
     const finish = (exit: Exit.Exit<Roster, SessionError>): Effect.Effect<unknown> => {
-      const latest = this.users.get(principal)
+      // A user who is no longer remembered still shows whether another reading began.
+      const latest = this.users.get(principal) ?? user
       // A reload has come meanwhile, and these entries may be those that it replaced.
-      if (latest && latest.reading !== reading) return Deferred.complete(reading, this.ownRoster(principal))
+      if (latest.reading !== reading) return Deferred.complete(reading, this.ownRoster(principal))
       user.reading = undefined
       if (Exit.isSuccess(exit)) {
         const before = user.roster

@@ -2,9 +2,11 @@
 import { Effect, Exit, Predicate, Result } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import { identityError, readIdentity } from "../../client/internal/auth/identity.ts"
+import type { Principal } from "../../core/internal/limits/turns.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import type { HubService } from "../HubService.ts"
 import { type MergedParts, readMergedIdentity } from "./merged.ts"
+import { shutDown } from "./refusals.ts"
 import { isServer } from "./roster.ts"
 import { Router } from "./routing.ts"
 import type { Server } from "./server.ts"
@@ -34,16 +36,26 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
     })
   }
 
+  const poolsNamed = (name: string | undefined): ReadonlyArray<ServerPool> =>
+    pools.all.filter(({ server }) => name === undefined || server.name === name)
+
+  /** In every pool and at once: one whose server is down has no session to show that the principal uses it. */
+  const stopListing = (name: string | undefined, matches: (identity: Identity) => boolean): void =>
+    poolsNamed(name).forEach(({ absences }) => absences.forget(matches))
+
+  /** A pool that a reload is draining refuses a logout, since its store is out of reach. Its open sessions are awaited. */
+  const closeOn = (pool: ServerPool, closing: Closing, whose?: { readonly principal: Principal }): Closing =>
+    pool.during(
+      Effect.catchTag(closing, "PoolClosed", (closed) => (pools.isShutdown ? Effect.fail(closed) : pool.drain(whose)))
+    )
+
   /**
    * The pools that are known to have the principal's sessions close at once, whatever the `servers` function does. Then
    * the rest of its roster does, since a store may have sessions of those.
    */
   const onEachPool = (identity: Identity, name: string | undefined, close: (pool: ServerPool) => Closing): Closing => {
     const { principal } = identity
-    const isMeant = (server: Server): boolean => name === undefined || server.name === name
-    const here = pools.all.filter(
-      (pool) => isMeant(pool.server) && (pool.server.owner === "operator" || pool.hasSessionOf(principal))
-    )
+    const here = poolsNamed(name).filter((pool) => pool.server.owner === "operator" || pool.hasSessionOf(principal))
     const roster: Effect.Effect<ReadonlyArray<Server>, SessionError> = name === undefined
       ? Effect.map(directory.rosterOf(principal), (members) => members.filter(isServer))
       : Effect.map(new Router(parts, identity).named(name), (server) => [server])
@@ -54,7 +66,7 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
           .map((server) => pools.use(server, close))
       )
     )
-    return allOf([...here.map((pool) => pool.during(close(pool))), elsewhere])
+    return allOf([...here.map((pool) => closeOn(pool, close(pool), { principal })), elsewhere])
   }
 
   const close: HubService["close"] = Effect.fnUntraced(function* (input) {
@@ -62,7 +74,9 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
     const { principal, conversation } = identity
     const isSame = (other: Identity): boolean => other.principal === principal && other.conversation === conversation
     if (name === undefined) readers.end(isSame, { principal })
+    stopListing(name, isSame)
     yield* onEachPool(identity, name, (pool) => {
+      // Again, since a list may have begun while the roster was read.
       pool.absences.forget(isSame)
       return pool.service.close(identity)
     })
@@ -77,16 +91,18 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
       )
     }
     if (name === undefined) readers.end(() => true, principal === undefined ? undefined : { principal })
+    stopListing(name, (other) => principal === undefined || other.principal === principal)
     if (principal !== undefined) {
       const closed = onEachPool({ principal }, name, (pool) => pool.dismiss(principal))
       return yield* Effect.ensuring(
         closed,
-        Effect.sync(() => name === undefined && directory.forget(principal))
+        Effect.sync(() => name === undefined && directory.forget({ principal }))
       )
     }
-    const meant = pools.all.filter(({ server }) => name === undefined || server.name === name)
-    for (const pool of meant) pool.absences.forget(() => true)
-    yield* allOf(meant.map((pool) => pool.during(pool.service.closeAll())))
+    // Stored sessions are out of reach by then, and a logout must not seem to have worked.
+    if (pools.isShutdown) return yield* shutDown(settings.name)
+    if (name === undefined) directory.forget()
+    yield* allOf(poolsNamed(name).map((pool) => closeOn(pool, pool.service.closeAll())))
   })
 
   return { close, closeAll }

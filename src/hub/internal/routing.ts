@@ -70,11 +70,12 @@ export class Router {
     found: Found,
     work: (pool: ServerPool) => Effect.Effect<A, SessionError, R>
   ): Effect.Effect<A, SessionError, R> {
-    return Effect.flatMap(found, (server) =>
-      Effect.catchTag(this.parts.pools.use(server, work), "PoolClosed", (closed) =>
-        Effect.flatMap(found, ({ key }) => (key === server.key ? Effect.fail(closed) : this.onPool(found, work)))
+    const { pools } = this.parts
+    const orOnSuccessor = (pool: ServerPool): Work<A, R> =>
+      Effect.catchTag(pool.untilWithdrawn(this.identity.principal, work(pool)), "PoolClosed", (closed) =>
+        Effect.flatMap(found, (next) => (pools.peek(next) === pool ? Effect.fail(closed) : this.onPool(found, work)))
       )
-    )
+    return Effect.flatMap(found, (server) => pools.use(server, orOnSuccessor))
   }
 
   /** `onPool` for a call, whose time limit covers finding its server too. */

@@ -18,6 +18,7 @@ import { poolSettingsOf } from "./poolSettings.ts"
 import type { Server } from "./server.ts"
 import type { HubSettings } from "./settings.ts"
 import { withToolRules } from "./toolRules.ts"
+import { WaitingCalls } from "./waitingCalls.ts"
 
 /** For at least this long, a pool that nobody uses keeps its backoff, and tries a server that is absent. */
 const MIN_MEMORY = 60_000
@@ -69,6 +70,7 @@ export class ServerPool {
   private readonly pool: AssembledPool
   private readonly scope: Scope.Closeable
   private readonly onChange: () => void
+  private readonly waiting: WaitingCalls
   private users = 0
 
   private constructor(parts: ServerPoolParts, server: Server, built: Built) {
@@ -80,6 +82,7 @@ export class ServerPool {
     this.service = pool.service
     this.scope = built.scope
     this.onChange = built.onChange
+    this.waiting = new WaitingCalls(settings.name)
     this.absences = new Absences({
       ...parts,
       poolName: settings.name,
@@ -121,6 +124,11 @@ export class ServerPool {
     return Effect.acquireUseRelease(this.enter, () => effect, this.leave)
   }
 
+  /** Runs a call that `withdraw` may stop. A reload shuts an operator's pool down, which stops its calls by itself. */
+  untilWithdrawn<A, R>(principal: Principal, call: Effect.Effect<A, SessionError, R>): typeof call {
+    return this.server.owner === "user" ? this.waiting.run(principal, call) : call
+  }
+
   handle(identity: Identity | undefined): Calls {
     return withToolRules(this.hubName, this.server, this.pool.handle(identity))
   }
@@ -145,8 +153,21 @@ export class ServerPool {
     return Effect.suspend(() => {
       this.absences.forget((identity) => identity.principal === principal)
       if (principal !== undefined) return this.service.closeAll({ principal })
-      return this.pool.map.close("closed", { tag: principalPrefix(undefined) })
+      return this.drain({ principal })
     })
+  }
+
+  /** `dismiss`, for a principal whose roster no longer has this server. */
+  withdraw(principal: Principal): Effect.Effect<void, SessionError> {
+    return Effect.suspend(() => {
+      this.waiting.withdraw(principal)
+      return this.dismiss(principal)
+    })
+  }
+
+  /** Closes the sessions that are open here, and leaves the store alone. Without a `whose`, everybody's. */
+  drain(whose?: { readonly principal: Principal }): Effect.Effect<void> {
+    return Effect.suspend(() => this.pool.map.close("closed", whose && { tag: principalPrefix(whose.principal) }))
   }
 
   readonly shutdown: Effect.Effect<void> = Effect.suspend(() => {

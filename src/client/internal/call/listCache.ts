@@ -1,5 +1,5 @@
 /** Keeps each session's lists for as long as they are known to hold. A list goes with its session, and costs no request. */
-import { Effect, Struct } from "effect"
+import { Effect, Result, Struct } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { withoutTraceHeaders } from "../auth/identity.ts"
@@ -37,9 +37,11 @@ interface SessionLists {
 
 const subjectOf = ({ capability = "resources" }: ListOperation): Subject => capability
 
-/** All that a server could tell two callers of one session apart by, such as an access token. */
-const askedAs = ({ headers, meta }: RequestContext): string =>
-  JSON.stringify([withoutTraceHeaders(headers), Struct.omit(meta ?? {}, ["traceparent", "tracestate", "baggage"])])
+/** All that a server could tell two callers of one session apart by, such as an access token. Nothing, if it is not JSON. */
+const askedAs = ({ headers, meta }: RequestContext): string | undefined => {
+  const asked = [withoutTraceHeaders(headers), Struct.omit(meta ?? {}, ["traceparent", "tracestate", "baggage"])]
+  return Result.getOrUndefined(Result.try(() => JSON.stringify(asked)))
+}
 
 export class ListCache {
   private readonly sessions = new WeakMap<Connection, SessionLists>()
@@ -54,7 +56,7 @@ export class ListCache {
   get({ call: { operation }, connection, context }: Attempt): Array<Params> | undefined {
     if (operation.kind !== "list" || connection.loss || connection.isClosed) return undefined
     const kept = this.sessions.get(connection)?.kept.get(operation.method)
-    return kept?.askedAs === askedAs(context) && kept.holds() ? kept.items : undefined
+    return kept && kept.askedAs === askedAs(context) && kept.holds() ? kept.items : undefined
   }
 
   /** Runs `list`, and keeps its items. */
@@ -86,7 +88,8 @@ export class ListCache {
             owedUntil = -Infinity
             return isFresh && changes[subject] === before.changes && (!isAnnounced || hasHeardAll())
           }
-          kept.set(operation.method, { items: listing.items, askedAs: askedAs(context), holds })
+          const asked = askedAs(context)
+          if (asked !== undefined) kept.set(operation.method, { items: listing.items, askedAs: asked, holds })
           return listing
         })
       }
