@@ -115,6 +115,7 @@ describe("allow, deny and idempotent", () => {
     [{ allow: [] }, []],
     [{ allow: ["a*", "where"] }, ["where", "a.b", "a_b"]],
     [{ allow: ["*"], deny: ["*r*", "a.b"] }, ["a_b", "fail"]],
+    [{ allow: ["files__a*", "f*"], deny: ["files__a_b"] }, ["a.b", "fail"]],
     [{ allow: ["w*re*e", "a_b*b", "f*i*l"] }, ["fail"]]
   ] as const)("%j", ([rules, expected]) =>
     Effect.gen(function* () {
@@ -178,7 +179,9 @@ describe("closing", () => {
         "mail bob"
       ])
       expect((yield* Effect.flip(hub.closeAll({ principal: undefined as never })))._tag).toBe("RequestError")
-      expect((yield* Effect.flip(hub.closeAll({ server: undefined as never })))._tag).toBe("RequestError")
+      for (const server of [undefined as never, "typo"]) {
+        expect((yield* Effect.flip(hub.closeAll({ server })))._tag).toBe("RequestError")
+      }
       expect(yield* hub.stats).toMatchObject({
         open: 2,
         totals: { opened: 6, closed: 4 },

@@ -134,6 +134,28 @@ describe("a user's entries", () => {
     })
   )
 
+  it.effect("get no URI of the operator's server that a client has put in lower case", () =>
+    Effect.gen(function* () {
+      const [shared, own] = [yield* fakeNamed("shared"), yield* fakeNamed("own")]
+      const { hub } = yield* hubOf({ sharedServers: { Files: shared.entry }, servers: () => ({ files: own.entry }) })
+      yield* Effect.flip(hub.session(ALICE).readResource("files+file:///private"))
+      expect(yield* own.requests).toEqual([])
+    })
+  )
+
+  it.effect("are still heard while the function fails", () =>
+    Effect.gen(function* () {
+      const fake = yield* fakeNamed("own")
+      let asks = 0
+      const servers = () => (asks++ === 0 ? { own: fake.entry } : Effect.fail("down"))
+      const { heard } = yield* listenTo((yield* hubOf({ servers, idleTimeToLive: 1000 })).hub.session(ALICE))
+      yield* advance("2 minutes")
+      yield* fake.notify({ method: TOOLS_CHANGED })
+      yield* settle
+      expect([asks, heard]).toEqual([3, [TOOLS_CHANGED]])
+    })
+  )
+
   it.effect("pass only if permit says true, from the function or from a reload", () =>
     Effect.gen(function* () {
       const { entry } = yield* fakeNamed("own")
@@ -256,6 +278,36 @@ describe("reload", () => {
       yield* hub.reload(whose)
       yield* settle
       expect([yield* fake.states, (yield* hub.tools(whose)).tools]).toEqual([["deleted", "open"], []])
+    })
+  )
+
+  it.effect.each(["operator", "user"])("takes a call that is to be repeated to the %s's new entry", (owner) =>
+    Effect.gen(function* () {
+      const [old, fresh] = [yield* fakeNamed("old"), yield* fakeNamed("new")]
+      const whose = owner === "user" ? ALICE : {}
+      const { hub } = yield* hubOf({ servers: {} })
+      yield* hub.reload({ ...whose, servers: { files: old.entry } })
+      yield* old.failNext({ type: "status", status: 429, method: "tools/call", headers: { "retry-after": "2" } })
+      const call = yield* Effect.forkChild(hub.session(ALICE).callTool("files__where"))
+      yield* advance(1000)
+      yield* hub.reload({ ...whose, servers: { files: fresh.entry } })
+      yield* advance(5000)
+      expect([textOf(yield* Fiber.join(call)), yield* old.states]).toEqual(["new", ["deleted"]])
+    })
+  )
+
+  it.effect("refuses a lease's further calls, and names itself to a call that it cuts", () =>
+    Effect.gen(function* () {
+      const { entry } = yield* fakeNamed("files", { hang: () => Effect.never })
+      const { hub } = yield* hubOf({ servers: { files: entry } })
+      const lease = yield* hub.lease("files")
+      const call = yield* Effect.forkChild(Effect.flip(hub.session().callTool("files__hang")))
+      yield* settle
+      yield* hub.reload({ servers: { files: { ...entry, deny: ["where"] } } })
+      const message = expect.stringContaining("a reload has changed")
+      expect(yield* Effect.flip(lease.callTool("where"))).toMatchObject({ _tag: "PoolClosed", message })
+      yield* advance(5000)
+      expect(yield* Fiber.join(call)).toMatchObject({ _tag: "OutcomeUnknown", message })
     })
   )
 

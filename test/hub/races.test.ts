@@ -13,7 +13,6 @@ describe("a logout", () => {
       const listing = yield* Effect.forkChild(hub.tools(ALICE))
       yield* advance(1000)
       yield* atOnce(hub[logout](ALICE))
-      yield* advance(4000)
       yield* fake.up
       yield* advance(60_000)
       expect(yield* fake.states).toEqual([])
@@ -90,7 +89,8 @@ describe("a reload", () => {
       yield* old.up
       yield* advance(10_000)
       expect((yield* Fiber.joinAll(calls)).map(textOf)).toEqual(["new", "old"])
-      expect(yield* old.states).toEqual(["open"])
+      // The open that was under way drains, and gets no call.
+      expect([(yield* old.states).toSorted(), yield* old.count("tools/call")]).toEqual([["deleted", "open"], 1])
     })
   )
 

@@ -89,7 +89,14 @@ export class Callers {
   probe(pool: Member<Client>): Effect.Effect<void> {
     return Effect.gen({ self: this }, function* () {
       const { dice, scenario, history } = this.world
-      const { busy, waiting } = yield* pool.service.stats
+      // A hub's late list goes on after its caller has left, and then has its pool's time limit.
+      const lateLists = Schedule.spaced(500).pipe(Schedule.upTo({ duration: scenario.pool.totalTimeout }))
+      const { busy, waiting } = yield* pool.service.reload
+        ? Effect.repeat(pool.service.stats, {
+            schedule: Schedule.passthrough(lateLists),
+            until: (now) => now.busy + now.waiting === 0
+          })
+        : pool.service.stats
       if (busy + waiting > 0) history.unrecovered.push(`${pool.process.name} has ${busy} busy and ${waiting} waiting`)
       // Replicas that share nothing, behind a gateway without affinity, do not work on the best of days.
       if (!scenario.durable && !scenario.affinity && scenario.replicas > 1) return

@@ -45,6 +45,7 @@ interface Absence extends WantedList {
 /** A list for which its caller still waits. */
 interface Awaited {
   readonly identity: Identity
+  readonly fiber: Fiber.Fiber<Items, SessionError>
   isForgotten: boolean
 }
 
@@ -93,7 +94,7 @@ export class Absences {
       const fiber = supervisor.forkForCaller("list", wanted.list)
       const wait = fiber.pollUnsafe() || this.isExpectedLate(wanted.identity) ? 0 : patience
       const waited = timers.limit<unknown, never>(Fiber.await(fiber), wait, () => Effect.void)
-      const awaited: Awaited = { identity: wanted.identity, isForgotten: false }
+      const awaited: Awaited = { identity: wanted.identity, fiber, isForgotten: false }
       this.awaited.add(awaited)
       return Effect.flatMap(Effect.exit(restore(waited)), (exit) => {
         this.awaited.delete(awaited)
@@ -106,7 +107,11 @@ export class Absences {
   /** Ends the tries for the identities that match. Otherwise one could open a session after a logout. */
   forget(matches: (identity: Identity) => boolean): void {
     for (const absence of [...this.absent.values()]) if (matches(absence.identity)) this.remove(absence)
-    for (const awaited of this.awaited) if (matches(awaited.identity)) awaited.isForgotten = true
+    for (const awaited of [...this.awaited].filter(({ identity }) => matches(identity))) {
+      awaited.isForgotten = true
+      // One that has a session drains with it.
+      if (!this.parts.hasSession(awaited.identity)) awaited.fiber.interruptUnsafe()
+    }
   }
 
   private isExpectedLate(identity: Identity): boolean {

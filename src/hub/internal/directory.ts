@@ -8,7 +8,7 @@ import type { Warn } from "../../core/internal/warnings.ts"
 import { HookError, type SessionError } from "../../transport/Failures.ts"
 import type { Names } from "./names.ts"
 import { shutDown } from "./refusals.ts"
-import { joinRosters, makeReadUserRoster, type Refused, type Roster } from "./roster.ts"
+import { isServer, joinRosters, makeReadUserRoster, type Refused, type Roster } from "./roster.ts"
 import type { Server } from "./server.ts"
 import { type Entries, entriesField, type HubSettings, isEntries } from "./settings.ts"
 
@@ -58,6 +58,22 @@ export class Directory {
     const shared = this.operator.find(matches)
     if (shared) return Effect.succeed(shared)
     return Effect.map(this.ownRoster(principal), (own) => joinRosters(this.operator, own.filter(matches)).find(matches))
+  }
+
+  /** Whether a reload has changed or removed the server, since it was found for this principal. */
+  isWithdrawn(principal: Principal, { owner, key }: Server): boolean {
+    const roster = owner === "operator" ? this.operator : this.users.get(principal)?.roster
+    // An answer of the `servers` function may only have been forgotten.
+    if (!roster) return !this.parts.settings.ask
+    return !roster.some((member) => isServer(member) && member.key === key)
+  }
+
+  /** Whether anybody may have a server of this name. With a `servers` function, nobody can tell. */
+  mayHave(name: string): boolean {
+    const rosters = [this.operator, ...[...this.users.values()].map(({ roster }) => roster ?? [])]
+    return (
+      this.parts.settings.ask !== undefined || rosters.some((roster) => roster.some((member) => member.name === name))
+    )
   }
 
   remembers(principal: Principal): boolean {

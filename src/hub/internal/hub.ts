@@ -87,11 +87,7 @@ export const makeHub = Effect.fnUntraced(
       server: (server, given) => sessionOf(routerOf(given), (router) => serverCalls(router, server)),
       lease: Effect.fnUntraced(function* (server, given) {
         const router = yield* Effect.fromResult(routerOf(given))
-        // The session that it holds keeps the pool in use.
-        const held = router.call(router.named(server), undefined, (pool, options) =>
-          pool.lease(router.identity, options)
-        )
-        return makeSession(name, yield* held)
+        return makeSession(name, yield* router.lease(server))
       }),
       tools: Effect.fnUntraced(function* (given) {
         const router = new Router(parts, yield* Effect.fromResult(readMergedIdentity(name, given)))

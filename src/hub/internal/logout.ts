@@ -6,7 +6,7 @@ import type { Principal } from "../../core/internal/limits/turns.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import type { HubService } from "../HubService.ts"
 import { type MergedParts, readMergedIdentity } from "./merged.ts"
-import { shutDown } from "./refusals.ts"
+import { shutDown, unknownName } from "./refusals.ts"
 import { isServer } from "./roster.ts"
 import { Router } from "./routing.ts"
 import type { Server } from "./server.ts"
@@ -102,6 +102,7 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
     // Stored sessions are out of reach by then, and a logout must not seem to have worked.
     if (pools.isShutdown) return yield* shutDown(settings.name)
     if (name === undefined) directory.forget()
+    else if (!directory.mayHave(name)) return yield* unknownName(settings.name, "server", name)
     yield* allOf(poolsNamed(name).map((pool) => closeOn(pool, pool.service.closeAll())))
   })
 

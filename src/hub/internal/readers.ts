@@ -9,7 +9,7 @@ import { mayPass, retryPause } from "./absences.ts"
 import type { Directory } from "./directory.ts"
 import type { Pools } from "./pools.ts"
 import { renameNotification } from "./renaming.ts"
-import { isServer } from "./roster.ts"
+import { isServer, type Roster } from "./roster.ts"
 import type { Server } from "./server.ts"
 
 export const ALL_LISTS: ReadonlyArray<string> = ["tools", "prompts", "resources"]
@@ -127,9 +127,14 @@ const followServer = Effect.fnUntraced(function* (reader: Reader, server: Server
 
 const followRoster = Effect.fnUntraced(function* (reader: Reader, directory: Directory, pools: Pools) {
   const following = yield* FiberMap.make<string>()
+  const asked = directory.rosterOf(reader.identity.principal)
+  let roster: Roster | undefined
   while (true) {
     reader.rosterChanged.closeUnsafe()
-    const servers = (yield* directory.rosterOf(reader.identity.principal)).filter(isServer)
+    const known: Roster | undefined = roster
+    // Once it is reading, a failure of the `servers` function leaves it with the servers that it has.
+    roster = yield* known ? Effect.orElseSucceed(asked, () => known) : asked
+    const servers = roster.filter(isServer)
     for (const [key, fiber] of [...following]) {
       if (servers.some((server) => server.key === key)) continue
       reader.reopened.delete(key)

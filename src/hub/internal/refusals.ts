@@ -1,7 +1,7 @@
-/** The failures that the hub makes itself. Nothing was sent. */
+/** The failures that the hub makes itself. */
 import { type InvalidConfig, PoolClosed } from "../../core/Errors.ts"
 import { Code } from "../../protocol/messages.ts"
-import { RequestError } from "../../transport/Failures.ts"
+import { OutcomeUnknown, RequestError } from "../../transport/Failures.ts"
 import type { Names } from "./names.ts"
 
 const quoted = (text: unknown): string => JSON.stringify(String(text).slice(0, 200))
@@ -21,6 +21,21 @@ export const unknownMethod = (hubName: string, method: string): RequestError => 
 }
 
 export const leftOut = ({ message }: InvalidConfig): RequestError => new RequestError({ reason: "arguments", message })
+
+const reloaded = (hubName: string, { name }: Names): string =>
+  `${hubName}: a reload has changed or removed the server ${quoted(name)}.`
+
+/** Only a lease's caller gets it. Any other call goes on to the server's successor. */
+export const withdrawn = (hubName: string, server: Names): PoolClosed =>
+  new PoolClosed({
+    reason: "closed",
+    message: `${reloaded(hubName, server)} The call did not run; take another lease.`
+  })
+
+export const cutByReload = (hubName: string, server: Names): OutcomeUnknown => {
+  const message = `${reloaded(hubName, server)} The call outlasted drainTimeout. It may have run: check before you repeat it.`
+  return new OutcomeUnknown({ reason: "closed", message })
+}
 
 export const shutDown = (hubName: string): PoolClosed =>
   new PoolClosed({ reason: "shutdown", message: `${hubName}: it has shut down. Make a new one.` })

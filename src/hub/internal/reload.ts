@@ -31,7 +31,7 @@ const drainOthers = ({ supervisor, pools }: ReloadParts, principal: Principal, s
   const keys = new Set(keysOf(kept))
   for (const server of servers.filter(isServer)) {
     if (!keys.has(server.key))
-      supervisor.fork("drain", Effect.ignore(pools.use(server, (pool) => pool.withdraw(principal))))
+      supervisor.fork("drain", Effect.ignore(pools.use(server, (pool) => pool.dismiss(principal))))
   }
 }
 

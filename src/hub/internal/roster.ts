@@ -23,8 +23,10 @@ const refusal = (name: string, problem: string): InvalidConfig =>
 const refused = (name: string, error: InvalidConfig): Refused => ({ ...namesOf(name), error })
 
 /** Only a name that was chosen to look like another's rewritten one can clash. */
-const clashOf = (server: Names, earlier: Roster): InvalidConfig | undefined =>
-  earlier.some(({ prefix, scheme }) => prefix === server.prefix || scheme === server.scheme)
+const clashOf = (server: Names, earlier: Roster, fold = (scheme: string) => scheme): InvalidConfig | undefined =>
+  earlier.some(
+    ({ prefix, scheme }) => prefix === server.prefix || fold(scheme) === server.scheme || scheme === server.scheme
+  )
     ? refusal(server.name, "its tools or resources would be named as another server's. Rename it")
     : undefined
 
@@ -33,7 +35,8 @@ export const joinRosters = (operator: Roster, own: Roster): Roster => [
   ...operator,
   ...own.flatMap((member) => {
     if (operator.some(({ name }) => name === member.name)) return []
-    const clash = clashOf(member, operator)
+    // A client may put a URI's scheme in lower case, which must not take it from the operator's server to a user's.
+    const clash = clashOf(member, operator, (scheme) => scheme.toLowerCase())
     return [clash ? refused(member.name, clash) : member]
   })
 ]

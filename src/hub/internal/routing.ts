@@ -1,6 +1,7 @@
 /** Takes one identity's calls to a server of its roster. */
-import { Effect, Option, Predicate, Stream } from "effect"
+import { Effect, Option, Predicate, type Scope, Stream } from "effect"
 import type { Identity } from "../../client/Identity.ts"
+import type { Refusal } from "../../client/internal/call/model.ts"
 import type { Calls } from "../../client/internal/session/methods.ts"
 import * as Opt from "../../core/internal/options.ts"
 import type { Timers } from "../../core/internal/timers.ts"
@@ -8,7 +9,7 @@ import { type SessionError, Unavailable } from "../../transport/Failures.ts"
 import type { Directory } from "./directory.ts"
 import type { Names } from "./names.ts"
 import type { Pools } from "./pools.ts"
-import { leftOut, shutDown, unknownName } from "./refusals.ts"
+import { cutByReload, leftOut, shutDown, unknownName, withdrawn } from "./refusals.ts"
 import { isServer } from "./roster.ts"
 import type { Server } from "./server.ts"
 import type { ServerPool } from "./serverPool.ts"
@@ -32,6 +33,13 @@ export const timeoutOf = (options: unknown): number | undefined =>
   Predicate.isObject(options) && options.timeout !== undefined
     ? Option.getOrUndefined(Opt.millis.read(options.timeout))
     : undefined
+
+/** Options that are not valid stay as they are, for the pool to refuse. */
+const withTimeout = (options: unknown, timeout: number): unknown => {
+  const given = options ?? {}
+  const isValid = Predicate.isObject(given) && (given.timeout === undefined || timeoutOf(given) !== undefined)
+  return isValid ? { ...given, timeout } : options
+}
 
 export class Router {
   readonly identity: Identity
@@ -59,8 +67,15 @@ export class Router {
     return this.find((server) => server.name === name, unknown)
   }
 
+  /** The session that it holds keeps its pool in use. */
+  lease(name: string): Work<Calls, Scope.Scope> {
+    return this.call(this.named(name), undefined, (pool, options) =>
+      pool.lease(this.identity, this.refusalOf(pool), options)
+    )
+  }
+
   callsOf(pool: ServerPool): Calls {
-    const calls = this.handles.get(pool) ?? pool.handle(this.identity)
+    const calls = this.handles.get(pool) ?? pool.handle(this.identity, this.refusalOf(pool))
     this.handles.set(pool, calls)
     return calls
   }
@@ -70,12 +85,17 @@ export class Router {
     found: Found,
     work: (pool: ServerPool) => Effect.Effect<A, SessionError, R>
   ): Effect.Effect<A, SessionError, R> {
-    const { pools } = this.parts
-    const orOnSuccessor = (pool: ServerPool): Work<A, R> =>
-      Effect.catchTag(pool.untilWithdrawn(this.identity.principal, work(pool)), "PoolClosed", (closed) =>
-        Effect.flatMap(found, (next) => (pools.peek(next) === pool ? Effect.fail(closed) : this.onPool(found, work)))
-      )
-    return Effect.flatMap(found, (server) => pools.use(server, orOnSuccessor))
+    const { pools, settings } = this.parts
+    const afterFailure = (pool: ServerPool, error: SessionError): Work<A, R> => {
+      if (pools.isShutdown) return Effect.fail(error)
+      const isReplaced = (): boolean => this.isWithdrawn(pool) || pools.peek(pool.server) !== pool
+      if (error._tag === "PoolClosed" && isReplaced()) return this.onPool(found, work)
+      const wasCut = error._tag === "OutcomeUnknown" && error.reason === "closed" && isReplaced()
+      return Effect.fail(wasCut ? cutByReload(settings.name, pool.server) : error)
+    }
+    return Effect.flatMap(found, (server) =>
+      pools.use(server, (pool) => Effect.catch(work(pool), (error) => afterFailure(pool, error)))
+    )
   }
 
   /** `onPool` for a call, whose time limit covers finding its server too. */
@@ -104,12 +124,7 @@ export class Router {
         timeout === undefined ? step : Effect.suspend(() => timers.limit(step, timeout - spent(), late))
       return steps(limited, (pool) => {
         const whole = timeout ?? pool?.totalTimeout
-        const isValid =
-          options === undefined ||
-          (Predicate.isObject(options) && (options.timeout === undefined || timeout !== undefined))
-        return whole === undefined || spent() === 0 || !isValid
-          ? options
-          : { ...(options as object), timeout: Math.max(whole - spent(), 0) }
+        return whole === undefined || spent() === 0 ? options : withTimeout(options, Math.max(whole - spent(), 0))
       })
     })
   }
@@ -120,6 +135,15 @@ export class Router {
     streamOf: (calls: Calls, server: Server) => Stream.Stream<A, SessionError>
   ): Stream.Stream<A, SessionError> {
     return Stream.unwrap(this.onPool(found, (pool) => Effect.as(pool.hold, streamOf(this.callsOf(pool), pool.server))))
+  }
+
+  /** Other users may share the pool, so a reload cannot stop this identity's calls by shutting it down. */
+  private refusalOf(pool: ServerPool): Refusal {
+    return () => (this.isWithdrawn(pool) ? withdrawn(this.parts.settings.name, pool.server) : undefined)
+  }
+
+  private isWithdrawn({ server }: ServerPool): boolean {
+    return this.parts.directory.isWithdrawn(this.identity.principal, server)
   }
 }
 

@@ -3,6 +3,7 @@ import { Effect, Exit, Scope } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import { principalPrefix } from "../../client/internal/auth/identity.ts"
 import type { ListCache } from "../../client/internal/call/listCache.ts"
+import type { Refusal } from "../../client/internal/call/model.ts"
 import { type AssembledPool, assemblePool } from "../../client/internal/pool.ts"
 import type { Calls } from "../../client/internal/session/methods.ts"
 import type { Settings } from "../../client/internal/settings.ts"
@@ -18,7 +19,6 @@ import { poolSettingsOf } from "./poolSettings.ts"
 import type { Server } from "./server.ts"
 import type { HubSettings } from "./settings.ts"
 import { withToolRules } from "./toolRules.ts"
-import { WaitingCalls } from "./waitingCalls.ts"
 
 /** For at least this long, a pool that nobody uses keeps its backoff, and tries a server that is absent. */
 const MIN_MEMORY = 60_000
@@ -70,7 +70,6 @@ export class ServerPool {
   private readonly pool: AssembledPool
   private readonly scope: Scope.Closeable
   private readonly onChange: () => void
-  private readonly waiting: WaitingCalls
   private users = 0
 
   private constructor(parts: ServerPoolParts, server: Server, built: Built) {
@@ -82,7 +81,6 @@ export class ServerPool {
     this.service = pool.service
     this.scope = built.scope
     this.onChange = built.onChange
-    this.waiting = new WaitingCalls(settings.name)
     this.absences = new Absences({
       ...parts,
       poolName: settings.name,
@@ -124,17 +122,14 @@ export class ServerPool {
     return Effect.acquireUseRelease(this.enter, () => effect, this.leave)
   }
 
-  /** Runs a call that `withdraw` may stop. A reload shuts an operator's pool down, which stops its calls by itself. */
-  untilWithdrawn<A, R>(principal: Principal, call: Effect.Effect<A, SessionError, R>): typeof call {
-    return this.server.owner === "user" ? this.waiting.run(principal, call) : call
+  handle(identity: Identity, refusal?: Refusal): Calls {
+    return withToolRules(this.hubName, this.server, this.pool.handle(identity, refusal))
   }
 
-  handle(identity: Identity | undefined): Calls {
-    return withToolRules(this.hubName, this.server, this.pool.handle(identity))
-  }
-
-  lease(identity: Identity | undefined, options: unknown): Effect.Effect<Calls, SessionError, Scope.Scope> {
-    return Effect.map(this.pool.lease(identity, options), (calls) => withToolRules(this.hubName, this.server, calls))
+  lease(identity: Identity, refusal: Refusal, options: unknown): Effect.Effect<Calls, SessionError, Scope.Scope> {
+    return Effect.map(this.pool.lease(identity, refusal, options), (calls) =>
+      withToolRules(this.hubName, this.server, calls)
+    )
   }
 
   /** Opening and closing sessions count. */
@@ -154,14 +149,6 @@ export class ServerPool {
       this.absences.forget((identity) => identity.principal === principal)
       if (principal !== undefined) return this.service.closeAll({ principal })
       return this.drain({ principal })
-    })
-  }
-
-  /** `dismiss`, for a principal whose roster no longer has this server. */
-  withdraw(principal: Principal): Effect.Effect<void, SessionError> {
-    return Effect.suspend(() => {
-      this.waiting.withdraw(principal)
-      return this.dismiss(principal)
     })
   }
 

@@ -2,6 +2,7 @@
 import { Effect, Predicate } from "effect"
 import type { Calls, Run } from "../../client/internal/session/methods.ts"
 import type { Params } from "../../protocol/messages.ts"
+import { mergedName, splitName } from "./names.ts"
 import { mapRaw } from "./rawResults.ts"
 import { unknownName } from "./refusals.ts"
 import type { Server } from "./server.ts"
@@ -20,11 +21,18 @@ const matches = (pattern: string, name: string): boolean => {
   return name.startsWith(first) && name.endsWith(last) && name.length - last.length >= from
 }
 
-const isAmong = (patterns: ReadonlyArray<string>, name: string): boolean =>
-  patterns.some((pattern) => matches(pattern, name))
+/** A pattern may also be of the merged name, which is the one that people see in a list. */
+const isAmong = (server: Server, patterns: ReadonlyArray<string>, name: string): boolean =>
+  patterns.some(
+    (pattern) =>
+      matches(pattern, name) ||
+      (splitName(pattern)?.[0] === server.prefix && matches(pattern, mergedName(server, name)))
+  )
 
-const isAllowed = ({ allow, deny }: Server, name: unknown): name is string =>
-  Predicate.isString(name) && (!allow || isAmong(allow, name)) && !isAmong(deny, name)
+const isAllowed = (server: Server, name: unknown): name is string =>
+  Predicate.isString(name) &&
+  (!server.allow || isAmong(server, server.allow, name)) &&
+  !isAmong(server, server.deny, name)
 
 const asIdempotent = (options: unknown = {}): unknown =>
   Predicate.isObject(options) ? { ...options, idempotent: options.idempotent ?? true } : options
@@ -39,15 +47,10 @@ export const withToolRules = (hubName: string, server: Server, calls: Calls): Ca
     if (method === "tools/call") {
       const name = params?.name
       if (!isAllowed(server, name)) return Effect.fail(unknownName(hubName, "tool", name, server))
-      return calls.run(operation, isAmong(server.idempotent, name) ? asIdempotent(options) : options)
+      return calls.run(operation, isAmong(server, server.idempotent, name) ? asIdempotent(options) : options)
     }
-    if (kind === "list") {
-      // The items are copied, since the session's cache keeps them.
-      return Effect.map(calls.run<Array<Params>>(operation, options), (items) =>
-        (method === "tools/list" ? allowed(items) : items).map((item) => ({ ...(item as Params) }))
-      )
-    }
-    if (kind !== "raw" || method !== "tools/list") return calls.run(operation, options)
+    if (method !== "tools/list" || kind === "notify") return calls.run(operation, options)
+    if (kind === "list") return Effect.map(calls.run<Array<Params>>(operation, options), allowed)
     return mapRaw(hubName, options, (plain) =>
       Effect.map(calls.run<Params>(operation, plain), (page) => ({
         ...page,

@@ -57,7 +57,7 @@ export const makeBorrow = (
   }
 
   return ({ source, workflows }, context, use) => {
-    const refusal = errorIfSealed(name, workflows)
+    const refusal = errorIfSealed(name, workflows) ?? source.refusal?.()
     if (refusal) return Effect.fail(refusal)
     if (source._tag === "Handle") return fromPool(source, context, use)
     if (source._tag === "Hook") return use(source.connection)

@@ -62,9 +62,12 @@ export const makeRunCall = (
           const kept = lists?.get(attempt)
           isAsked &&= !kept
           if (kept) return Effect.succeed(kept)
-          return callPermits.permit(attempt, since, () =>
-            counted(send(attempt), call.isRepeatable ? [] : call.workflows, history)
-          )
+          return callPermits.permit(attempt, since, () => {
+            const refusal = call.source.refusal?.()
+            return refusal
+              ? Effect.fail(refusal)
+              : counted(send(attempt), call.isRepeatable ? [] : call.workflows, history)
+          })
         })
       )
       if (Result.isSuccess(outcome)) {

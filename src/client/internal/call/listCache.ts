@@ -20,7 +20,8 @@ export interface Listing {
 }
 
 interface Kept {
-  readonly items: Array<Params>
+  /** As JSON, so that each caller gets items of its own to change. */
+  readonly items: string
   readonly askedAs: string
   /** Asked once for each use. */
   readonly holds: () => boolean
@@ -37,11 +38,11 @@ interface SessionLists {
 
 const subjectOf = ({ capability = "resources" }: ListOperation): Subject => capability
 
+const jsonOf = (value: unknown): string | undefined => Result.getOrUndefined(Result.try(() => JSON.stringify(value)))
+
 /** All that a server could tell two callers of one session apart by, such as an access token. Nothing, if it is not JSON. */
-const askedAs = ({ headers, meta }: RequestContext): string | undefined => {
-  const asked = [withoutTraceHeaders(headers), Struct.omit(meta ?? {}, ["traceparent", "tracestate", "baggage"])]
-  return Result.getOrUndefined(Result.try(() => JSON.stringify(asked)))
-}
+const askedAs = ({ headers, meta }: RequestContext): string | undefined =>
+  jsonOf([withoutTraceHeaders(headers), Struct.omit(meta ?? {}, ["traceparent", "tracestate", "baggage"])])
 
 export class ListCache {
   private readonly sessions = new WeakMap<Connection, SessionLists>()
@@ -56,7 +57,7 @@ export class ListCache {
   get({ call: { operation }, connection, context }: Attempt): Array<Params> | undefined {
     if (operation.kind !== "list" || connection.loss || connection.isClosed) return undefined
     const kept = this.sessions.get(connection)?.kept.get(operation.method)
-    return kept && kept.askedAs === askedAs(context) && kept.holds() ? kept.items : undefined
+    return kept && kept.askedAs === askedAs(context) && kept.holds() ? JSON.parse(kept.items) : undefined
   }
 
   /** Runs `list`, and keeps its items. */
@@ -88,8 +89,8 @@ export class ListCache {
             owedUntil = -Infinity
             return isFresh && changes[subject] === before.changes && (!isAnnounced || hasHeardAll())
           }
-          const asked = askedAs(context)
-          if (asked !== undefined) kept.set(operation.method, { items: listing.items, askedAs: asked, holds })
+          const [asked, items] = [askedAs(context), jsonOf(listing.items)]
+          if (asked && items) kept.set(operation.method, { items, askedAs: asked, holds })
           return listing
         })
       }

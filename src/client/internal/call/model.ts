@@ -1,6 +1,7 @@
 /** A call as data: where it comes from, what it asks for, and what it has done so far. */
 import type { specTypeSchemas } from "@modelcontextprotocol/client"
 import type { Context, Effect, Latch, Scope } from "effect"
+import type { PoolClosed } from "../../../core/Errors.ts"
 import type { Params } from "../../../protocol/messages.ts"
 import type { HookError } from "../../../transport/Failures.ts"
 import type { CheckedIdentity, ResolvedIdentity } from "../auth/identity.ts"
@@ -10,16 +11,20 @@ import type { History } from "./history.ts"
 import type { CallOptions } from "./options.ts"
 import type { Tally } from "./tally.ts"
 
+/** Says why a session's calls may no longer be sent, if so. It is asked before each borrow, and before each send. */
+export type Refusal = () => PoolClosed | undefined
+
 /** From `pool.session()`: each attempt borrows the identity's session. With a `scope`, until that closes. */
 export interface HandleSource {
   readonly _tag: "Handle"
   readonly identity: CheckedIdentity
   readonly resolve: Effect.Effect<ResolvedIdentity, HookError>
   readonly scope?: Scope.Scope
+  readonly refusal?: Refusal | undefined
 }
 
 /** From `pool.lease()`: every call uses the session that the lease holds. */
-export interface LeaseSource extends Pick<HandleSource, "identity" | "resolve"> {
+export interface LeaseSource extends Pick<HandleSource, "identity" | "resolve" | "refusal"> {
   readonly _tag: "Lease"
   readonly connection: Connection
   readonly key: string
@@ -30,7 +35,7 @@ export interface LeaseSource extends Pick<HandleSource, "identity" | "resolve"> 
 }
 
 /** Given to `onOpen` or a handler. It needs no permit, and reuses the credentials and `_meta` of the call that triggered it. */
-export interface HookSource extends Pick<HandleSource, "identity"> {
+export interface HookSource extends Pick<HandleSource, "identity" | "refusal"> {
   readonly _tag: "Hook"
   readonly connection: Connection
   readonly trigger: RequestContext

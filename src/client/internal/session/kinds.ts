@@ -6,7 +6,7 @@ import type { Session } from "../../Session.ts"
 import { checkIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import type { RunCall } from "../call/call.ts"
-import type { HandleSource, HookSource, LeaseSource, Source } from "../call/model.ts"
+import type { HandleSource, HookSource, LeaseSource, Refusal, Source } from "../call/model.ts"
 import { reportLoss, Tally } from "../call/tally.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
@@ -14,9 +14,13 @@ import { type Calls, failingCalls, makeSession, type Run } from "./methods.ts"
 import { changesOf, type Follow, notificationsOf, type Pinned, type Read } from "./streams.ts"
 
 export interface SessionKinds {
-  readonly handle: (identity?: Identity) => Calls
+  readonly handle: (identity?: Identity, refusal?: Refusal) => Calls
   /** `options` are those of a call, for the wait until it holds a session. */
-  readonly lease: (identity?: Identity, options?: unknown) => Effect.Effect<Calls, SessionError, Scope.Scope>
+  readonly lease: (
+    identity?: Identity,
+    refusal?: Refusal,
+    options?: unknown
+  ) => Effect.Effect<Calls, SessionError, Scope.Scope>
   readonly forHook: (connection: Connection, trigger: RequestContext) => Session
 }
 
@@ -46,11 +50,12 @@ export const makeSessionKinds = ({
     subscribe: (uri) => changesOf(follow, uri)
   })
 
-  const sourceOf = (given: Identity | undefined): Result.Result<HandleSource, RequestError> =>
+  const sourceOf = (given: Identity | undefined, refusal?: Refusal): Result.Result<HandleSource, RequestError> =>
     Result.map(checkIdentity(settings, given), (identity) => ({
       _tag: "Handle",
       identity,
-      resolve: credentials.resolve(identity)
+      resolve: credentials.resolve(identity),
+      refusal
     }))
 
   /** Holds the identity's session until the scope closes. */
@@ -113,13 +118,13 @@ export const makeSessionKinds = ({
   const overdue = `${name}: a lease has been held for ${totalTimeout} ms, and its session cannot be evicted. Close its scope, or use session().`
 
   return {
-    handle: (identity) =>
-      Result.match(sourceOf(identity), {
+    handle: (identity, refusal) =>
+      Result.match(sourceOf(identity, refusal), {
         onFailure: failingCalls,
         onSuccess: (source) => callsOf(source, followAll(source))
       }),
-    lease: Effect.fnUntraced(function* (identity, options) {
-      const source = yield* hold(yield* Effect.fromResult(sourceOf(identity)), options)
+    lease: Effect.fnUntraced(function* (identity, refusal, options) {
+      const source = yield* hold(yield* Effect.fromResult(sourceOf(identity, refusal)), options)
       yield* Effect.acquireRelease(
         Effect.sync(() => timers.after(totalTimeout, () => warn("lease", overdue, { gap: totalTimeout }))),
         (timer) => Effect.sync(() => timers.clear(timer))
