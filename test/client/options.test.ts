@@ -21,7 +21,7 @@ describe("options", () => {
     [{ endpoint: Endpoint.http("localhost:3000/mcp?key=s3cret") }, "url"],
     [{ endpoint: Endpoint.http("http://me:s3cret@localhost/mcp") }, "url"],
     [{ endpoint: Endpoint.http("http://localhost", { listn: false } as any) }, "listn"],
-    [{ endpoint: Endpoint.http("http://localhost", { headers: { a: "s3cret\n" } }) }, "headers"],
+    [{ endpoint: Endpoint.http("http://localhost", { headers: { a: "s3cret\nb: c" } }) }, "headers"],
     [{ endpoint: Endpoint.stdio("") }, "command"],
     [{ endpoint: Endpoint.stdio("x", [], { env: { A: 1 } as any }) }, "env"]
   ] as any)("that are wrong fail at construction, by name (case %#)", ([options, option]: any) =>

@@ -65,9 +65,9 @@ describe("sockets", () => {
     })
   )
 
-  it.live("are freed when an open is interrupted, and initialize is not cancelled", () =>
+  it.live("are freed at openTimeout when an open is given up, and initialize is not cancelled", () =>
     Effect.gen(function* () {
-      const { server, session } = yield* setUp()
+      const { server, session } = yield* setUp({ openTimeout: 2000, retry: never })
       server.intercept = () => true
       const call = yield* Effect.forkChild(session.ping())
       yield* until(() => server.count("initialize") === 1)
@@ -275,7 +275,7 @@ describe("a reply stream that is cut", () => {
         seen.method === "tools/call" ? cutAfterPriming(seen) : isResume(seen) && reply(seen.res, status, "", SSE)
       assert.include(yield* Effect.flip(session.callTool("count")), { _tag: "OutcomeUnknown", reason: "cut" })
       assert.strictEqual(server.count("tools/call"), 1)
-      assert.strictEqual(server.seen.filter(isResume).length, status === 200 ? 3 : 1)
+      assert.strictEqual(server.seen.filter(isResume).length, 3)
     })
   )
 })

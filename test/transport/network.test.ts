@@ -106,13 +106,14 @@ describe("requests take the route of fetch", () => {
     })
   )
 
-  it.live.runIf(process.allowedNodeEnvironmentFlags.has("--use-env-proxy"))("with NODE_USE_ENV_PROXY", () =>
+  it.live("with NODE_USE_ENV_PROXY, which Node 20 ignores", () =>
     Effect.gen(function* () {
       const { url, proxy, routes } = yield* proxied
+      const isHeeded = process.allowedNodeEnvironmentFlags.has("--use-env-proxy")
       const env = { NODE_USE_ENV_PROXY: "1", http_proxy: proxy }
       yield* runProgram("callOnce.ts", [url, "count"], { env })
       yield* runProgram("callOnce.ts", [url, "count"], { env: { ...env, no_proxy: "127.0.0.1" } })
-      assert.deepStrictEqual(routes, ["proxy", "direct"])
+      assert.deepStrictEqual(routes, [isHeeded ? "proxy" : "direct", "direct"])
     })
   )
 })

@@ -147,7 +147,9 @@ describe("a failure that is no loss", () => {
       })
       yield* pool.session().callTool("count")
       server.intercept = (seen) => seen.body?.params?.name === "odd" && answer(seen)
-      assert.strictEqual((yield* Effect.flip(pool.session().callTool("odd")))._tag, tag)
+      // After an empty reply the result may yet come on the GET stream, so only its time limit ends the call.
+      const timeout = tag === "OutcomeUnknown" ? 3000 : undefined
+      assert.strictEqual((yield* Effect.flip(pool.session().callTool("odd", {}, { timeout })))._tag, tag)
       assert.strictEqual(textOf(yield* pool.session().callTool("count")), "2")
       assert.deepStrictEqual([server.count("initialize"), server.count("tools/call")], [1, 3])
     })

@@ -98,8 +98,8 @@ describeStores("hosts in processes of their own", (store) => {
     await traffic.more(2, 503)
     expect((await sessions[0].request("ping")).status).toBe(200)
     expect((await b.wire.request("initialize", INITIALIZE)).status).toBe(503)
-    // A locked SQLite file can still be read.
-    expect((await sessions[0].via(b.wire).request("ping")).status).toBe(store.kind === "sqlite" ? 200 : 503)
+    // A locked SQLite file could still be read, but a store whose writes hang is sent nothing.
+    expect((await sessions[0].via(b.wire).request("ping")).status).toBe(503)
     await store.start()
     await traffic.more(2)
     await traffic.stop()
