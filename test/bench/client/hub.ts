@@ -7,7 +7,7 @@ const WAYS = { pool: "a pool", operator: "a hub, one of the operator's 20 server
 const costs = async (quick: boolean): Promise<void> => {
   const { warmUp, rounds, calls } = quick
     ? { warmUp: 100, rounds: 1, calls: 100 }
-    : { warmUp: 20_000, rounds: 21, calls: 3000 }
+    : { warmUp: 20_000, rounds: 151, calls: 500 }
   await using server = await startServer()
   await using client = await startProgram(pathOf("hub"))
   await client.ask("open", server.url("json"))

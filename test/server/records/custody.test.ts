@@ -168,9 +168,9 @@ describeStores("replicas", (server) => {
 
   test(
     "delete as fast as callers leave orphans",
-    { reaper: { maxBacklog: 250 } },
+    { reaper: { maxBacklog: 700 } },
     Effect.fnUntraced(function* ({ a }) {
-      assert.deepStrictEqual(yield* promise(() => saturate(a.wire, 450)), new Set([200]))
+      assert.deepStrictEqual(yield* promise(() => saturate(a.wire, 1400)), new Set([200]))
     })
   )
 })
