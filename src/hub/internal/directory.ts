@@ -80,6 +80,16 @@ export class Directory {
     return this.users.get(principal)?.roster !== undefined
   }
 
+  /** `find`, if it needs no wait and gives a server. */
+  findNow(principal: Principal, matches: (names: Names) => boolean): Server | undefined {
+    const shared = this.operator.find(matches)
+    if (shared) return shared
+    const own = this.trustedRoster(principal)?.find(matches)
+    const [joined] =
+      own && this.operator.length > 0 ? joinRosters(this.operator, [own]).slice(this.operator.length) : [own]
+    return joined && isServer(joined) ? joined : undefined
+  }
+
   /** Takes these entries as the principal's own, or without any, asks the `servers` function again. */
   reload(principal: Principal, entries: Entries | undefined): Effect.Effect<Roster, SessionError> {
     return Effect.suspend(() => {
@@ -105,11 +115,16 @@ export class Directory {
     else this.users.clear()
   }
 
+  private trustedRoster(principal: Principal): Roster | undefined {
+    const known = this.users.get(principal)
+    return known && !known.reading && this.parts.timers.now() < known.trustedUntil ? known.roster : undefined
+  }
+
   private ownRoster(principal: Principal): Effect.Effect<Roster, SessionError> {
     return Effect.suspend(() => {
+      const trusted = this.trustedRoster(principal)
+      if (trusted) return Effect.succeed(trusted)
       const known = this.users.get(principal)
-      if (known?.roster && !known.reading && this.parts.timers.now() < known.trustedUntil)
-        return Effect.succeed(known.roster)
       // With no function to ask, a reload that failed leaves the roster as it was.
       if (!known?.reading && !this.parts.settings.ask) return Effect.succeed(known?.roster ?? [])
       return Deferred.await(known?.reading ?? this.startReading(principal, undefined))

@@ -55,10 +55,11 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
    */
   const onEachPool = (identity: Identity, name: string | undefined, close: (pool: ServerPool) => Closing): Closing => {
     const { principal } = identity
+    const router = new Router(parts, identity)
     const here = poolsNamed(name).filter((pool) => pool.server.owner === "operator" || pool.hasSessionOf(principal))
     const roster: Effect.Effect<ReadonlyArray<Server>, SessionError> = name === undefined
       ? Effect.map(directory.rosterOf(principal), (members) => members.filter(isServer))
-      : Effect.map(new Router(parts, identity).named(name), (server) => [server])
+      : Effect.map(router.find(router.named(name)), (server) => [server])
     const elsewhere = Effect.flatMap(roster, (servers) =>
       allOf(
         servers

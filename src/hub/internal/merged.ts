@@ -59,6 +59,7 @@ export const mergedCalls = (parts: MergedParts, identity: Identity): Calls => {
 
   /** A model chooses the tool, and so the server, so a credential must not go with any call. */
   const refusalOf = ({ kind }: Operation, options: unknown): RequestError | undefined => {
+    if (options === undefined) return undefined
     const read = readCallOptions(name, options, anybody, kind === "tool" || kind === "raw")
     if (Result.isFailure(read)) return read.failure
     return read.success.credentials && identityError(name, `a call's credential ${TO_EVERY_SERVER}`)

@@ -83,7 +83,7 @@ export const mergeList = (
     return merged
   })
 
-  return router.inTime(options, (limited, rest) =>
+  return router.inTime(options, router.now(), (limited, rest) =>
     Effect.flatMap(limited(directory.rosterOf(identity.principal)), (roster) => merge(roster, rest()))
   )
 }

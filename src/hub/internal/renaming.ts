@@ -21,8 +21,11 @@ const members = (renames: Readonly<Record<string, Rename>>): Rename => {
   const entries = Object.entries(renames)
   return (value, names) => {
     if (!Predicate.isObject(value)) return value
-    const renamed = { ...value }
-    for (const [member, rename] of entries) if (member in value) renamed[member] = rename(value[member], names)
+    let renamed = value
+    for (const [member, rename] of entries) {
+      const own = value[member]
+      if (own !== undefined) renamed = { ...renamed, [member]: rename(own, names) }
+    }
     return renamed
   }
 }

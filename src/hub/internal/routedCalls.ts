@@ -10,7 +10,7 @@ import { mayBeRewritten, mergedUri, splitName, splitUri } from "./names.ts"
 import { unknownName } from "./refusals.ts"
 import { translating } from "./relayed.ts"
 import { renameResult } from "./renaming.ts"
-import type { Found, Router } from "./routing.ts"
+import type { Lookup, Router } from "./routing.ts"
 import type { ServerPool } from "./serverPool.ts"
 import type { Target } from "./targets.ts"
 
@@ -19,15 +19,14 @@ const locate = (
   hubName: string,
   router: Router,
   { what, merged }: Pick<Target, "what" | "merged">
-): readonly [Found, string] => {
-  const unknown = (): Found => Effect.fail(unknownName(hubName, what, merged))
+): readonly [Lookup, string] => {
+  const unknown: Lookup["orElse"] = () => Effect.fail(unknownName(hubName, what, merged))
   const parts = Predicate.isString(merged) ? (what === "resource" ? splitUri : splitName)(merged) : undefined
-  if (!parts) return [unknown(), ""]
-  const [head, rest] = parts
-  if (what !== "resource") return [router.find(({ prefix }) => prefix === head, unknown), rest]
+  const [head, rest] = parts ?? [undefined, ""]
+  if (what !== "resource") return [{ matches: ({ prefix }) => prefix === head, orElse: unknown }, rest]
   // A client that parses a URL puts its scheme in lower case.
-  const inLowerCase = (): Found => router.find(({ scheme }) => scheme.toLowerCase() === head, unknown)
-  return [router.find(({ scheme }) => scheme === head, inLowerCase), rest]
+  const inLowerCase: Lookup = { matches: ({ scheme }) => scheme.toLowerCase() === head, orElse: unknown }
+  return [{ matches: ({ scheme }) => scheme === head, orElse: () => router.find(inLowerCase) }, rest]
 }
 
 export const routeCall = (
@@ -38,17 +37,17 @@ export const routeCall = (
   options: unknown
 ): Effect.Effect<Params, SessionError> => {
   const { what, merged } = target
-  const [found, rest] = locate(hubName, router, target)
+  const [lookup, rest] = locate(hubName, router, target)
 
   const send = (pool: ServerPool, own: string, options: unknown): Effect.Effect<Params, SessionError> => {
     const { server } = pool
     const sent = router.callsOf(pool).run<Params>({ ...operation, params: target.withOwn(own) }, options)
-    return Effect.mapBoth(translating(server, sent), {
-      onSuccess: (result) => renameResult(server, result),
-      onFailure: (error) => {
-        if (error._tag !== "ToolError") return error
+    return Effect.matchEffect(translating(server, sent), {
+      onSuccess: (result) => Effect.succeed(renameResult(server, result)),
+      onFailure: (error): Effect.Effect<never, SessionError> => {
+        if (error._tag !== "ToolError") return Effect.fail(error)
         const result = renameResult(server, error.result) as ToolError["result"]
-        return new ToolError({ reason: "tool", message: error.message, tool: String(merged), result })
+        return Effect.fail(new ToolError({ reason: "tool", message: error.message, tool: String(merged), result }))
       }
     })
   }
@@ -56,7 +55,7 @@ export const routeCall = (
   const listAndSend = (pool: ServerPool, options: unknown): Effect.Effect<Params, SessionError> => {
     const list = what === "tool" ? LIST_TOOLS : LIST_PROMPTS
     const listed = translating(pool.server, router.callsOf(pool).run<Array<Params>>(list, listOptionsOf(options)))
-    return router.inTime(options, (limited, left) =>
+    return router.inTime(options, router.now(), (limited, left) =>
       Effect.flatMap(limited(listed), (items) => {
         const [own] = byMergedName(pool.server, list.field, items).get(merged) ?? []
         return own
@@ -67,7 +66,7 @@ export const routeCall = (
   }
 
   const needsList = (what === "tool" || what === "prompt") && mayBeRewritten(rest)
-  return router.call(found, options, needsList ? listAndSend : (pool, options) => send(pool, rest, options))
+  return router.call(lookup, options, needsList ? listAndSend : (pool, options) => send(pool, rest, options))
 }
 
 export const routeSubscription = (
@@ -75,8 +74,8 @@ export const routeSubscription = (
   router: Router,
   uri: string
 ): Stream.Stream<Session.ResourceEvent, SessionError> => {
-  const [found, own] = locate(hubName, router, { what: "resource", merged: uri })
-  return router.stream(found, ({ subscribe }, server) =>
+  const [lookup, own] = locate(hubName, router, { what: "resource", merged: uri })
+  return router.stream(lookup, ({ subscribe }, server) =>
     Stream.map(subscribe(own), (event) =>
       event.type === "updated" ? { ...event, uri: mergedUri(server, event.uri) } : event
     )

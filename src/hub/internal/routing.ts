@@ -22,7 +22,12 @@ export interface RoutingParts {
   readonly pools: Pools
 }
 
-export type Found = Effect.Effect<Server, SessionError>
+/** How to find a server in a roster. */
+export interface Lookup {
+  readonly matches: (names: Names) => boolean
+  /** For when none matches. */
+  readonly orElse: () => Work<Server>
+}
 
 type Work<A, R = never> = Effect.Effect<A, SessionError, R>
 
@@ -51,8 +56,7 @@ export class Router {
     this.identity = identity
   }
 
-  /** The server that matches. `orElse` is for when none does. */
-  find(matches: (names: Names) => boolean, orElse: () => Found): Found {
+  find({ matches, orElse }: Lookup): Work<Server> {
     const { directory, pools, settings } = this.parts
     return Effect.suspend(() => {
       if (pools.isShutdown) return Effect.fail(shutDown(settings.name))
@@ -62,9 +66,9 @@ export class Router {
     })
   }
 
-  named(name: string): Found {
-    const unknown = (): Found => Effect.fail(unknownName(this.parts.settings.name, "server", name))
-    return this.find((server) => server.name === name, unknown)
+  named(name: string): Lookup {
+    const orElse = (): Work<Server> => Effect.fail(unknownName(this.parts.settings.name, "server", name))
+    return { matches: (server) => server.name === name, orElse }
   }
 
   /** The session that it holds keeps its pool in use. */
@@ -74,33 +78,30 @@ export class Router {
     )
   }
 
+  now(): number {
+    return this.parts.timers.now()
+  }
+
   callsOf(pool: ServerPool): Calls {
     const calls = this.handles.get(pool) ?? pool.handle(this.identity, this.refusalOf(pool))
     this.handles.set(pool, calls)
     return calls
   }
 
-  /** Runs `work` on the pool of the server that is `found`. If a reload closed that before it sent anything, on the new one. */
-  onPool<A, R>(
-    found: Found,
-    work: (pool: ServerPool) => Effect.Effect<A, SessionError, R>
-  ): Effect.Effect<A, SessionError, R> {
-    const { pools, settings } = this.parts
-    const afterFailure = (pool: ServerPool, error: SessionError): Work<A, R> => {
-      if (pools.isShutdown) return Effect.fail(error)
-      const isReplaced = (): boolean => this.isWithdrawn(pool) || pools.peek(pool.server) !== pool
-      if (error._tag === "PoolClosed" && isReplaced()) return this.onPool(found, work)
-      const wasCut = error._tag === "OutcomeUnknown" && error.reason === "closed" && isReplaced()
-      return Effect.fail(wasCut ? cutByReload(settings.name, pool.server) : error)
-    }
-    return Effect.flatMap(found, (server) =>
-      pools.use(server, (pool) => Effect.catch(work(pool), (error) => afterFailure(pool, error)))
-    )
-  }
-
-  /** `onPool` for a call, whose time limit covers finding its server too. */
-  call<A, R>(found: Found, options: unknown, work: (pool: ServerPool, options: unknown) => Work<A, R>): Work<A, R> {
-    return this.inTime(options, (limited, rest) => this.onPool(limited(found), (pool) => work(pool, rest(pool))))
+  /** Runs a call on its server's pool. Its time limit covers finding that too. */
+  call<A, R>(lookup: Lookup, options: unknown, work: (pool: ServerPool, options: unknown) => Work<A, R>): Work<A, R> {
+    const { directory, pools, timers } = this.parts
+    return Effect.suspend(() => {
+      const startedAt = timers.now()
+      const lookUp = (): Work<A, R> =>
+        this.inTime(options, startedAt, (limited, rest) =>
+          this.onPool(limited(this.find(lookup)), (pool) => work(pool, rest(pool)))
+        )
+      // Most calls find a pool that is in use, with no wait. The long way would add a tenth to their cost.
+      const known = directory.findNow(this.identity.principal, lookup.matches)
+      const pool = known && pools.peek(known)
+      return pool && !pool.isUnused ? this.orAgain(pool, work(pool, options), lookUp) : lookUp()
+    })
   }
 
   /**
@@ -109,6 +110,7 @@ export class Router {
    */
   inTime<A, R>(
     options: unknown,
+    startedAt: number,
     steps: (limited: Limited, rest: (pool?: ServerPool) => unknown) => Work<A, R>
   ): Work<A, R> {
     const { timers, settings } = this.parts
@@ -118,7 +120,6 @@ export class Router {
       return Effect.fail(new Unavailable({ reason: "timeout", message }))
     }
     return Effect.suspend(() => {
-      const startedAt = timers.now()
       const spent = (): number => Math.floor(timers.now() - startedAt)
       const limited: Limited = (step) =>
         timeout === undefined ? step : Effect.suspend(() => timers.limit(step, timeout - spent(), late))
@@ -129,12 +130,31 @@ export class Router {
     })
   }
 
-  /** A stream of the server that is `found`. It ends if a reload removes or changes that server. */
+  /** A stream of one server. It ends if a reload removes or changes that server. */
   stream<A>(
-    found: Found,
+    lookup: Lookup,
     streamOf: (calls: Calls, server: Server) => Stream.Stream<A, SessionError>
   ): Stream.Stream<A, SessionError> {
-    return Stream.unwrap(this.onPool(found, (pool) => Effect.as(pool.hold, streamOf(this.callsOf(pool), pool.server))))
+    return Stream.unwrap(
+      this.onPool(this.find(lookup), (pool) => Effect.as(pool.hold, streamOf(this.callsOf(pool), pool.server)))
+    )
+  }
+
+  private onPool<A, R>(found: Work<Server>, work: (pool: ServerPool) => Work<A, R>): Work<A, R> {
+    return Effect.flatMap(found, (server) =>
+      this.parts.pools.use(server, (pool) => this.orAgain(pool, work(pool), () => this.onPool(found, work)))
+    )
+  }
+
+  /** Runs `again` if `work` sent nothing because its server, or its pool, has been replaced meanwhile. */
+  private orAgain<A, R>(pool: ServerPool, work: Work<A, R>, again: () => Work<A, R>): Work<A, R> {
+    const { pools, settings } = this.parts
+    return Effect.catch(work, (error) => {
+      const isReplaced = !pools.isShutdown && (this.isWithdrawn(pool) || pools.peek(pool.server) !== pool)
+      if (isReplaced && error._tag === "PoolClosed") return again()
+      const wasCut = isReplaced && error._tag === "OutcomeUnknown" && error.reason === "closed"
+      return Effect.fail(wasCut ? cutByReload(settings.name, pool.server) : error)
+    })
   }
 
   /** Other users may share the pool, so a reload cannot stop this identity's calls by shutting it down. */
@@ -149,10 +169,11 @@ export class Router {
 
 /** One server with its own names, looked up for each call so that it follows reloads. */
 export const serverCalls = (router: Router, name: string): Calls => {
-  const found = router.named(name)
+  const lookup = router.named(name)
   return {
-    run: (operation, options) => router.call(found, options, (pool, rest) => router.callsOf(pool).run(operation, rest)),
-    notifications: router.stream(found, ({ notifications }) => notifications),
-    subscribe: (uri) => router.stream(found, ({ subscribe }) => subscribe(uri))
+    run: (operation, options) =>
+      router.call(lookup, options, (pool, rest) => router.callsOf(pool).run(operation, rest)),
+    notifications: router.stream(lookup, ({ notifications }) => notifications),
+    subscribe: (uri) => router.stream(lookup, ({ subscribe }) => subscribe(uri))
   }
 }
