@@ -14,6 +14,8 @@ export default defineConfig({
     include: ["test/**/*.test.ts", "examples/*.test.ts", "examples/tutorial/*.test.ts"],
     // Those need the git history, and run with `npm run releases`.
     exclude: [...configDefaults.exclude, "test/releases/**"],
+    // Most of the slow tests wait for other processes, so no core need be left free.
+    maxWorkers: "100%",
     testTimeout: 90_000,
     hookTimeout: 90_000,
     globalSetup: ["test/support/reportSkipped.ts"]

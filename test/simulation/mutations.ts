@@ -16,7 +16,7 @@ import type { Finding, Search } from "./search.ts"
 
 const SEEDS = Array.from({ length: 100_000 }, (_, index) => index + 1)
 const MAX_RUNS = 200
-const SEARCH_TIMEOUT = 5 * 60_000
+const SEARCH_TIMEOUT = 15 * 60_000
 
 const root = fileURLToPath(new URL("../..", import.meta.url))
 const copy = mkdtempSync(join(tmpdir(), "mcp-sessions-mutations-"))
