@@ -1,5 +1,5 @@
 /** A SQLite file that only its owner can read, and that several processes can share. */
-import { chmodSync, existsSync, mkdirSync, realpathSync, statSync, writeFileSync } from "node:fs"
+import { chmodSync, mkdirSync, realpathSync, statSync, writeFileSync } from "node:fs"
 import { dirname } from "node:path"
 import { pathToFileURL } from "node:url"
 import type { Client, InStatement, ResultSet } from "@libsql/client"
@@ -9,6 +9,8 @@ import type { SqlClient } from "effect/sql/SqlClient"
 import { type InvalidConfig, StoreError } from "../../core/Errors.ts"
 import { load, safeMessage } from "./driver.ts"
 
+const hasCode = (error: unknown, code: string): boolean => Predicate.hasProperty(error, "code") && error.code === code
+
 /** Creates the file if need be, and restricts it to its owner. WAL files that SQLite adds later inherit its mode. */
 const makePrivate = (path: string): void => {
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
@@ -16,7 +18,7 @@ const makePrivate = (path: string): void => {
     // A file that exists is not opened: closing it would drop the locks of this process's other connections to it.
     writeFileSync(path, "", { flag: "wx", mode: 0o600 })
   } catch (error) {
-    if (!Predicate.hasProperty(error, "code") || error.code !== "EEXIST") throw error
+    if (!hasCode(error, "EEXIST")) throw error
   }
   if (!statSync(path).isFile()) throw new Error("it is not a file")
   for (const file of ["", "-wal", "-shm"].map((suffix) => realpathSync(path) + suffix)) {
@@ -24,7 +26,7 @@ const makePrivate = (path: string): void => {
       if (statSync(file).mode & 0o077) chmodSync(file, 0o600)
     } catch (error) {
       // Another process may have just closed the last connection, which deletes the WAL files.
-      if (existsSync(file)) throw error
+      if (!hasCode(error, "ENOENT")) throw error
     }
   }
 }
