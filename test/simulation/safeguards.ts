@@ -83,8 +83,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   {
     name: "pool: a request that was written to a stale socket may have run",
     file: "transport/internal/http/exchange.ts",
-    text: 'this.sent ? "Cut" : "Unsent"',
-    without: 'this.status ? "Cut" : "Unsent"',
+    text: "= this.sent ?",
+    without: "= this.status ?",
     breaks: "no tool that is not idempotent ran twice"
   },
   {
