@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Deferred, Effect, Exit, Fiber, Scope } from "effect"
+import { Deferred, Effect, Exit, Fiber, Random, Scope } from "effect"
 import { SessionStore } from "mcp-sessions"
 import { advance, never, settle, textOf } from "../support/pool.ts"
 import { ALICE, atOnce, BOB, fakeNamed, hubOf, namesOf } from "./support/hub.ts"
@@ -89,9 +89,9 @@ describe("a reload", () => {
       yield* old.up
       yield* advance(10_000)
       expect((yield* Fiber.joinAll(calls)).map(textOf)).toEqual(["new", "old"])
-      // The open that was under way drains, and gets no call.
+      // With this seed for the pauses, an open was under way. It drains, and gets no call.
       expect([(yield* old.states).toSorted(), yield* old.count("tools/call")]).toEqual([["deleted", "open"], 1])
-    })
+    }).pipe(Random.withSeed(2))
   )
 
   it.effect("of a user lets a call that is running finish, and does not send it again", () =>

@@ -25,12 +25,13 @@ it("every folder of the source is a floor", () => {
   expect(FLOORS).toEqual(expect.arrayContaining(readdirSync("src").filter((name) => name !== "index.ts")))
 })
 
-it("an import from a later floor is refused, and so is one between the client and the server", () => {
+it("an import from a later floor is refused, and so is one between the server and the client or the hub", () => {
   const pairs = FLOORS.flatMap((from) => FLOORS.filter((to) => to !== from).map((to) => [from, to] as const))
   const pathOf = ([from, to]: readonly [string, string]) => `src/${from}/internal/to-${to}.ts`
   const files = pairs.map((pair) => [pathOf(pair), `export type { A } from "../../${pair[1]}/internal/a.ts"\n`])
   const refused = pairs.filter(
-    ([from, to]) => FLOORS.indexOf(to) > FLOORS.indexOf(from) || `${from} ${to}` === "server client"
+    ([from, to]) =>
+      FLOORS.indexOf(to) > FLOORS.indexOf(from) || ["server client", "hub server"].includes(`${from} ${to}`)
   )
   expect(offenders("noRestrictedImports", Object.fromEntries(files))).toEqual(refused.map(pathOf).sort())
 })

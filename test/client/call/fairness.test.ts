@@ -94,7 +94,7 @@ describe("principals whose handshakes the server fails, and who keep calling", (
       const { pool, sent } = yield* withScript(
         ({ method, headers, response }) =>
           method === "initialize" && headers.authorization !== "bob" && response.send(500),
-        { headers: ({ principal }) => ({ authorization: principal! }) }
+        { headers: ({ principal }) => ({ authorization: principal! }), drainTimeout: 0 }
       )
       const keepCalling = (principal: string, n: number) =>
         Effect.forever(Effect.ignore(pool.session({ principal, conversation: `${n}` }).ping()))
