@@ -3,6 +3,8 @@ import { Permits, type Waiter } from "../limits/permits.ts"
 import type { Supervisor } from "../supervisor.ts"
 
 const MAX_HELPERS = 4096
+/** With this many orphans waiting for a permit, `delete` is the limit, and another helper would only take memory. */
+const MAX_AWAITING_PERMIT = 128
 /** An orphan that takes this long from the queue to its delete shows that the store or `delete` is at its limit. */
 const MAX_LEAD = 1000
 
@@ -16,6 +18,8 @@ export class Pace {
   private readonly deletes: Permits
   private readonly supervisor: Supervisor
   private helpers = 0
+  /** The deletes that have a permit or wait for one. */
+  private begun = 0
   private hasRoom = true
 
   constructor(concurrency: number, supervisor: Supervisor) {
@@ -36,15 +40,23 @@ export class Pace {
       return deletion
     })
     return Effect.acquireUseRelease(
-      Effect.sync(() => (deletes.tryTake() ? undefined : deletes.enqueue())),
+      Effect.sync(() => {
+        this.begun++
+        return deletes.tryTake() ? undefined : deletes.enqueue()
+      }),
       (waiter) => Effect.andThen(granted(waiter), measured),
-      (waiter) => Effect.sync(() => (waiter ? deletes.leave(waiter) : deletes.release()))
+      (waiter) =>
+        Effect.sync(() => {
+          this.begun--
+          return waiter ? deletes.leave(waiter) : deletes.release()
+        })
     )
   }
 
   /** Adds a helper if there is room. It takes one orphan a turn of the event loop, for as long as `next` gives one. */
   addHelper(next: () => Effect.Effect<void> | undefined): void {
-    if (!this.hasRoom || this.helpers >= MAX_HELPERS) return
+    const awaitingPermit = this.begun - this.deletes.capacity
+    if (!this.hasRoom || this.helpers >= MAX_HELPERS || awaitingPermit >= MAX_AWAITING_PERMIT) return
     this.helpers++
     const help: Effect.Effect<void> = Effect.flatMap(Effect.yieldNow, () => {
       const work = this.hasRoom ? next() : undefined
