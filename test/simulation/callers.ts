@@ -15,6 +15,8 @@ const SIBLING_WAIT = 1000
 /** A drain, a slow provider, several store timeouts and the end of the session. */
 const CLOSE_LIMIT = 40_000
 /** A full host has room again only when its conversations have been idle for long enough. */
+/** For how long a hub starts new tries of a list, in every scenario. */
+const LIST_RETRIES = 60_000
 const RECOVERY = Schedule.spaced(3000).pipe(Schedule.upTo({ duration: 90_000 }))
 
 interface Turn {
@@ -89,8 +91,10 @@ export class Callers {
   probe(pool: Member<Client>): Effect.Effect<void> {
     return Effect.gen({ self: this }, function* () {
       const { dice, scenario, history } = this.world
-      // A hub's late list goes on after its caller has left, and then has its pool's time limit.
-      const lateLists = Schedule.spaced(500).pipe(Schedule.upTo({ duration: scenario.pool.totalTimeout }))
+      // A hub's late list is tried again after its caller has left, and the last try has its pool's time limit.
+      const lateLists = Schedule.spaced(500).pipe(
+        Schedule.upTo({ duration: LIST_RETRIES + scenario.pool.totalTimeout })
+      )
       const { busy, waiting } = yield* pool.service.reload
         ? Effect.repeat(pool.service.stats, {
             schedule: Schedule.passthrough(lateLists),

@@ -14,7 +14,8 @@ export const measure = ({ history, scenario: { pool: limits } }: World, network:
   }
   for (const { record } of network.open) {
     const { pool, method, answered, status = 200, who, sessionId, entry = "" } = record
-    if (method === "GET") count(`GET streams of ${pool.name}`, limits.capacity)
+    // Beside its stream, a session whose replies are cut may send one GET without its id, to see if the server is up.
+    if (method === "GET") count(`GETs of ${pool.name} ${sessionId ? "with" : "without"} a session id`, limits.capacity)
     if (answered || status !== 200) continue
     if (method === "initialize") count(`sessions in ${pool.name}`, limits.capacity)
     if (method !== "tools/call") continue

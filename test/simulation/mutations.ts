@@ -1,5 +1,5 @@
 /**
- * Shows that the simulation has teeth: `npx tsx test/simulation/mutations.ts`.
+ * Shows that the simulation has teeth: `npx tsx test/simulation/mutations.ts [part of a safeguard's name…]`.
  *
  * In a temporary copy of the source it removes one safeguard at a time, and looks for a seed that breaks the invariant
  * which that safeguard keeps. A crash does not count, and neither does a seed that fails with every safeguard in place.
@@ -17,6 +17,10 @@ import type { Finding, Search } from "./search.ts"
 const SEEDS = Array.from({ length: 100_000 }, (_, index) => index + 1)
 const MAX_RUNS = 200
 const SEARCH_TIMEOUT = 15 * 60_000
+
+const asked = process.argv.slice(2)
+const chosen = SAFEGUARDS.filter(({ name }) => asked.length === 0 || asked.some((part) => name.includes(part)))
+if (chosen.length === 0) throw new Error("No safeguard has such a name. They are listed in safeguards.ts.")
 
 const root = fileURLToPath(new URL("../..", import.meta.url))
 const copy = mkdtempSync(join(tmpdir(), "mcp-sessions-mutations-"))
@@ -40,10 +44,10 @@ const matches = (safeguard: Safeguard): boolean => {
   return count === 1
 }
 
-const seedsFor = ({ needs = () => true }: Safeguard): Array<number> => {
-  const chosen: Array<number> = []
-  for (const seed of SEEDS) if (needs(makeScenario(new Dice(seed))) && chosen.push(seed) === MAX_RUNS) break
-  return chosen
+const seedsFor = ({ needs = () => true, firstSeed }: Safeguard): Array<number> => {
+  const seeds = firstSeed === undefined ? [] : [firstSeed]
+  for (const seed of SEEDS) if (needs(makeScenario(new Dice(seed))) && seeds.push(seed) === MAX_RUNS) break
+  return seeds
 }
 
 const searchWithout = (safeguard: Safeguard): Finding => {
@@ -58,7 +62,7 @@ const searchWithout = (safeguard: Safeguard): Finding => {
 
 const removeEach = (): void => {
   const seeds = new Set<number>()
-  for (const safeguard of SAFEGUARDS) {
+  for (const safeguard of chosen) {
     const found = searchWithout(safeguard)
     if (found) {
       seeds.add(found.seed)
@@ -70,8 +74,7 @@ const removeEach = (): void => {
   const control = search({ seeds: [...seeds] })
   if (control)
     fail(`with every safeguard in place, seed ${control.seed} breaks "${control.invariant}": ${control.detail}`)
-  if (!process.exitCode)
-    console.log(`All ${SAFEGUARDS.length} were caught, by seeds that pass on the unchanged source.`)
+  if (!process.exitCode) console.log(`All ${chosen.length} were caught, by seeds that pass on the unchanged source.`)
 }
 
 try {

@@ -1,6 +1,6 @@
 /** Safeguards in `src`, the edit that removes each, and the invariant that must then break. */
 import type { InvariantName } from "./invariants.ts"
-import type { Scenario, Upset } from "./scenario.ts"
+import type { GatewayFault, Scenario, Upset } from "./scenario.ts"
 
 export interface Safeguard {
   readonly name: string
@@ -11,6 +11,8 @@ export interface Safeguard {
   readonly breaks: InvariantName
   /** Which scenarios put it to the test, so that no time goes into the others. Default: all. */
   readonly needs?: (scenario: Scenario) => boolean
+  /** A seed that is known to catch it, where a search is long. If it no longer does, the search follows. */
+  readonly firstSeed?: number
 }
 
 /** Any replica may get any request of a session. */
@@ -22,6 +24,22 @@ const hasRivalTurns = (scenario: Scenario): boolean =>
 
 const meets = ({ faults: { upsets, upsetCount } }: Scenario, upset: Upset): boolean =>
   upsets.includes(upset) && upsetCount >= upsets.length
+
+/** A stall may outlast both a hold and its conversation. */
+const stallsTooLong = ({ host, leadIn }: Scenario): boolean =>
+  leadIn > 0 && host.idleTimeToLive < 5000 && host.reaper.holdTimeToLive < 7000
+
+/** The gateway bends only the calls of a session. */
+const oftenMeets = ({ faults, host, endpoint }: Scenario, fault: GatewayFault): boolean =>
+  faults.gateway.includes(fault) && faults.networkRate > 0.1 && !host.stateless && endpoint.protocol === "legacy"
+
+/** Nothing but its faults ends a session before the pools are tried again. */
+const keepsSessions = ({ pool, host, identities }: Scenario): boolean =>
+  pool.pooling &&
+  pool.idleTimeToLive > 10_000 &&
+  host.idleTimeToLive > 10_000 &&
+  !pool.maxLifetime &&
+  pool.capacity >= identities
 
 export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   {
@@ -92,14 +110,16 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     file: "transport/internal/http/replyReader.ts",
     text: "this.fail(NOT_RESUMED)",
     without: "this.fail(fault ?? NOT_RESUMED)",
-    breaks: "no tool that is not idempotent ran twice"
+    breaks: "no tool that is not idempotent ran twice",
+    needs: (scenario) => oftenMeets(scenario, "resume refused")
   },
   {
     name: "pool: a call whose resumes are refused until it times out may have run",
     file: "transport/internal/http/replyReader.ts",
     text: "outgoing.setback = NOT_RESUMED",
     without: "outgoing.setback = fault",
-    breaks: "no tool that is not idempotent ran twice"
+    breaks: "no tool that is not idempotent ran twice",
+    needs: (scenario) => oftenMeets(scenario, "resume refused")
   },
   {
     name: "pool: a call that stops waiting on the GET stream may have run",
@@ -120,7 +140,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     file: "client/internal/connection/cutWatch.ts",
     text: "this.connection.markBroken()",
     without: "void 0",
-    breaks: "the pools recover"
+    breaks: "the pools recover",
+    needs: (scenario) => scenario.probes && keepsSessions(scenario) && oftenMeets(scenario, "session cuts replies")
   },
   {
     name: "hub: a user's entry gets none of the operator's callbacks",
@@ -183,7 +204,7 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     text: 'now() < term.endsAt ? Effect.void : fail("store")',
     without: "Effect.void",
     breaks: "no turn starts on a deleted conversation",
-    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "host stall")
+    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "host stall") && stallsTooLong(scenario)
   },
   {
     name: "host: a replica that has just started claims nothing",

@@ -15,6 +15,8 @@ export class Store {
   readonly records = Effect.runSync(Effect.cached(Effect.orDie(SessionStore.makeMemory())))
   /** Operations that are still on their way, though their caller may have given up. */
   inFlight = 0
+  /** Is called once, when the store has granted a host a hold and confirmed its record, before the host hears of it. */
+  onNextConfirmation: ((host: Process) => void) | undefined
   private readonly world: World
   private readonly outages: Array<{ until: number; fault: StoreFault; only: Process | undefined }> = []
 
@@ -51,13 +53,29 @@ export class Store {
           return claimed
         })
       }
+      let hasNewHold = false
+      const create: SessionStore.Service["create"] = (input) =>
+        Effect.tap(records.create(input), (created) =>
+          Effect.sync(() => {
+            hasNewHold = input.space === spaceOf(NAMESPACE, "holds") && created._tag === "Some"
+          })
+        )
+      const extend: SessionStore.Service["extend"] = (input) =>
+        Effect.tap(records.extend(input), () =>
+          Effect.sync(() => {
+            if (!hasNewHold || input.space !== spaceOf(NAMESPACE, "records")) return
+            hasNewHold = false
+            this.onNextConfirmation?.(process)
+            this.onNextConfirmation = undefined
+          })
+        )
       return {
         durable: true,
         read: carry("read", records.read),
-        create: carry("create", records.create),
+        create: carry("create", create),
         write: carry("write", records.write),
         remove: carry("remove", records.remove),
-        extend: carry("extend", records.extend),
+        extend: carry("extend", extend),
         claim: carry("claim", claim),
         list: carry("list", records.list)
       }

@@ -2,6 +2,7 @@
 import { Effect } from "effect"
 import type { Accounts } from "./accounts.ts"
 import type { Fleet } from "./fleet.ts"
+import type { Process } from "./history.ts"
 import type { Hosts } from "./hosts.ts"
 import type { Network } from "./network.ts"
 import type { Pools } from "./pools.ts"
@@ -18,6 +19,12 @@ export interface Parts {
   readonly accounts: Accounts
 }
 
+/** The worst moment for a stall, which chance alone seldom hits: a host has leave to serve, and has not used it yet. */
+const aboutToServe = (store: Store, otherwise: Effect.Effect<Process>): Effect.Effect<Process> =>
+  Effect.callback<Process>((resume) => {
+    store.onNextConfirmation = (host) => resume(Effect.succeed(host))
+  }).pipe(Effect.timeoutOrElse({ duration: 1000, orElse: () => otherwise }))
+
 const strike = (world: World, { hosts, pools, network, store, accounts }: Parts, upset: Upset): Effect.Effect<void> => {
   const { dice } = world
   const restart = <A>(fleet: Fleet<A>, how: "crash" | "restart") =>
@@ -33,8 +40,11 @@ const strike = (world: World, { hosts, pools, network, store, accounts }: Parts,
       return restart(hosts, "restart")
     case "host crash":
       return restart(hosts, "crash")
-    case "host stall":
-      return lasting([500, 7000, 16_000], (millis) => stall(world, dice.pick(hosts.members).process, millis))
+    case "host stall": {
+      const anyHost = Effect.sync(() => dice.pick(hosts.members).process)
+      const host = world.scenario.durable && dice.chance(0.5) ? aboutToServe(store, anyHost) : anyHost
+      return Effect.flatMap(host, (process) => lasting([500, 7000, 16_000], (millis) => stall(world, process, millis)))
+    }
     case "pool restart":
       return restart(pools, "restart")
     case "pool crash":
