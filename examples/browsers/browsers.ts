@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs"
 import { mkdir, rm } from "node:fs/promises"
 import { join } from "node:path"
 import { Schema } from "effect"
@@ -25,6 +26,13 @@ const launch = (profile: string): Promise<Browser> =>
     ]
   })
 
+/** Exists from `create` to `delete`. A browser makes its profile's folder again if that is missing, but not this. */
+const markerOf = (profile: string): string => join(profile, "in-use")
+
+const remove = async (profile: string): Promise<void> => {
+  for (const path of [markerOf(profile), profile]) await rm(path, { recursive: true, force: true })
+}
+
 /**
  * The options with which a host gives each conversation a browser. Its profile is in `profiles`, which all replicas
  * share, and lasts as long as the conversation. The browser belongs to one process, and is launched again after a move.
@@ -34,13 +42,17 @@ export const serveBrowsers = (profiles: string): SessionHost.Options => {
     data: Schema.Struct({ profile: Schema.String }),
     create: async ({ id }) => {
       const profile = join(profiles, id)
-      await mkdir(profile)
+      await mkdir(markerOf(profile), { recursive: true })
       return { profile }
     },
     open: ({ data }) => launch(data.profile),
-    close: ({ value }) => value.close(),
+    close: async ({ data, value }) => {
+      await value.close()
+      // Another replica may have run `delete` already, and the browser has written to its profile since.
+      if (!existsSync(markerOf(data.profile))) await remove(data.profile)
+    },
     // By `id`, because there is no `data` if a replica died during `create`.
-    delete: ({ id }) => rm(join(profiles, id), { recursive: true, force: true })
+    delete: ({ id }) => remove(join(profiles, id))
   })
 
   const server = agentServer({
