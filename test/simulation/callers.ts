@@ -14,9 +14,9 @@ import type { World } from "./world.ts"
 const SIBLING_WAIT = 1000
 /** A drain, a slow provider, several store timeouts and the end of the session. */
 const CLOSE_LIMIT = 40_000
-/** A full host has room again only when its conversations have been idle for long enough. */
 /** For how long a hub starts new tries of a list, in every scenario. */
 const LIST_RETRIES = 60_000
+/** A full host has room again only when its conversations have been idle for long enough. */
 const RECOVERY = Schedule.spaced(3000).pipe(Schedule.upTo({ duration: 90_000 }))
 
 interface Turn {

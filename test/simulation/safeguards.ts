@@ -25,8 +25,8 @@ const hasRivalTurns = (scenario: Scenario): boolean =>
 const meets = ({ faults: { upsets, upsetCount } }: Scenario, upset: Upset): boolean =>
   upsets.includes(upset) && upsetCount >= upsets.length
 
-/** A stall may outlast both a hold and its conversation. */
-const stallsTooLong = ({ host, leadIn }: Scenario): boolean =>
+/** A stall or a partition may outlast both a hold and its conversation. */
+const lapsesSoon = ({ host, leadIn }: Scenario): boolean =>
   leadIn > 0 && host.idleTimeToLive < 5000 && host.reaper.holdTimeToLive < 7000
 
 /** The gateway bends only the calls of a session. */
@@ -61,14 +61,16 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     file: "client/Retry.ts",
     text: "tally.count > 0",
     without: "false",
-    breaks: "no tool that is not idempotent ran twice"
+    breaks: "no tool that is not idempotent ran twice",
+    firstSeed: 112
   },
   {
     name: "pool: onFreshSession counts the calls of every session in its scope",
     file: "client/Retry.ts",
     text: " && isScopeClean(error)",
     without: "",
-    breaks: "no tool that is not idempotent ran twice"
+    breaks: "no tool that is not idempotent ran twice",
+    firstSeed: 13
   },
   {
     name: "pool: the conversation is part of a session's key",
@@ -111,7 +113,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     text: "this.fail(NOT_RESUMED)",
     without: "this.fail(fault ?? NOT_RESUMED)",
     breaks: "no tool that is not idempotent ran twice",
-    needs: (scenario) => oftenMeets(scenario, "resume refused")
+    needs: (scenario) => oftenMeets(scenario, "resume refused"),
+    firstSeed: 4574
   },
   {
     name: "pool: a call whose resumes are refused until it times out may have run",
@@ -119,21 +122,24 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     text: "outgoing.setback = NOT_RESUMED",
     without: "outgoing.setback = fault",
     breaks: "no tool that is not idempotent ran twice",
-    needs: (scenario) => oftenMeets(scenario, "resume refused")
+    needs: (scenario) => oftenMeets(scenario, "resume refused"),
+    firstSeed: 494
   },
   {
     name: "pool: a call that stops waiting on the GET stream may have run",
     file: "client/internal/connection/pendingRequest.ts",
     text: 'this.setback ?? { _tag: "Cut",',
     without: '{ _tag: "Unsent",',
-    breaks: "no tool that is not idempotent ran twice"
+    breaks: "no tool that is not idempotent ran twice",
+    firstSeed: 17
   },
   {
     name: "pool: a result on the GET stream goes to the call that it names",
     file: "client/internal/connection/connection.ts",
     text: "this.pending.get(idKey(reply.id))",
     without: "this.inFlight[0]",
-    breaks: "nobody got another's session or result"
+    breaks: "nobody got another's session or result",
+    firstSeed: 88
   },
   {
     name: "pool: a session that cuts every reply is replaced",
@@ -141,7 +147,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     text: "this.connection.markBroken()",
     without: "void 0",
     breaks: "the pools recover",
-    needs: (scenario) => scenario.probes && keepsSessions(scenario) && oftenMeets(scenario, "session cuts replies")
+    needs: (scenario) => scenario.probes && keepsSessions(scenario) && oftenMeets(scenario, "session cuts replies"),
+    firstSeed: 17331
   },
   {
     name: "hub: a user's entry gets none of the operator's callbacks",
@@ -196,7 +203,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     text: 'controller.abort(hostError("lapsed"))',
     without: "void 0",
     breaks: "a conversation is created once, used, and only then deleted",
-    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "store partition")
+    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "store partition") && lapsesSoon(scenario),
+    firstSeed: 32588
   },
   {
     name: "host: a replica that wakes from a stall starts nothing under a hold that has lapsed",
@@ -204,7 +212,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     text: 'now() < term.endsAt ? Effect.void : fail("store")',
     without: "Effect.void",
     breaks: "no turn starts on a deleted conversation",
-    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "host stall") && stallsTooLong(scenario)
+    needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "host stall") && lapsesSoon(scenario),
+    firstSeed: 16477
   },
   {
     name: "host: a replica that has just started claims nothing",
@@ -228,7 +237,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     text: "holds.isHeld(key)",
     without: "Effect.succeed(false)",
     breaks: "a conversation is created once, used, and only then deleted",
-    needs: isRoundRobin
+    needs: isRoundRobin,
+    firstSeed: 130
   },
   {
     name: "host: a value whose open fails is closed",
@@ -258,7 +268,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
     file: "core/internal/reaper/reaping.ts",
     text: "settings.inUse && (yield* settings.inUse(id))",
     without: "false",
-    breaks: "a conversation is created once, used, and only then deleted"
+    breaks: "a conversation is created once, used, and only then deleted",
+    firstSeed: 130
   },
   {
     name: "reaper: a failed delete is tried again",
