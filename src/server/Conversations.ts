@@ -1,4 +1,5 @@
 import { Effect, type Schema, type Scope } from "effect"
+import type { Created, DataOf, DataSchema, WithData } from "./internal/conversation/dataTypes.ts"
 import { CurrentConversation, viewOf, withCurrent, withSchema } from "./internal/conversation/typed.ts"
 
 /** The application's state for one connection: an agent's history, a browser, a temporary folder. */
@@ -47,19 +48,7 @@ export interface Conversations<R = never> {
 }
 
 export declare namespace Conversations {
-  /** A schema that needs no service, or none. */
-  type DataSchema = Schema.Codec<unknown, unknown> | undefined
-
-  /** What `create` must give: a value of the schema, or without one anything that JSON can hold. */
-  type Created<S extends DataSchema> = S extends { readonly Type: infer Data } ? Data : unknown
-
-  /** What the other callbacks get as `data`. */
-  type Data<S extends DataSchema> = S extends { readonly Type: infer Data } ? Data : Conversation["data"]
-
-  interface WithData<Data> extends Pick<Conversation, "id" | "principal"> {
-    readonly data: Data
-  }
-
+  /** What `current` gives. */
   interface Current<Data, Value> extends WithData<Data> {
     readonly value: Value
   }
@@ -71,10 +60,10 @@ export declare namespace Conversations {
     readonly create?:
       | ((conversation: Pick<Conversation, "id" | "principal">) => Effect.Effect<Created<NoInfer<S>>, unknown, R1>)
       | undefined
-    readonly open?: ((conversation: WithData<Data<NoInfer<S>>>) => Effect.Effect<Value, unknown, R2>) | undefined
+    readonly open?: ((conversation: WithData<DataOf<NoInfer<S>>>) => Effect.Effect<Value, unknown, R2>) | undefined
     /** `data` is `undefined` if `create` never finished, or if what was stored no longer fits the schema. */
     readonly delete?:
-      | ((conversation: WithData<Data<NoInfer<S>> | undefined>) => Effect.Effect<unknown, unknown, R3>)
+      | ((conversation: WithData<DataOf<NoInfer<S>> | undefined>) => Effect.Effect<unknown, unknown, R3>)
       | undefined
   }
 
@@ -112,8 +101,8 @@ export const Conversations = {
    * })
    * ```
    */
-  make: <S extends Conversations.DataSchema = undefined, Value = undefined, R1 = never, R2 = never, R3 = never>(
+  make: <S extends DataSchema = undefined, Value = undefined, R1 = never, R2 = never, R3 = never>(
     options: Conversations.Options<S, Value, R1, R2, R3>
-  ): Conversations.Typed<Conversations.Data<S>, Value, R1 | Exclude<R2, Scope.Scope> | R3> =>
+  ): Conversations.Typed<DataOf<S>, Value, R1 | Exclude<R2, Scope.Scope> | R3> =>
     withCurrent(withSchema(options ?? {}), Effect.flatMap(CurrentConversation, viewOf(options ?? {}))) as never
 }

@@ -4,13 +4,11 @@ import { runAbortable, runCallback } from "../../core/internal/callback.ts"
 import * as Opt from "../../core/internal/options.ts"
 import type * as Server from "../../server/Conversations.ts"
 import type { Conversation } from "../../server/Conversations.ts"
+import type { Created, DataOf, DataSchema, WithData } from "../../server/internal/conversation/dataTypes.ts"
 import { viewOf, withCurrent, withSchema } from "../../server/internal/conversation/typed.ts"
 import { SUBJECT } from "../../server/internal/settings.ts"
 
 type Awaitable<A> = A | PromiseLike<A>
-type DataSchema = Server.Conversations.DataSchema
-type Data<S extends DataSchema> = Server.Conversations.Data<S>
-type WithData<A> = Server.Conversations.WithData<A>
 type Current<A, Value> = Server.Conversations.Current<A, Value>
 
 /** How the application makes and removes a conversation's state. Each callback may be async. */
@@ -31,13 +29,13 @@ export declare namespace Conversations {
     /** What `create` gives is stored as JSON by this schema, and decoded for the others. */
     readonly data?: S
     readonly create?:
-      | ((conversation: Pick<Conversation, "id" | "principal">) => Awaitable<Server.Conversations.Created<NoInfer<S>>>)
+      | ((conversation: Pick<Conversation, "id" | "principal">) => Awaitable<Created<NoInfer<S>>>)
       | undefined
-    readonly open?: ((conversation: WithData<Data<NoInfer<S>>>) => Awaitable<Value>) | undefined
-    readonly close?: ((conversation: NoInfer<Current<Data<S>, Value>>) => unknown) | undefined
+    readonly open?: ((conversation: WithData<DataOf<NoInfer<S>>>) => Awaitable<Value>) | undefined
+    readonly close?: ((conversation: NoInfer<Current<DataOf<S>, Value>>) => unknown) | undefined
     /** `data` is `undefined` if `create` never finished, or if what was stored no longer fits the schema. */
     readonly delete?:
-      | ((conversation: WithData<Data<NoInfer<S>> | undefined> & { readonly signal: AbortSignal }) => unknown)
+      | ((conversation: WithData<DataOf<NoInfer<S>> | undefined> & { readonly signal: AbortSignal }) => unknown)
       | undefined
   }
 
@@ -67,7 +65,7 @@ export const Conversations = {
    */
   make: <S extends DataSchema = undefined, Value = undefined>(
     options: Conversations.Options<S, Value>
-  ): Conversations.Typed<Data<S>, Value> => {
+  ): Conversations.Typed<DataOf<S>, Value> => {
     const view = viewOf(options ?? {})
     return withCurrent(options, (conversation: Conversation) => Effect.runSync(view(conversation))) as never
   }
