@@ -54,7 +54,7 @@ export const mergedCalls = (parts: MergedParts, identity: Identity): Calls => {
   const { settings, directory, pools, readers } = parts
   const { name } = settings
   const router = new Router(parts, identity)
-  // With a principal, `readCallOptions` gives a call's credentials and does not refuse them for a reason of its own.
+  // A stand-in principal: without one, `readCallOptions` would refuse credentials itself, and advise giving a principal.
   const anybody = { identity: { principal: "anybody" }, ownHeaders: {} }
 
   /** A model chooses the tool, and so the server, so a credential must not go with any call. */

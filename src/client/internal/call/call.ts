@@ -35,7 +35,10 @@ export type RunCall = <A>(source: Source, operation: Operation, options?: unknow
 /** Gives a server's notification as the caller must see it. */
 export type Translate = (notification: Session.Notification) => Session.Notification
 
-/** Is told which session each attempt of a call uses. A hub, which renames things, adds `translate`. */
+/**
+ * A callback that is given the session of each attempt of a call. A hub also passes `translate`, which puts the merged
+ * session's URIs and task ids into that session's notifications.
+ */
 export const ConnectionObserver = Context.Reference<
   ((connection: Connection, translate?: Translate) => void) | undefined
 >("mcp-sessions/ConnectionObserver", { defaultValue: () => undefined })

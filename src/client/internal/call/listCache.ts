@@ -23,8 +23,8 @@ interface Kept {
   /** As JSON, so that each caller gets items of its own to change. */
   readonly items: string
   readonly askedAs: string
-  /** Asked once for each use. */
-  readonly holds: () => boolean
+  /** Whether the list may be served. Call it once for each use: a slow list is served once even after it has expired. */
+  readonly mayServe: () => boolean
 }
 
 type Subject = "tools" | "prompts" | "resources"
@@ -57,7 +57,7 @@ export class ListCache {
   get({ call: { operation }, connection, context }: Attempt): Array<Params> | undefined {
     if (operation.kind !== "list" || connection.loss || connection.isClosed) return undefined
     const kept = this.sessions.get(connection)?.kept.get(operation.method)
-    return kept && kept.askedAs === askedAs(context) && kept.holds() ? JSON.parse(kept.items) : undefined
+    return kept && kept.askedAs === askedAs(context) && kept.mayServe() ? JSON.parse(kept.items) : undefined
   }
 
   /** Runs `list`, and keeps its items. */
@@ -84,13 +84,13 @@ export class ListCache {
           const lifetime = isAnnounced && before.state === "open" ? Infinity : listing.timeToLive
           const expiresAt = answeredAt + (lifetime ?? DEFAULT_TIME_TO_LIVE)
           let owedUntil = answeredAt - before.at >= this.patience ? answeredAt + DEFAULT_TIME_TO_LIVE : -Infinity
-          const holds = (): boolean => {
+          const mayServe = (): boolean => {
             const isFresh = timers.now() < Math.max(expiresAt, owedUntil)
             owedUntil = -Infinity
             return isFresh && changes[subject] === before.changes && (!isAnnounced || hasHeardAll())
           }
           const [asked, items] = [askedAs(context), jsonOf(listing.items)]
-          if (asked && items) kept.set(operation.method, { items, askedAs: asked, holds })
+          if (asked && items) kept.set(operation.method, { items, askedAs: asked, mayServe })
           return listing
         })
       }

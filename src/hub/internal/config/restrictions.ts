@@ -18,7 +18,7 @@ const serverLists = [
   { path: "disabledMcpServers", allows: false }
 ]
 
-/** Gemini keeps settings under `tools`, where opencode keeps its rules. Only a flag is a rule. */
+/** Reads opencode's `tools`, a map of patterns to booleans. Gemini keeps other settings there, which are passed over. */
 const readToolFlags = Effect.fnUntraced(function* (tools: unknown) {
   const rules: Array<Rule> = []
   for (const [pattern, value] of Array.isArray(tools) ? [] : yield* readPairs("tools", tools)) {

@@ -24,7 +24,7 @@ const merge = (pairs: ReadonlyArray<readonly [string, string | undefined]>, fold
   return Object.fromEntries([...last.values()].flatMap(([name, value]) => (value === undefined ? [] : [[name, value]])))
 }
 
-/** For Codex's members that name a variable. The name is not quoted, since people paste the token itself there. */
+/** Reads a variable that a Codex setting names. An error leaves the name out, since people paste the token there. */
 const variableNamed = (sources: Sources, where: string, name: string): Effect.Effect<string, Problem> => {
   const value = sources.env(name)
   return value === undefined

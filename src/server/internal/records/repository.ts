@@ -27,7 +27,7 @@ export interface RecordRepository {
   readonly draft: (kind: Kind, id: string, value: HostRecord) => StoredRecord
   /** A live record of this principal's, from a durable store. */
   readonly load: (kind: Kind, id: string, principal: string | undefined) => Effect.Effect<StoredRecord, HostError>
-  /** Gives one only with a durable store. */
+  /** Gives `undefined` unless the store is durable. */
   readonly heartbeat: (record: StoredRecord, onLost: () => void) => Heartbeat | undefined
   /** Keeps this process's reaper away from the record, and shutdown waiting, until the result is called. */
   readonly pin: (record: StoredRecord) => () => void

@@ -57,7 +57,7 @@ export class StoredRecord {
   /** The session id or `conversationId`. It is a secret, and only `key` reaches the store. */
   readonly id: string
   readonly key: string
-  /** How long no other replica can claim it, by what the store has confirmed to this one. */
+  /** Until when no other replica can claim this record, going by the last deadline that the store confirmed. */
   readonly term: Term
   value: HostRecord
   /** Absent until it is first saved. */

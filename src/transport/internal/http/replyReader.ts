@@ -187,7 +187,7 @@ export class ReplyReader implements Reader {
     this.resumeIn(RESUME_DELAY * Math.min(++this.emptyResumes, 20))
   }
 
-  /** The server may well have the result. The request's limit on silence ends these tries. */
+  /** Retries a refused resume, since the server may still have the result. `requestTimeout` ends the retries. */
   private resumeAfterRefusal(fault: Fault): void {
     const { outgoing, channel } = this
     const asked = fault._tag === "HttpError" ? fault.retryAfter : undefined

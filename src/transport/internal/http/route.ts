@@ -25,7 +25,7 @@ const isUnconfigured = (agent: Dispatcher): boolean => {
 }
 
 const atImport = getGlobalDispatcher()
-/** The global dispatcher that nobody chose, if there is one. Our own sockets take the same route at less cost. */
+/** The global dispatcher, if it is undici's default. Requests then use our own sockets: the same route, at less cost. */
 const unchosen = isUnconfigured(atImport) ? atImport : undefined
 
 /** Interceptors and tracing tools replace `dispatch`. */
