@@ -15,7 +15,7 @@ install() {
   echo "$*" >"$done"
 }
 
-install python python=3.11 mcp=1.28.1 fastmcp=3.1.0 pydocket=0.18.2
+install python python=3.11 mcp=1.28.1 fastmcp=3.1.0 openai-agents=0.10.5 pydocket=0.18.2
 install python-old python=3.12 mcp=1.9.4 'pydantic<2.12'
 install go gopls=0.20.0 go-nocgo=1.25
 echo "The servers are in $folder."

@@ -5,7 +5,20 @@ import { tmpdir } from "node:os"
 import { dirname, join, resolve } from "node:path"
 import { expect, it, onTestFinished } from "vitest"
 
-const FLOORS = ["core", "protocol", "store", "transport", "client", "server", "hub", "relay", "adapters", "testing"]
+const FLOORS = [
+  "core",
+  "protocol",
+  "store",
+  "transport",
+  "client",
+  "server",
+  "hub",
+  "relay",
+  "proxy",
+  "adapters",
+  "cli",
+  "testing"
+]
 
 /** The files that break `rule`. */
 const offenders = (rule: string, files: Record<string, string>): Array<string> => {
