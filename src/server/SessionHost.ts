@@ -16,6 +16,7 @@ import type { HostEvent, HostSession, HostStats } from "./Events.ts"
 import type { HostError } from "./HostError.ts"
 import { agents } from "./internal/agent/agent.ts"
 import { agentBackends } from "./internal/agent/backends.ts"
+import { makePlayTurn } from "./internal/agent/play.ts"
 import { makeRunTurn } from "./internal/agent/turn.ts"
 import { makeCreateConversation } from "./internal/conversation/creation.ts"
 import { makeConversationValues } from "./internal/conversation/value.ts"
@@ -31,6 +32,8 @@ import { makeConnect } from "./internal/session/connect.ts"
 import { makeSessionRegistry } from "./internal/session/registry.ts"
 import { readSettings, requireOwners, SUBJECT } from "./internal/settings.ts"
 import { makeTelemetry } from "./internal/telemetry.ts"
+import { toolkitBackends } from "./internal/toolkit/backends.ts"
+import { catalogs } from "./internal/toolkit/catalog.ts"
 
 /**
  * Serves MCP, in both protocol eras, and deletes what each connection leaves behind. It keeps its records in the
@@ -70,9 +73,9 @@ export class SessionHost extends Context.Service<SessionHost, SessionHost.Servic
 }
 
 export declare namespace SessionHost {
-  /** `R1` to `R4` are the services that an agent, `conversations`, `principal` or `auth`, and `withConversation` require. */
+  /** `R1` to `R4` are the services that an agent or a toolkit, `conversations`, `principal` or `auth`, and `withConversation` require. */
   interface Options<R1 = never, R2 = never, R3 = never, R4 = never> {
-    /** Makes the `McpServer` of each connection. */
+    /** An `AgentServer`, a `ToolkitServer`, or a function that makes the `McpServer` of each connection. */
     readonly server: ServerFactory<R1, R4>
     readonly conversations?: Conversations<R2> | undefined
     /**
@@ -211,6 +214,8 @@ const make = Effect.fnUntraced(function* (
   const settings = yield* readSettings(options, isDurable)
   const agent = yield* Effect.fromResult(agents.get(settings.server) ?? Result.succeed(undefined))
   if (agent?.multiTurn) yield* requireOwners(settings, "a multiTurn agent")
+  const catalog = yield* catalogs.get(settings.server) ?? Effect.undefined
+  if (catalog?.multiTurn) yield* requireOwners(settings, "a multiTurn toolkit")
 
   // Shutdown runs from the last of these parts to the first.
   const listening = yield* Scope.fork(yield* Effect.scope, "parallel")
@@ -224,9 +229,10 @@ const make = Effect.fnUntraced(function* (
   const multiTurnConversations = yield* makeSessionRegistry(settings, parts)
   const sessions = yield* makeSessionRegistry(settings, parts, telemetry.occupancy)
 
-  const runTurn = makeRunTurn(settings, multiTurnConversations)
+  const playTurn = makePlayTurn(settings, multiTurnConversations)
+  const runTurn = makeRunTurn(settings.name, playTurn)
   const sdk = sdkBackends(settings, runTurn, modern, supervisor)
-  const backends = agent ? agentBackends(agent, runTurn, supervisor, sdk) : sdk
+  const backends = catalog ? toolkitBackends(catalog, playTurn) : agent ? agentBackends(agent, runTurn, sdk) : sdk
   const router = makeRouter(settings, makeFindSession(sessions, backends, settings.stateless), supervisor, telemetry)
   const connect = makeConnect(sessions, backends, settings.drainTimeout)
   const timers = new Timers(supervisor)

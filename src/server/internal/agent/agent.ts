@@ -23,7 +23,7 @@ type Validator = ReturnType<typeof fromJsonSchema<AgentArguments>>
 export const agents = new WeakMap<object, Result.Result<Agent, InvalidConfig>>()
 
 const request = { type: "string", description: "What to ask the agent." } as const
-const conversationId = {
+export const conversationId = {
   type: "string",
   description: "Continues the conversation that an earlier answer named. Leave it out to start a new one."
 } as const

@@ -7,7 +7,6 @@ import type { CallToolResult, InputRequiredResult, JSONRPCMessage } from "@model
 import { Effect, Exit, Fiber, Predicate } from "effect"
 import type { Question } from "../../Turn.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
-import type { Agent } from "./agent.ts"
 import type { Ask, TurnCaller, TurnClient } from "./caller.ts"
 import { ANSWER_TIMEOUT, ELICIT, noAnswer } from "./elicitation.ts"
 
@@ -44,7 +43,7 @@ interface OpenQuestion {
  * conversation lives on, and `capacity` and the principal's quota count it.
  */
 class RoundTurn {
-  readonly agent: Agent
+  readonly tool: string
   readonly session: HostedSession
   private readonly rounds: Rounds
   private readonly controller = new AbortController()
@@ -54,9 +53,9 @@ class RoundTurn {
   private result: Exit.Exit<CallToolResult> | undefined
   private release: (() => void) | undefined
 
-  constructor(rounds: Rounds, agent: Agent, session: HostedSession) {
+  constructor(rounds: Rounds, tool: string, session: HostedSession) {
     this.rounds = rounds
-    this.agent = agent
+    this.tool = tool
     this.session = session
   }
 
@@ -143,15 +142,15 @@ export class Rounds {
   }
 
   /** Starts a turn, and gives the result of its first round. */
-  begin(agent: Agent, caller: TurnCaller, play: Play): Effect.Effect<RoundResult> {
-    const turn = new RoundTurn(this, agent, caller.session)
+  begin(tool: string, caller: TurnCaller, play: Play): Effect.Effect<RoundResult> {
+    const turn = new RoundTurn(this, tool, caller.session)
     return turn.serve(caller, () => turn.start(play))
   }
 
   /** Gives nothing if the state is unknown, used, expired or someone else's. Otherwise the result must run next. */
-  resume(agent: Agent, caller: TurnCaller, state: string, responses: unknown): Effect.Effect<RoundResult> | undefined {
+  resume(tool: string, caller: TurnCaller, state: string, responses: unknown): Effect.Effect<RoundResult> | undefined {
     const { turn, expiry } = this.waiting.get(state) ?? {}
-    if (turn?.agent.name !== agent.name || turn.session.principal !== caller.session.principal) return undefined
+    if (turn?.tool !== tool || turn.session.principal !== caller.session.principal) return undefined
     this.waiting.delete(state)
     expiry?.interruptUnsafe()
     return turn.serve(caller, () => turn.answer(responses))

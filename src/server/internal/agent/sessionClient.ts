@@ -7,7 +7,7 @@ import { isResponse } from "../backend/messages.ts"
 import type { LegacyEra } from "./caller.ts"
 
 /**
- * The client of a session that an agent serves with no SDK server: what it has declared, and the requests that it has
+ * The client of a session that is served with no SDK server: what it has declared, and the requests that it has
  * yet to answer. Their ids are random, so that an answer meant for another replica matches none.
  */
 export class SessionClient {

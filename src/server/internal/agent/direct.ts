@@ -1,0 +1,159 @@
+/** Backends for a server that the host answers itself, with no SDK server: the handshake and the frame of each era. */
+import * as Sdk from "@modelcontextprotocol/server"
+import { Effect, Predicate } from "effect"
+import { Code, type RpcError } from "../../../protocol/messages.ts"
+import { MODERN_REVISION } from "../../../protocol/revisions.ts"
+import type { Backend, InboundRequest } from "../backend/backend.ts"
+import { errorResponse } from "../backend/messages.ts"
+import { JSON_TYPE } from "../http/refusal.ts"
+import type { HostedSession } from "../session/hostedSession.ts"
+import { elicitationIn, type TurnCaller } from "./caller.ts"
+import { SessionClient } from "./sessionClient.ts"
+
+export type Answer<A = Sdk.Result> = Effect.Effect<A, RpcError>
+
+/** A request, and the way to run users' code for it. */
+export interface DirectRequest {
+  readonly message: Sdk.JSONRPCRequest
+  readonly isModern: boolean
+  /** Runs `work` in a fiber of its own, which waits for users' code to settle. Interruption aborts the caller's `signal`. */
+  readonly detach: <A, E>(work: (caller: TurnCaller) => Effect.Effect<A, E>) => Effect.Effect<A, E>
+}
+
+/** What a server says of itself in its handshake. */
+export interface ServerDescription {
+  readonly serverInfo: Sdk.Implementation
+  readonly capabilities: Sdk.ServerCapabilities
+  readonly instructions?: string | undefined
+}
+
+export interface DirectServer extends ServerDescription {
+  /** Gives nothing for a method that it does not have. */
+  readonly answer: (request: DirectRequest) => Answer | undefined
+}
+
+export const NOT_FOUND: RpcError = { code: Code.methodNotFound, message: "Method not found" }
+
+const UNCACHED = { ttlMs: 0, cacheScope: "private" }
+const MAX_ISSUES_LENGTH = 8192
+
+export const invalidParams = (message: string): Answer<never> => Effect.fail({ code: Code.invalidParams, message })
+
+export const decode = <A>(schema: Sdk.StandardSchemaV1Sync<unknown, A>, value: unknown, subject: string): Answer<A> => {
+  const result = schema["~standard"].validate(value)
+  if (!result.issues) return Effect.succeed(result.value)
+  return invalidParams(`Invalid ${subject}: ${JSON.stringify(result.issues, null, 2).slice(0, MAX_ISSUES_LENGTH)}`)
+}
+
+/** The result of `server/discover`. */
+export const discovery = ({ capabilities, instructions }: ServerDescription): Sdk.Result => ({
+  supportedVersions: [MODERN_REVISION],
+  capabilities,
+  ...(instructions && { instructions })
+})
+
+/** Adds what revision 2026-07-28 requires of a result of `method`. */
+export const toModern = (serverInfo: Sdk.Implementation, method: string, result: Sdk.Result): Sdk.Result => {
+  const isCacheable = method.endsWith("/list") || method === "resources/read" || method === "server/discover"
+  const _meta = { [Sdk.SERVER_INFO_META_KEY]: serverInfo, ...result._meta }
+  return { resultType: "complete", ...(isCacheable && UNCACHED), ...result, _meta }
+}
+
+export const unsupportedRevision = (requested: unknown): RpcError => ({
+  code: Code.unsupportedRevision,
+  message: "Unsupported protocol version",
+  data: { supported: [MODERN_REVISION], requested }
+})
+
+/** Without `client`, the request is of revision 2026-07-28, and itself says all that is known of its sender. */
+const callerOf = (
+  session: HostedSession,
+  request: InboundRequest,
+  client: SessionClient | undefined,
+  signal: AbortSignal
+): TurnCaller => {
+  const { _meta, requestState, inputResponses } = request.message.params ?? {}
+  return {
+    session,
+    request,
+    signal,
+    _meta,
+    authInfo: request.http?.mount.authInfo,
+    elicitation: client ? client.elicitation : elicitationIn(_meta),
+    notify: (notification) => request.send({ jsonrpc: "2.0", ...notification }),
+    era: client?.eraOf(request) ?? { _tag: "Modern", requestState, inputResponses }
+  }
+}
+
+const requestOf = (session: HostedSession, request: InboundRequest, client?: SessionClient): DirectRequest => ({
+  message: request.message,
+  isModern: !client,
+  detach: (work) =>
+    Effect.callback((resume, signal) => {
+      const started = Effect.suspend(() => work(callerOf(session, request, client, signal)))
+      session.supervisor.forkForCaller("handler", started).addObserver(resume)
+    })
+})
+
+const backendOf = (resultOf: (request: InboundRequest) => Answer, client?: SessionClient): Backend => ({
+  answer: (request) =>
+    Effect.match(resultOf(request), {
+      onSuccess: (result) => ({ jsonrpc: "2.0", id: request.message.id, result }),
+      onFailure: (error) => errorResponse(request.message.id, error)
+    }),
+  accept: (message) => client?.accept(message)
+})
+
+export const directBackends = (server: DirectServer) => {
+  const { serverInfo, capabilities, instructions } = server
+
+  const initialize = Effect.fnUntraced(function* ({ message }: InboundRequest, client: SessionClient) {
+    const { params } = yield* decode(Sdk.specTypeSchemas.InitializeRequest, message, "params for initialize")
+    client.elicitation = params.capabilities.elicitation
+    const known = Sdk.SUPPORTED_PROTOCOL_VERSIONS.find((revision) => revision === params.protocolVersion)
+    const protocolVersion = known ?? Sdk.LATEST_PROTOCOL_VERSION
+    return { protocolVersion, capabilities, serverInfo, ...(instructions && { instructions }) }
+  })
+
+  const legacyResult = (session: HostedSession, request: InboundRequest, client: SessionClient): Answer => {
+    const { method } = request.message
+    if (method === "initialize") return initialize(request, client)
+    if (method === "ping") return Effect.succeed({})
+    return server.answer(requestOf(session, request, client)) ?? Effect.fail(NOT_FOUND)
+  }
+
+  const modernResult = (session: HostedSession, request: InboundRequest): Answer => {
+    const { method, id } = request.message
+    const answer =
+      method === "server/discover" ? Effect.succeed(discovery(server)) : server.answer(requestOf(session, request))
+    if (answer) return Effect.map(answer, (result) => toModern(serverInfo, method, result))
+    // In this revision an unknown method also has a status of its own.
+    request.http?.reply(404, JSON_TYPE, JSON.stringify(errorResponse(id, NOT_FOUND)))
+    return Effect.fail(NOT_FOUND)
+  }
+
+  return {
+    /** For a session or a stateless POST, up to revision 2025-11-25. */
+    legacy: (session: HostedSession): Backend => {
+      const client = new SessionClient()
+      return backendOf((request) => legacyResult(session, request, client), client)
+    },
+    /** For a POST of revision 2026-07-28 whose envelope and headers have been checked. */
+    modern: (session: HostedSession): Backend => backendOf((request) => modernResult(session, request)),
+    /** For a transport, on which each request shows its era by having an envelope or not. */
+    either: (session: HostedSession): Backend => {
+      const client = new SessionClient()
+      return backendOf((request) => {
+        const { message } = request
+        const { _meta } = message.params ?? {}
+        if (!Predicate.hasProperty(_meta, Sdk.PROTOCOL_VERSION_META_KEY)) return legacyResult(session, request, client)
+        const route = Sdk.classifyInboundRequest({ httpMethod: "POST", body: message })
+        if (route.kind === "reject") return Effect.fail({ code: route.code, message: route.message, data: route.data })
+        const revision = _meta[Sdk.PROTOCOL_VERSION_META_KEY]
+        return revision === MODERN_REVISION
+          ? modernResult(session, request)
+          : Effect.fail(unsupportedRevision(revision))
+      }, client)
+    }
+  }
+}

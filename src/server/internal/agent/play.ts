@@ -1,0 +1,117 @@
+/** Runs one tool call on its conversation, with a way to the client, in either era. Agents and toolkits share it. */
+import type { CallToolResult } from "@modelcontextprotocol/server"
+import { Effect, Predicate } from "effect"
+import { runCallback } from "../../../core/internal/callback.ts"
+import type { HostError } from "../../HostError.ts"
+import type { Turn } from "../../Turn.ts"
+import type { Handler } from "../conversation/owner.ts"
+import { isTransient } from "../failures.ts"
+import type { HostedSession } from "../session/hostedSession.ts"
+import type { OpenOptions, SessionRegistry } from "../session/registry.ts"
+import { requireOwners, type Settings } from "../settings.ts"
+import type { TurnCaller, TurnClient } from "./caller.ts"
+import { askByRequest, noAnswer, TurnQuestions } from "./elicitation.ts"
+import { namesTurn, type RoundResult, Rounds } from "./rounds.ts"
+
+/** What users' code is given of the request that it serves. */
+export type Call = Omit<Turn, "request">
+
+/** One tool call whose arguments have been checked. */
+export interface TurnPlan {
+  /** The tool's name. A later round must give the same one. */
+  readonly name: string
+  /** Whether it waits for the conversation's earlier exclusive turns. */
+  readonly isExclusive: boolean
+  /** Whether the conversation is that of `conversationId`, or else a new one, and not the connection's. */
+  readonly multiTurn: boolean
+  readonly conversationId: string | undefined
+  /** Must end soon after `call.signal` is aborted, unless it waits for a promise. */
+  readonly run: (call: Call) => Effect.Effect<CallToolResult>
+}
+
+/** Run the result in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */
+export type PlayTurn = (plan: TurnPlan, caller: TurnCaller) => Effect.Effect<RoundResult>
+
+type TurnOn = (session: HostedSession) => Effect.Effect<CallToolResult, HostError>
+
+export const NOT_WAITING =
+  "The turn that asked this question has ended, or waits on another replica. It may have done part of its work, and was not run again."
+
+export const textResult = (text: string): CallToolResult => ({ content: [{ type: "text", text }] })
+
+export const errorResult = (error: unknown): CallToolResult => {
+  const message = Predicate.hasProperty(error, "message") && error.message ? error.message : error
+  return { ...textResult(String(message)), isError: true }
+}
+
+/** `callerOf` gives the request in flight, if there is one. */
+export const progressOf = (callerOf: () => Pick<TurnCaller, "_meta" | "notify"> | undefined): Turn["progress"] => {
+  let last = 0
+  return (report) =>
+    Effect.suspend(() => {
+      const caller = callerOf()
+      const progressToken = caller?._meta?.progressToken
+      if (!caller || progressToken === undefined) return Effect.void
+      const given = Predicate.isString(report) ? { message: report } : report
+      last = ("progress" in given ? given.progress : undefined) ?? last + 1
+      const params = { ...given, progressToken, progress: last }
+      return Effect.ignore(runCallback(() => caller.notify({ method: "notifications/progress", params })))
+    })
+}
+
+type TurnSettings = Pick<Settings, "principal" | "anonymous" | "capacity">
+
+/** `conversations` holds those of `multiTurn`, which clients name by id. */
+export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegistry): PlayTurn => {
+  const rounds = new Rounds(settings.capacity)
+
+  /** Runs the turn on the conversation with this id, or without an id on a new one. */
+  const inMultiTurn = Effect.fnUntraced(function* (
+    id: string | undefined,
+    principal: string | undefined,
+    turn: TurnOn
+  ) {
+    // The host checks this when it starts, but cannot see an agent inside a factory that wraps it.
+    if (principal === undefined) yield* Effect.orDie(requireOwners(settings, "multiTurn"))
+    const options: OpenOptions = { kind: "conversation", principal, open: () => Effect.undefined }
+    if (id) return yield* turn(yield* conversations.use(id, options))
+    const session = yield* conversations.create(options)
+    // No client has the id of a new conversation yet, so one that never got as far as its first turn is of no use.
+    const discard = Effect.map(Effect.ignore(session.owner.end), () => session.close("closed"))
+    return yield* Effect.onError(turn(session), () => discard)
+  }, Effect.scoped)
+
+  const play = (plan: TurnPlan, first: TurnCaller, client: TurnClient): Effect.Effect<CallToolResult> => {
+    const { session, request, authInfo } = first
+    let hasStarted = false
+    const run: Handler<CallToolResult, never>["run"] = (conversation, signal) => {
+      hasStarted = true
+      const { elicit, end } = new TurnQuestions(first.elicitation, client.ask, signal)
+      return Effect.ensuring(
+        plan.run({ conversation, signal, authInfo, elicit, progress: progressOf(client.caller) }),
+        end
+      )
+    }
+    const turnOn: TurnOn = (hosted) => hosted.runHandler({ isTurn: plan.isExclusive, run }, client.signal)
+    const turn = plan.multiTurn ? inMultiTurn(plan.conversationId, session.principal, turnOn) : turnOn(session)
+    const answered = Effect.catch(turn, (error) => {
+      if (request && !hasStarted && isTransient(error)) request.retryableError = error
+      return Effect.succeed(errorResult(error))
+    })
+    return request?.span ? Effect.withParentSpan(answered, request.span, { captureStackTrace: false }) : answered
+  }
+
+  return (plan, caller) =>
+    Effect.suspend(() => {
+      const { era, signal } = caller
+      if (era._tag === "Modern" && namesTurn(era.requestState)) {
+        const resumed = rounds.resume(plan.name, caller, era.requestState, era.inputResponses)
+        return resumed ?? Effect.succeed(errorResult(NOT_WAITING))
+      }
+      if (era._tag === "Modern" && caller.elicitation) {
+        return rounds.begin(plan.name, caller, (client) => play(plan, caller, client))
+      }
+      const ask = era._tag === "Legacy" ? askByRequest(caller, era) : () => noAnswer("unsupported")
+      return play(plan, caller, { signal, caller: () => caller, ask })
+    })
+}
