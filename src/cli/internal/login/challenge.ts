@@ -14,6 +14,12 @@ export interface Challenge {
   readonly resourceMetadataUrl?: string | undefined
 }
 
+/** A pool's message starts with its name and the cause. The advice that follows is for programmers. */
+const unreachable = ({ message }: Error): LoginFailure => {
+  const cause = excerpt(message).replace(/\.( [A-Z].*)?$/, "")
+  return new LoginFailure({ message: `Cannot log in to ${cause}. Check the URL, and that the server is running.` })
+}
+
 export const challengeOf = (url: URL): Effect.Effect<Challenge, LoginFailure> => {
   const server = serverOf(url)
   // A server may let anyone connect, and want a token only for some tools. Its metadata then shows that.
@@ -32,9 +38,7 @@ export const challengeOf = (url: URL): Effect.Effect<Challenge, LoginFailure> =>
     Effect.matchEffect({
       onSuccess: () => offered,
       onFailure: (error) =>
-        error._tag === "Unauthorized"
-          ? Effect.succeed<Challenge>(error)
-          : Effect.fail(new LoginFailure({ message: `Cannot log in to ${excerpt(error.message)}` }))
+        error._tag === "Unauthorized" ? Effect.succeed<Challenge>(error) : Effect.fail(unreachable(error))
     })
   )
 }

@@ -22,47 +22,48 @@ const REREAD_AFTER = 1000
 /** How long a shutdown waits for a refresh in flight, whose answer may hold the only refresh token that still works. */
 const SHUTDOWN_GRACE = 3000
 
-export const makeLogins: Effect.Effect<Logins> = Clock.clockWith((clock) =>
-  Effect.sync(() => {
-    /** By URL, of which there are only those that the operator has configured. */
-    const reads = new Map<string, { readonly at: number; readonly token: Effect.Effect<string | undefined> }>()
-    const refreshes = new Map<string, Fiber.Fiber<string, LoginFailure>>()
+export const makeLogins: Effect.Effect<Logins> = Effect.gen(function* () {
+  const clock = yield* Clock.Clock
+  // Reads and refreshes are shared, so they belong to no caller: one who gives up must not drop the answer.
+  const detach = Effect.runForkWith(yield* Effect.context<never>())
+  /** By URL, of which there are only those that the operator has configured. */
+  const reads = new Map<string, { readonly at: number; readonly token: Effect.Effect<string | undefined> }>()
+  const refreshes = new Map<string, Fiber.Fiber<string, LoginFailure>>()
 
-    const token: Logins["token"] = (url) =>
-      Effect.suspend(() => {
-        const now = clock.currentTimeMillisUnsafe()
-        const last = reads.get(url)
-        if (last && Math.abs(now - last.at) < REREAD_AFTER) return last.token
-        // A file that cannot be read is reported by `refresh`, and so only for a server that needs a login.
-        const reading = readLogin(serverOf(url)).pipe(
-          Effect.match({ onSuccess: (login) => login?.grant?.accessToken, onFailure: () => undefined }),
-          Effect.runFork
-        )
-        reads.set(url, { at: now, token: Fiber.join(reading) })
-        return Fiber.join(reading)
+  const token: Logins["token"] = (url) =>
+    Effect.suspend(() => {
+      const now = clock.currentTimeMillisUnsafe()
+      const last = reads.get(url)
+      if (last && Math.abs(now - last.at) < REREAD_AFTER) return last.token
+      // A file that cannot be read is reported by `refresh`, and so only for a server that needs a login.
+      const read = Effect.match(readLogin(serverOf(url)), {
+        onSuccess: (login) => login?.grant?.accessToken,
+        onFailure: () => undefined
       })
-
-    const refresh: Logins["refresh"] = Effect.fnUntraced(function* (url, refused) {
-      const server = serverOf(url)
-      const key = `${server} ${refused ?? ""}`
-      // Detached, so that a caller who gives up does not drop the answer.
-      const running =
-        refreshes.get(key) ??
-        (yield* replaceToken(server, refused).pipe(
-          Effect.ensuring(
-            Effect.sync(() => {
-              refreshes.delete(key)
-              reads.clear()
-            })
-          ),
-          Effect.forkDetach,
-          Effect.tap((fiber) => Effect.sync(() => refreshes.set(key, fiber)))
-        ))
-      return yield* Effect.onInterrupt(Fiber.join(running), () =>
-        Effect.timeoutOption(Effect.interruptible(Fiber.await(running)), SHUTDOWN_GRACE)
-      )
+      const token = Fiber.join(detach(read))
+      reads.set(url, { at: now, token })
+      return token
     })
 
-    return { token, refresh }
-  })
-)
+  const refreshOf = (server: string, refused: string | undefined): Fiber.Fiber<string, LoginFailure> => {
+    const key = `${server} ${refused ?? ""}`
+    const running = refreshes.get(key)
+    if (running) return running
+    const started = detach(replaceToken(server, refused))
+    refreshes.set(key, started)
+    started.addObserver(() => {
+      refreshes.delete(key)
+      reads.clear()
+    })
+    return started
+  }
+
+  const refresh: Logins["refresh"] = (url, refused) =>
+    Effect.suspend(() => {
+      const running = refreshOf(serverOf(url), refused)
+      const grace = Effect.timeoutOption(Effect.interruptible(Fiber.await(running)), SHUTDOWN_GRACE)
+      return Effect.onInterrupt(Fiber.join(running), () => grace)
+    })
+
+  return { token, refresh }
+})
