@@ -1,5 +1,7 @@
 /** JSON-RPC envelopes. They are told apart by hand, once per message; the SDK's schemas check what is inside. */
+
 import { Predicate } from "effect"
+import { parseJson } from "./json.ts"
 
 export type Id = string | number
 export type Params = { readonly [name: string]: unknown }
@@ -65,7 +67,7 @@ const classify = (value: unknown): Message | undefined => {
 export const parseMessages = (text: string): ReadonlyArray<Message> => {
   let value: unknown
   try {
-    value = JSON.parse(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text)
+    value = parseJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text)
   } catch {
     return []
   }

@@ -6,8 +6,9 @@
  * frameworks never close their clients, so it lets go a moment after the last request.
  */
 import { AsyncResource } from "node:async_hooks"
-import { Effect, flow, identity } from "effect"
-import { ConnectionObserver, type Translate } from "../client/internal/call/call.ts"
+import { Context, Effect, flow, identity } from "effect"
+import { Interceptor } from "../client/internal/call/model.ts"
+import { type Translate, Translation } from "../client/internal/call/relaying.ts"
 import type { Connection } from "../client/internal/connection/connection.ts"
 import { listenerOf } from "../client/internal/listening/listener.ts"
 import type { Session } from "../client/Session.ts"
@@ -45,10 +46,13 @@ export const relayNotifications = (send: (notification: Session.Notification) =>
 
   return <A>(request: Effect.Effect<A>, onSession: (connection: Connection) => void): Effect.Effect<A> => {
     let leaves: Array<() => void> | undefined = []
-    const observed = Effect.provideService(request, ConnectionObserver, (connection, translate) => {
-      onSession(connection)
-      // A hub's slow list goes on after its request has ended.
-      leaves?.push(join(connection, translate))
+    const observed = Effect.provideService(request, Interceptor, {
+      intercept: ({ call, connection }, proceed) => {
+        onSession(connection)
+        // A hub's slow list goes on after its request has ended.
+        leaves?.push(join(connection, Context.get(call.services, Translation)))
+        return proceed()
+      }
     })
     return Effect.ensuring(
       observed,

@@ -169,18 +169,23 @@ const rejected = (error: RpcError, circumstances: Circumstances, status?: number
     ...(error.data !== undefined && { data: maskData(error, circumstances) })
   })
 
+/** The `WWW-Authenticate` header behind each refusal, for a proxy to pass on. */
+export const challenges = new WeakMap<Unauthorized, string>()
+
 const unauthorized = ({ status, challenge = "" }: HttpError, said: string, { name }: Circumstances): Unauthorized => {
   const response = { headers: { get: () => challenge } } as unknown as Response
   const { error, scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response)
   const advice =
     status === 401 ? "Send valid credentials, or refresh them in onUnauthorized" : "Check what this caller may do"
-  return new Unauthorized({
+  const refusal = new Unauthorized({
     reason: status === 401 ? "unauthenticated" : error === "insufficient_scope" ? "insufficient-scope" : "forbidden",
     message: `${name}: the server refused access (${said}). ${advice}.`,
     status,
     ...(scope !== undefined && { scope }),
     ...(resourceMetadataUrl && { resourceMetadataUrl: resourceMetadataUrl.href })
   })
+  challenges.set(refusal, challenge)
+  return refusal
 }
 
 const WRONG_ADDRESS_ADVICE =

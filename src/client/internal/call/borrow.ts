@@ -26,9 +26,9 @@ export const makeBorrow = (
 ): Borrow => {
   /** The session outlives the call, so its open is given neither the call's services nor its `onProgress`. */
   const opener =
-    ({ caller, headers, meta, handlers }: RequestContext): Open<string, Connection, SessionError> =>
+    ({ caller, headers, meta, handlers, peer }: RequestContext): Open<string, Connection, SessionError> =>
     (slot) =>
-      Effect.tapErrorTag(openSession(slot, { caller, headers, meta, handlers }), "Unauthorized", (error) =>
+      Effect.tapErrorTag(openSession(slot, { caller, headers, meta, handlers, peer }), "Unauthorized", (error) =>
         Effect.sync(() => refusedWith.set(error, caller.headers))
       )
 

@@ -1,15 +1,22 @@
 /** A call, from its identity to its outcome. Start reading the client here. */
 import { Cause, Context, Effect, Exit, Predicate, Result, Scope } from "effect"
 import type { SessionError } from "../../../transport/Failures.ts"
-import type { Session } from "../../Session.ts"
-import type { Connection } from "../connection/connection.ts"
 import type { Health } from "../health.ts"
 import type { Telemetry } from "../telemetry.ts"
 import type { Borrow } from "./borrow.ts"
 import { History } from "./history.ts"
 import type { Identify } from "./identify.ts"
 import type { ListCache } from "./listCache.ts"
-import { type Call, isReadOnly, type Operation, type Source, sendsNothing } from "./model.ts"
+import {
+  type Attempt,
+  type Call,
+  Interceptor,
+  isReadOnly,
+  type Operation,
+  type Proceed,
+  type Source,
+  sendsNothing
+} from "./model.ts"
 import { readCallOptions } from "./options.ts"
 import type { CallPermits } from "./permit.ts"
 import { withProgress } from "./progress.ts"
@@ -32,22 +39,17 @@ export interface Steps {
 /** `A` is the result that the operation's kind gives. */
 export type RunCall = <A>(source: Source, operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
 
-/** Gives a server's notification as the caller must see it. */
-export type Translate = (notification: Session.Notification) => Session.Notification
-
-/**
- * A callback that is given the session of each attempt of a call. A hub also passes `translate`, which puts the merged
- * session's URIs and task ids into that session's notifications.
- */
-export const ConnectionObserver = Context.Reference<
-  ((connection: Connection, translate?: Translate) => void) | undefined
->("mcp-sessions/ConnectionObserver", { defaultValue: () => undefined })
-
 export const makeRunCall = (
   { identify, borrow, callPermits, send, lists, health, onCalled }: Steps,
   parts: RecoveryParts
 ): RunCall => {
   const { settings, timers } = parts
+
+  const sendCounted = (attempt: Attempt): Effect.Effect<unknown, SessionError> => {
+    const { source, isRepeatable, workflows, history } = attempt.call
+    const refusal = source.refusal?.()
+    return refusal ? Effect.fail(refusal) : counted(send(attempt), isRepeatable ? [] : workflows, history)
+  }
 
   /** The steps of every call, in order: identify, borrow, permit, send, recover. */
   const attempts = Effect.fnUntraced(function* (call: Call, recovery: Recovery) {
@@ -55,22 +57,18 @@ export const makeRunCall = (
     let context = yield* identify(call)
     while (true) {
       const since = timers.now()
-      let isAsked = !sendsNothing(call.operation)
+      let isAsked = false
       history.connection = undefined
       const outcome = yield* Effect.result(
         borrow(call, context, (connection) => {
           history.connection = connection
-          Context.get(call.services, ConnectionObserver)?.(connection)
           const attempt = { call, connection, context }
-          const kept = lists?.get(attempt)
-          isAsked &&= !kept
-          if (kept) return Effect.succeed(kept)
-          return callPermits.permit(attempt, since, () => {
-            const refusal = call.source.refusal?.()
-            return refusal
-              ? Effect.fail(refusal)
-              : counted(send(attempt), call.isRepeatable ? [] : call.workflows, history)
-          })
+          const proceed: Proceed = () => {
+            const kept = lists?.get(attempt)
+            isAsked = !kept && !sendsNothing(call.operation)
+            return kept ? Effect.succeed(kept) : callPermits.permit(attempt, since, () => sendCounted(attempt))
+          }
+          return call.interceptor ? call.interceptor.intercept(attempt, proceed) : proceed()
         })
       )
       if (Result.isSuccess(outcome)) {
@@ -118,6 +116,7 @@ export const makeRunCall = (
         isRepeatable: options.idempotent ?? isReadOnly(operation),
         isTraced: !sendsNothing(operation) && isTraced(services),
         workflows: Context.get(services, Workflows),
+        interceptor: Context.get(services, Interceptor),
         history: new History()
       }) as Effect.Effect<A, SessionError>
     })

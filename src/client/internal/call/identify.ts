@@ -49,7 +49,7 @@ export const makeIdentify = (parts: Basics<"settings" | "hooks" | "credentials" 
   })
 
   return Effect.fnUntraced(function* (call, again) {
-    const { source, options, services, onProgress } = call
+    const { source, options, services, onProgress, interceptor } = call
     const resolved = yield* resolve(source, again !== undefined)
     const presented = options.credentials && { ...resolved.presented, ...options.credentials }
     const own = presented ? { ...resolved, presented, headers: presented } : resolved
@@ -57,6 +57,6 @@ export const makeIdentify = (parts: Basics<"settings" | "hooks" | "credentials" 
     const headers = options.headers ? { ...caller.headers, ...options.headers } : caller.headers
     const hasMoreMeta = settings.meta || call.isTraced || source._tag === "Hook"
     const meta = again ? again.meta : hasMoreMeta ? yield* metaOf(call) : options.meta
-    return { caller, headers, meta, services, handlers: options.handlers, onProgress }
+    return { caller, headers, meta, services, handlers: options.handlers, onProgress, peer: interceptor?.peer }
   })
 }

@@ -1,12 +1,14 @@
 /** A call as data: where it comes from, what it asks for, and what it has done so far. */
+
 import type { specTypeSchemas } from "@modelcontextprotocol/client"
-import type { Context, Effect, Latch, Scope } from "effect"
+import { Context, type Effect, type Latch, type Scope } from "effect"
 import type { PoolClosed } from "../../../core/Errors.ts"
 import type { Params } from "../../../protocol/messages.ts"
-import type { HookError } from "../../../transport/Failures.ts"
+import type { HookError, SessionError } from "../../../transport/Failures.ts"
 import type { CheckedIdentity, ResolvedIdentity } from "../auth/identity.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
+import type { Peer } from "../connection/peer.ts"
 import type { History } from "./history.ts"
 import type { CallOptions } from "./options.ts"
 import type { Tally } from "./tally.ts"
@@ -79,6 +81,7 @@ export interface Call {
   /** The attempts of `Retry.workflow` that it is inside. */
   readonly workflows: ReadonlyArray<Tally>
   readonly onProgress?: RequestContext["onProgress"]
+  readonly interceptor: Interceptor | undefined
   readonly history: History
 }
 
@@ -88,6 +91,19 @@ export interface Attempt {
   readonly connection: Connection
   readonly context: RequestContext
 }
+
+/** Takes an attempt's permits, and sends it. */
+export type Proceed = () => Effect.Effect<unknown, SessionError>
+
+/** A relay or a proxy sets one around its calls, to see the session of each attempt and perhaps answer in its place. */
+export interface Interceptor {
+  readonly peer?: Peer
+  intercept(attempt: Attempt, proceed: Proceed): Effect.Effect<unknown, SessionError>
+}
+
+export const Interceptor = Context.Reference<Interceptor | undefined>("mcp-sessions/Interceptor", {
+  defaultValue: () => undefined
+})
 
 const READ_ONLY_METHODS =
   /^(ping|server\/discover|(tools|prompts|resources|resources\/templates)\/list|resources\/read|prompts\/get|completion\/complete|notifications\/roots\/list_changed)$/

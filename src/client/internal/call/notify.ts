@@ -1,4 +1,5 @@
 import { Effect, Result } from "effect"
+import { stringifyJson } from "../../../protocol/json.ts"
 import { exceeds, type Params } from "../../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import { envelopeOf } from "../connection/encode.ts"
@@ -25,7 +26,7 @@ export const notify = (
     ...(connection.isModern && envelopeOf(settings, context))
   }
   const message = { jsonrpc: "2.0", method, params: Object.keys(_meta).length > 0 ? { ...params, _meta } : params }
-  const body = Result.getOrUndefined(Result.try(() => JSON.stringify(message)))
+  const body = Result.getOrUndefined(Result.try(() => stringifyJson(message)))
   if (body === undefined || exceeds(body, maxMessageSize)) {
     const message = `${name}: a notification's params must be JSON of at most ${maxMessageSize} bytes (maxMessageSize).`
     return Effect.fail(new RequestError({ reason: body === undefined ? "arguments" : "too-large", message }))

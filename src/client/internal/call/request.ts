@@ -24,7 +24,7 @@ export const request = Effect.fnUntraced(function* (attempt: Attempt, method: st
     connection.noteResult(context.caller)
     if (!Predicate.isObject(result))
       return yield* malformed(attempt, `the result of ${method} is not an object`, result)
-    if (!connection.isModern) return result as Params
+    if (!connection.isModern || context.peer?.isModern) return result as Params
     const { resultType, ...rest } = result
     if (resultType !== "input_required") {
       history.round = undefined
@@ -64,7 +64,7 @@ const betweenRounds = (attempt: Attempt, result: Params): Effect.Effect<void, Se
 const answerOne = ({ connection, context }: Attempt, question: unknown): Sent<Params> => {
   const { method, params } = Predicate.isObject(question) ? question : ({} as Params)
   const name = Predicate.isString(method) ? method : ""
-  const answered = connection.answer(name, Predicate.isObject(params) ? params : {}, context)
+  const answered = connection.answer(name, Predicate.isObject(params) ? params : undefined, context)
   return Effect.mapError(answered, ({ error, cause }) => {
     const message = `${connection.poolName}: the call stopped for input that could not be given. ${error.message}.`
     return new OutcomeUnknown({ reason: "unfinished", message, ...(cause && { cause: Cause.squash(cause) }) })

@@ -68,7 +68,7 @@ export const makeSend = (settings: Settings, warn: Warn, lists: ListCache | unde
     const { call, connection } = attempt
     const { method, params } = call.operation
     const sent = request(attempt, method, params)
-    if (method !== "tools/call" || !hasMirrors(connection)) return sent
+    if (method !== "tools/call" || !hasMirrors(connection) || attempt.context.peer?.paramHeaders) return sent
     // A server refuses a call whose headers are wrong, as they are if the tool has changed since it was listed.
     const listed = Effect.suspend(() => list(besideCall(attempt), LIST_TOOLS))
     return Effect.catchIf(

@@ -10,6 +10,7 @@ import { Effect, Fiber, Predicate, Result, type Scope } from "effect"
 import type { CloseReason, Generation } from "../../../core/internal/lease/leases.ts"
 import { Permits } from "../../../core/internal/limits/permits.ts"
 import type { Timers } from "../../../core/internal/timers.ts"
+import { stringifyJson } from "../../../protocol/json.ts"
 import { type Id, type Inbound, idKey, type Params, type Reply } from "../../../protocol/messages.ts"
 import type { Mirrors } from "../../../protocol/modern.ts"
 import { isModern } from "../../../protocol/revisions.ts"
@@ -35,6 +36,7 @@ import { CutWatch, type Watched } from "./cutWatch.ts"
 import { encodeRequest, envelopeOf } from "./encode.ts"
 import { type HandlerFailure, runHandler } from "./handlers.ts"
 import { HeaderRenewal } from "./headerRenewal.ts"
+import type { PeerReceiver } from "./peer.ts"
 import { PendingRequest, type RequestOwner } from "./pendingRequest.ts"
 import { RequestIds } from "./requestIds.ts"
 import { type Responder, ServerRequests } from "./serverRequests.ts"
@@ -63,6 +65,8 @@ export interface Handshake {
   readonly server?: Implementation | undefined
   readonly capabilities?: ServerCapabilities | undefined
   readonly instructions?: string | undefined
+  /** For a proxy's client: the result of its own `initialize`, as it came. It is not stored. */
+  readonly answer?: Params | undefined
 }
 
 export interface Watcher {
@@ -105,6 +109,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   private mirrors: Mirrors | undefined
   private serverRequests: ServerRequests | undefined
   private watchers: Set<Watcher> | undefined
+  private peerReceiver: PeerReceiver | undefined
 
   constructor(parts: ConnectionParts, slot: Generation<string>, origin: Origin, caller: ResolvedIdentity) {
     this.parts = parts
@@ -260,6 +265,11 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return () => this.watchers?.delete(watcher)
   }
 
+  /** From now on the server's questions go to `receiver` and to no handler. It gets the notifications too. */
+  relayTo(receiver: PeerReceiver): void {
+    this.peerReceiver = receiver
+  }
+
   /** Waits until a change of state has made `isReached` true. */
   until(isReached: () => boolean): Effect.Effect<void> {
     return Effect.callback((resume) => {
@@ -311,7 +321,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
 
   /** Sends a notification or a response, for a call if `context` is given. A failure is ignored. */
   sendOneWay(message: object, context: RequestContext | undefined): Effect.Effect<void> {
-    const body = JSON.stringify({ jsonrpc: "2.0", ...message })
+    const body = stringifyJson({ jsonrpc: "2.0", ...message })
     const send: Send<void> = (headers) => this.channel.send(body, { ...context?.headers, ...headers })
     const inBackground = this.sendInBackground(send)
     const caller = context && { ...context.caller, headers: context.headers }
@@ -338,9 +348,11 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   }
 
   /** Runs the handler for one of the server's questions. */
-  answer(method: string, params: Params, context: RequestContext): Effect.Effect<Params, HandlerFailure> {
+  answer(method: string, params: Params | undefined, context: RequestContext): Effect.Effect<Params, HandlerFailure> {
+    const relayed = this.peerReceiver?.answer(method, params, context.peer)
+    if (relayed) return Effect.mapError(relayed, (error) => ({ error, isRelayed: true }))
     const { settings, hooks, sessionForHook } = this.parts
-    const input = { params, identity: context.caller.identity, session: sessionForHook(this, context) }
+    const input = { params: params ?? {}, identity: context.caller.identity, session: sessionForHook(this, context) }
     return hooks.provide(runHandler(method, input, context.handlers, settings.handlers))
   }
 
@@ -383,6 +395,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
       const { progressToken, ...progress } = params ?? {}
       const request = this.pending.get(idKey(progressToken))
       request?.onProgress()
+      request?.context.peer?.onProgress(progress)
       if (Predicate.isNumber(progress.progress)) request?.context.onProgress?.(progress as Progress)
     } else if (method === "notifications/cancelled") {
       this.serverRequests?.stop(params?.requestId)
@@ -394,6 +407,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
       subscription?.context.onAcknowledged?.(params)
     } else {
       for (const watcher of this.watchers ?? []) watcher.onNotification?.({ method, params })
+      this.peerReceiver?.onNotification({ method, params }, about?.context.peer)
     }
   }
 
@@ -451,7 +465,8 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     const { settings, supervisor } = this.parts
     if (method === "initialize" || this.loss || (this.isModern && settings.connector.kind === "http")) return
     const _meta = this.isModern ? envelopeOf(settings, context) : undefined
-    const params = { requestId: wireId, reason: "The caller stopped waiting", _meta }
+    const said = context.peer?.cancellation ?? { reason: "The caller stopped waiting" }
+    const params = { ...said, requestId: wireId, ...(_meta && { _meta }) }
     this.own(supervisor.fork("cancel", this.sendOneWay({ method: "notifications/cancelled", params }, context)), true)
   }
 

@@ -1,7 +1,9 @@
 /** Turns a method and its parameters into the body and headers of a request. */
+
 import { LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client"
-import { Result } from "effect"
+import { Predicate, Result } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
+import { stringifyJson } from "../../../protocol/json.ts"
 import { exceeds, type Id, type Params } from "../../../protocol/messages.ts"
 import { envelope, type Mirrors, mirroredHeaders } from "../../../protocol/modern.ts"
 import { RequestError } from "../../../transport/Failures.ts"
@@ -17,8 +19,8 @@ export interface EncodedRequest {
 }
 
 /** The `_meta` that revision 2026-07-28 wants on every message. */
-export const envelopeOf = (settings: Settings, { handlers }: RequestContext): Params =>
-  envelope(settings.clientInfo, capabilitiesOf(settings, handlers))
+export const envelopeOf = (settings: Settings, { handlers, peer }: RequestContext): Params =>
+  peer?.envelope ?? envelope(settings.clientInfo, capabilitiesOf(settings, handlers))
 
 /** `modern` is given for revision 2026-07-28. */
 export const encodeRequest = (
@@ -30,8 +32,10 @@ export const encodeRequest = (
   modern: { readonly mirrors: Mirrors | undefined } | undefined
 ): Result.Result<EncodedRequest, RequestError> => {
   const { name, maxMessageSize } = settings
-  // A tool is always asked for progress, which keeps a long call from timing out.
-  const wantsProgress = method === "tools/call" || context.onProgress !== undefined
+  // A tool is always asked for progress, which keeps a long call from timing out. A proxy's client decides for itself.
+  const wantsProgress = context.peer
+    ? Predicate.hasProperty(given?._meta, "progressToken")
+    : method === "tools/call" || context.onProgress !== undefined
   let params = given
   if (modern || wantsProgress || context.meta) {
     const own = given?._meta as Params
@@ -42,7 +46,7 @@ export const encodeRequest = (
   }
   let body: string
   try {
-    body = JSON.stringify({ jsonrpc: "2.0", id, method, params })
+    body = stringifyJson({ jsonrpc: "2.0", id, method, params })
   } catch {
     const message = `${name}: the arguments or meta cannot be written as JSON. Remove cycles and BigInt values.`
     return Result.fail(new RequestError({ reason: "arguments", message }))
@@ -51,6 +55,9 @@ export const encodeRequest = (
     const message = `${name}: the request exceeds ${maxMessageSize} bytes. Send less, or raise maxMessageSize.`
     return Result.fail(new RequestError({ reason: "too-large", message }))
   }
-  const headers = modern ? { ...context.headers, ...mirroredHeaders(method, given, modern.mirrors) } : context.headers
+  const ofPeer = method === "tools/call" ? context.peer?.paramHeaders : undefined
+  const headers = modern
+    ? { ...context.headers, ...ofPeer, ...mirroredHeaders(method, given, ofPeer ? undefined : modern.mirrors) }
+    : context.headers
   return Result.succeed({ id, method, body, headers })
 }

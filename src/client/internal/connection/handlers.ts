@@ -61,6 +61,8 @@ const withDefaults = (params: Params, result: Params): Params => {
 export interface HandlerFailure {
   readonly error: RpcError
   readonly cause?: Cause.Cause<unknown> | undefined
+  /** It is the answer of a proxy's client, and no fault of this program's. */
+  readonly isRelayed?: boolean
 }
 
 export const hasHandler = (handlers: Session.Handlers | undefined, method: string): boolean => {

@@ -6,7 +6,7 @@ import {
   type ServerCapabilities
 } from "@modelcontextprotocol/client"
 import { Effect, Predicate, Result } from "effect"
-import { Code, INITIALIZED } from "../../../protocol/messages.ts"
+import { Code, INITIALIZED, type Params } from "../../../protocol/messages.ts"
 import { isModern, MODERN_REVISION } from "../../../protocol/revisions.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
@@ -32,6 +32,7 @@ const MISMATCH_ADVICE = "Check the endpoint and its protocol option."
 /** The longest wait for a step that a handshake can do without. */
 const MAX_PROBE_TIME = 5000
 const BUSY_PAUSE = 100
+const DATED = /^\d{4}-\d\d-\d\d$/
 
 /** For a step that is no request, such as a notification, and so has no limit on silence of its own. */
 export const withinSilenceLimit = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
@@ -75,6 +76,8 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
   const { name, clientInfo, openTimeout, connector } = settings
   /** The era in which `protocol: "auto"` last found the endpoint. */
   let era: "legacy" | "modern" | undefined
+  /** A child has met `server/discover` with silence or its exit, so no other is asked before `initialize`. */
+  let ignoresDiscover = false
 
   const mismatch = (problem: string): RequestError =>
     new RequestError({ reason: "protocol", message: `${name}: ${problem}. ${MISMATCH_ADVICE}` })
@@ -87,9 +90,14 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
 
   /** Sends `initialize`, and once more over HTTP+SSE or for an older revision if the refusal calls for that. */
   const offer = (connection: Connection, context: RequestContext, deadline: number): Effect.Effect<unknown, Fault> => {
-    const capabilities = capabilitiesOf(settings, context.handlers)
-    const ask = (protocolVersion: string): Effect.Effect<unknown, Fault> =>
-      connection.requestRaw("initialize", { protocolVersion, capabilities, clientInfo }, context)
+    const { peer, handlers } = context
+    const params = peer?.initialize ?? {
+      protocolVersion: LATEST_PROTOCOL_VERSION,
+      capabilities: capabilitiesOf(settings, handlers),
+      clientInfo
+    }
+    const ask = (changes?: Params): Effect.Effect<unknown, Fault> =>
+      connection.requestRaw("initialize", { ...params, ...changes }, context)
 
     const overHttpSse = Effect.fnUntraced(function* (refusal: Fault) {
       const { openFallback } = connection.channel
@@ -97,32 +105,35 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
       const opened = yield* Effect.result(probing(openFallback, connection, deadline))
       if (Result.isFailure(opened)) return yield* Effect.fail(explainsMore(opened.failure) ? opened.failure : refusal)
       connection.switchChannel(opened.success)
-      return yield* ask(LATEST_PROTOCOL_VERSION)
+      return yield* ask()
     })
 
     const inOlderRevision = (refusal: Fault): Effect.Effect<unknown, Fault> => {
       const named = revisionsNamedIn(refusal)
       const older = LEGACY_REVISIONS.find((each) => each < LATEST_PROTOCOL_VERSION && named.includes(each))
       const prefersModern = connector.protocol === "auto" && named.includes(MODERN_REVISION)
-      if (older === undefined || prefersModern) return Effect.fail(refusal)
+      if (older === undefined || prefersModern || peer?.isOwnHandshake) return Effect.fail(refusal)
       if (connection.channel.terminate) connection.dropSessionId()
-      return ask(older)
+      return ask({ protocolVersion: older })
     }
 
-    return ask(LATEST_PROTOCOL_VERSION).pipe(Effect.catch(overHttpSse), Effect.catch(inOlderRevision))
+    return ask().pipe(Effect.catch(overHttpSse), Effect.catch(inOlderRevision))
   }
 
   const initialize = Effect.fnUntraced(function* (connection: Connection, context: RequestContext, deadline: number) {
     connection.proposeRevision(undefined)
-    const handshake = readInitializeResult(yield* judged(offer(connection, context, deadline), connection, context))
+    const answer = yield* judged(offer(connection, context, deadline), connection, context)
+    const handshake = readInitializeResult(answer)
     if (!handshake) return yield* mismatch("the answer to initialize is malformed")
-    if (!LEGACY_REVISIONS.includes(handshake.revision)) {
+    // Whether a revision will do is for a proxy's client to say.
+    const isForPeer = context.peer?.isOwnHandshake && DATED.test(handshake.revision) && !isModern(handshake.revision)
+    if (!isForPeer && !LEGACY_REVISIONS.includes(handshake.revision)) {
       return yield* mismatch(`the server wants revision ${excerpt(handshake.revision, 40)}, which is not supported`)
     }
     connection.proposeRevision(handshake.revision)
     const initialized = withinSilenceLimit(connection.channel.send(INITIALIZED, context.headers), openTimeout)
     yield* Effect.catch(initialized, (fault) => classifyFault(connection, fault, context))
-    return handshake
+    return isForPeer ? { ...handshake, answer: answer as Params } : handshake
   })
 
   /** Gives nothing if the server answers, but does not offer the revision. */
@@ -166,11 +177,24 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
     })
   }
 
+  /** Asks first in the era of a proxy's client, whatever other clients have found. `otherwise` begins with `initialize`. */
+  const inPeersEra = (connection: Connection, context: RequestContext, deadline: number, otherwise: Step): Step => {
+    if (!context.peer?.isModern || ignoresDiscover) return otherwise
+    return Effect.matchEffect(probing(askToDiscover(connection, context), connection, deadline), {
+      onSuccess: (handshake): Step => (handshake ? Effect.succeed(handshake) : otherwise),
+      onFailure: ({ _tag }) => {
+        ignoresDiscover = connector.kind === "stdio" && (_tag === "Silent" || _tag === "Ended")
+        return otherwise
+      }
+    })
+  }
+
   const negotiate = (connection: Connection, context: RequestContext): Step => {
     const deadline = connection.timers.now() + openTimeout
     const legacy: Step = initialize(connection, context, deadline)
     const modern: Step = discover(connection, context)
     if (connector.protocol !== "auto") return connector.protocol === "legacy" ? legacy : modern
+    if (context.peer) return inPeersEra(connection, context, deadline, either(connection, legacy, modern))
     if (era === "modern") return either(connection, modern, legacy)
     const upgraded = Effect.flatMap(legacy, (handshake) => upgrade(connection, context, deadline, handshake))
     return either(connection, upgraded, modern)

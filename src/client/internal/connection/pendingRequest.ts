@@ -90,6 +90,8 @@ export class PendingRequest implements OutgoingRequest {
 
   onMessage(message: Inbound): void {
     this.isHeardOf = true
+    // A proxy asks for no progress of its own accord, so a log line must do as a sign of life.
+    if (this.context.peer) this.restartSilenceTimer()
     this.owner.onMessage(message, this)
   }
 

@@ -11,7 +11,7 @@ import type { PendingRequest } from "./pendingRequest.ts"
 export interface Responder {
   readonly inFlight: ReadonlyArray<PendingRequest>
   readonly backgroundContext: RequestContext
-  answer(method: string, params: Params, context: RequestContext): Effect.Effect<Params, HandlerFailure>
+  answer(method: string, params: Params | undefined, context: RequestContext): Effect.Effect<Params, HandlerFailure>
   sendOneWay(message: object, context: RequestContext | undefined): Effect.Effect<void>
   fork(task: string, effect: Effect.Effect<void>): Fiber.Fiber<void>
 }
@@ -40,7 +40,7 @@ export class ServerRequests {
     this.parts = parts
   }
 
-  start({ id, method, params = {} }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
+  start({ id, method, params }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
     // Refusing would cost a request too, so a flood is dropped.
     if (this.running.size >= MAX_RUNNING || this.running.has(id)) return
     const about = known ?? this.onlyCandidate(method)
@@ -68,7 +68,12 @@ export class ServerRequests {
       if (about === request && !isPing) fiber.interruptUnsafe()
   }
 
-  private respond(id: Id, method: string, params: Params, ofCall: RequestContext | undefined): Effect.Effect<void> {
+  private respond(
+    id: Id,
+    method: string,
+    params: Params | undefined,
+    ofCall: RequestContext | undefined
+  ): Effect.Effect<void> {
     const { connection } = this
     const handlers = hasHandler(this.parts.settings.handlers, method) ? undefined : standIns.get(connection)?.deref()
     const context: RequestContext = ofCall ?? { ...connection.backgroundContext, handlers }
@@ -78,8 +83,11 @@ export class ServerRequests {
       : Effect.provideService(answer, Workflows, this.openWorkflows())
     return Effect.matchEffect(provided, {
       onSuccess: (result) => connection.sendOneWay({ id, result }, ofCall),
-      onFailure: ({ error, cause }) => {
-        this.parts.warn(error.message, `${this.parts.settings.name}: ${error.message}; the server was told.`, { cause })
+      onFailure: ({ error, cause, isRelayed }) => {
+        if (!isRelayed)
+          this.parts.warn(error.message, `${this.parts.settings.name}: ${error.message}; the server was told.`, {
+            cause
+          })
         return connection.sendOneWay({ id, error }, ofCall)
       }
     })

@@ -1,9 +1,11 @@
 /** Makes a `Connection` with an open transport. Closing its scope closes the session. */
-import { Effect, Scope } from "effect"
+
+import { Context, Effect, Scope } from "effect"
 import type { Generation } from "../../../core/internal/lease/leases.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import type { ChannelInput, OpenChannel, Resumable } from "../../../transport/internal/channel.ts"
 import type { ResolvedIdentity } from "../auth/identity.ts"
+import { OnConnect } from "../call/relaying.ts"
 import { Connection, type ConnectionParts, type Handshake } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import { judged, withinSilenceLimit } from "../connection/handshake.ts"
@@ -29,6 +31,7 @@ export const makeConnect = (
   close: CloseSession
 ): Connect => {
   const { connector, openTimeout } = parts.settings
+  const onConnect = Context.get(parts.supervisor.context, OnConnect)
 
   /** A function of its own, so that the finalizer holds nothing of the caller who opened the session. */
   const closeLater = (connection: Connection): Effect.Effect<void> => Effect.suspend(() => close(connection))
@@ -36,6 +39,7 @@ export const makeConnect = (
   return Effect.fnUntraced(function* (slot, context, { origin, env = {}, session }) {
     const connection = new Connection(parts, slot, origin, context.caller)
     addListener(parts, connection)
+    onConnect?.(connection, context.peer)
     const connected = connection.connect(openChannel, { headers: context.headers, env, resume: session })
     const limited = connector.kind === "sse" ? withinSilenceLimit(connected, openTimeout) : connected
     yield* judged(limited, connection, context)

@@ -41,7 +41,7 @@ const format = RecordFormat.make<object>(
 )
 
 export const encodeSaved = ({ sessionId, openedAt, handshake, cookies }: SavedSession): string =>
-  format.encode({ sessionId, openedAt, handshake, cookies })
+  format.encode({ sessionId, openedAt, handshake: { ...handshake, answer: undefined }, cookies })
 
 /** `undefined` for a record that is corrupt, or of a newer format. */
 export const decodeSaved = (value: string): SavedSession | undefined =>

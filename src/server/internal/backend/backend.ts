@@ -32,6 +32,10 @@ export interface Backend {
    * it must one of revision 2026-07-28 that has no `messages`, such as a subscription.
    */
   precheck?(http: RoundTrip, messages: ReadonlyArray<JSONRPCMessage>): Effect.Effect<void, HttpRefusal>
+  /** The client has opened its stream for the messages that relate to no request. */
+  onListening?(): void
+  /** It keeps what it needs in the session's record, so a session that is loaded again needs no handshake replayed. */
+  readonly restoresItself?: boolean
   /** The values that it accepts in the `MCP-Protocol-Version` header of a session. Default: those of the SDK. */
   readonly revisions?: ReadonlyArray<string> | undefined
 }

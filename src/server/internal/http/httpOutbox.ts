@@ -3,6 +3,7 @@ import { Deferred, Effect, Latch } from "effect"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { eventOf } from "../../../protocol/eventStream.ts"
 import type { HeaderMap } from "../../../protocol/headers.ts"
+import { stringifyJson } from "../../../protocol/json.ts"
 import type { HostError } from "../../HostError.ts"
 import { unsendable } from "../backend/messages.ts"
 import type { Outbox } from "../backend/outbox.ts"
@@ -36,9 +37,9 @@ export const makeKeepAlive = (supervisor: Supervisor): KeepAlive => {
 
 const serialize = (response: JSONRPCResponse): string => {
   try {
-    return JSON.stringify(response)
+    return stringifyJson(response)
   } catch {
-    return JSON.stringify(unsendable(response))
+    return stringifyJson(unsendable(response))
   }
 }
 
@@ -91,7 +92,7 @@ export class HttpOutbox implements Outbox {
 
   send(message: JSONRPCMessage): void | Promise<void> {
     if (this.collected) return this.options.sendAside?.(message)
-    return this.write(eventOf(JSON.stringify(message)), MAX_UNREAD_BYTES)
+    return this.write(eventOf(stringifyJson(message)), MAX_UNREAD_BYTES)
   }
 
   end(response?: JSONRPCResponse, retryableError?: HostError): void {

@@ -1,6 +1,8 @@
 /** Checks what a request accepts, reads the body of a POST, and tells which era of the protocol it belongs to. */
+
 import * as Sdk from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
+import { parseJson } from "../../../protocol/json.ts"
 import { Code } from "../../../protocol/messages.ts"
 import { mirroredHeaders } from "../../../protocol/modern.ts"
 import { MODERN_REVISION } from "../../../protocol/revisions.ts"
@@ -31,9 +33,9 @@ export interface ModernPost {
 
 export type Post = LegacyPost | ModernPost
 
-const parseJson = (text: string): Effect.Effect<unknown, HttpRefusal> =>
+const parseBody = (text: string): Effect.Effect<unknown, HttpRefusal> =>
   Effect.try({
-    try: (): unknown => JSON.parse(text),
+    try: (): unknown => parseJson(text),
     catch: () => refusal(400, "Parse error: the body is not JSON", Code.parseError)
   })
 
@@ -43,10 +45,10 @@ const readBody = (http: RoundTrip, limit: number): Effect.Effect<unknown, HttpRe
     return Effect.fail(refusal(415, "Unsupported Media Type: it must be application/json"))
   }
   if (Number(headers["content-length"]) > limit) return Effect.fail(tooLarge("the request body", limit))
-  if (mount.parsedBody === undefined) return Effect.flatMap(http.text(limit), parseJson)
+  if (mount.parsedBody === undefined) return Effect.flatMap(http.text(limit), parseBody)
   // A middleware that reads a body as text or bytes leaves it unparsed.
   const isRaw = Predicate.isString(mount.parsedBody) || Buffer.isBuffer(mount.parsedBody)
-  return isRaw ? parseJson(String(mount.parsedBody)) : Effect.succeed(mount.parsedBody)
+  return isRaw ? parseBody(String(mount.parsedBody)) : Effect.succeed(mount.parsedBody)
 }
 
 const asModern = ({ headers }: RoundTrip, body: unknown): ModernPost | undefined => {
@@ -77,7 +79,9 @@ const asLegacy = (http: RoundTrip, body: unknown): Effect.Effect<Post, HttpRefus
     return Effect.fail(invalid(`a batch must hold 1 to ${MAX_BATCH} messages`))
   }
   try {
-    const messages = batch.map((message) => Sdk.parseJSONRPCMessage(message))
+    // Only checked: the parser's copy would lack what its schemas do not know, which a proxy must pass on.
+    for (const message of batch) Sdk.parseJSONRPCMessage(message)
+    const messages = batch as ReadonlyArray<Sdk.JSONRPCMessage>
     const handshake = messages.find((message) => "method" in message && message.method === "initialize")
     if (handshake && messages.length > 1) return Effect.fail(invalid("initialize must be sent alone"))
     return Effect.succeed({ era: "legacy", messages, handshake })

@@ -116,7 +116,7 @@ export const makeRouter = (
       outbox.open()
       return outbox
     }
-    if (takeStream(session.requests, http, open)) return
+    if (takeStream(session.requests, http, open)) return backend.onListening?.()
     return yield* Effect.fail(refusal(409, "Conflict: the session has a GET stream already"))
   })
 

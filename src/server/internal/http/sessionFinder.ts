@@ -94,7 +94,9 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
   const reopen: OpenOptions["open"] = (session) => {
     const { handshake } = session.owner.record.value
     if (!handshake) return fail("gone")
-    return Effect.tap(backends.legacyHttp(session), (backend) => replay(session, backend, handshake))
+    return Effect.tap(backends.legacyHttp(session), (backend) =>
+      backend.restoresItself ? Effect.void : replay(session, backend, handshake)
+    )
   }
 
   return findSession

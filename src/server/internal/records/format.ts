@@ -13,6 +13,8 @@ const HostRecord = Schema.Struct({
   principal: Schema.optional(Schema.String),
   /** The parameters of `initialize`, from which another process rebuilds the session. */
   handshake: Schema.optional(Schema.JsonObject),
+  /** Only in a proxy's namespace: what it must restore on a fresh session with the server, as JSON. */
+  relayed: Schema.optional(Schema.String),
   conversation: Schema.optional(
     Schema.Struct({ id: Schema.String, created: Schema.Boolean, data: Schema.optional(Schema.Json) })
   ),
