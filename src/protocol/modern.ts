@@ -26,12 +26,25 @@ export const envelope = (clientInfo: Implementation, capabilities: ClientCapabil
   [CLIENT_CAPABILITIES_META_KEY]: capabilities
 })
 
+/** `params` without these members of its `_meta`, and without `_meta` if nothing else was in it. */
+export const withoutMeta = (params: Params, names: ReadonlyArray<string>): Params => {
+  const { _meta, ...rest } = params
+  if (!Predicate.isObject(_meta) || !names.some((name) => name in _meta)) return params
+  const kept = Object.entries(_meta).filter(([name]) => !names.includes(name))
+  return kept.length > 0 ? { ...rest, _meta: Object.fromEntries(kept) } : rest
+}
+
 const PLAIN = /^[\x21-\x7e]([\t\x20-\x7e]*[\x21-\x7e])?$/
 
 const encode = (text: string): string =>
   PLAIN.test(text) && !(text.startsWith("=?base64?") && text.endsWith("?="))
     ? text
     : `=?base64?${Buffer.from(text).toString("base64")}?=`
+
+export const decodeHeader = (value: string): string => {
+  const base64 = /^=\?base64\?([\w+/=]*)\?=$/.exec(value)?.[1]
+  return base64 === undefined ? value : Buffer.from(base64, "base64").toString()
+}
 
 const nameOf = (method: string, params: Params | undefined): unknown => {
   if (method === "resources/read") return params?.uri

@@ -66,11 +66,11 @@ export class Questions {
     this.waiting.delete(requestId)
   }
 
-  ask(request: Route, method: string, params: Params): Effect.Effect<unknown, RpcError> {
+  ask(request: Route, method: string, params: Params | undefined): Effect.Effect<unknown, RpcError> {
     return Effect.callback((resume) => {
       const id = randomUUID()
       this.waiting.set(id, { request, resume })
-      void request.send({ jsonrpc: "2.0", id, method, params })
+      void request.send({ jsonrpc: "2.0", id, method, ...(params && { params }) })
       return Effect.sync(() => this.withdraw(id))
     })
   }

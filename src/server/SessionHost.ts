@@ -6,7 +6,6 @@ import * as HttpRouter from "effect/http/HttpRouter"
 import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
 import { inOrderedScope } from "../core/internal/orderedScope.ts"
-import { Supervisor } from "../core/internal/supervisor.ts"
 import { Timers } from "../core/internal/timers.ts"
 import type * as Reaper from "../core/Reaper.ts"
 import { SessionStore } from "../core/SessionStore.ts"
@@ -18,20 +17,17 @@ import { agents } from "./internal/agent/agent.ts"
 import { agentBackends } from "./internal/agent/backends.ts"
 import { makePlayTurn } from "./internal/agent/play.ts"
 import { makeRunTurn } from "./internal/agent/turn.ts"
-import { makeCreateConversation } from "./internal/conversation/creation.ts"
-import { makeConversationValues } from "./internal/conversation/value.ts"
+import { makeHostParts } from "./internal/hostParts.ts"
 import { listen } from "./internal/http/httpServer.ts"
 import { NodeRoundTrip } from "./internal/http/nodeRoundTrip.ts"
 import { makeRouter } from "./internal/http/router.ts"
 import { makeFindSession } from "./internal/http/sessionFinder.ts"
 import { WebRoundTrip } from "./internal/http/webRoundTrip.ts"
-import { makeRecordRepository } from "./internal/records/repository.ts"
 import { sdkBackends } from "./internal/sdk/backends.ts"
 import { makeModernHandler } from "./internal/sdk/modernHandler.ts"
 import { makeConnect } from "./internal/session/connect.ts"
 import { makeSessionRegistry } from "./internal/session/registry.ts"
 import { readSettings, requireOwners, SUBJECT } from "./internal/settings.ts"
-import { makeTelemetry } from "./internal/telemetry.ts"
 import { toolkitBackends } from "./internal/toolkit/backends.ts"
 import { catalogs } from "./internal/toolkit/catalog.ts"
 
@@ -219,13 +215,9 @@ const make = Effect.fnUntraced(function* (
 
   // Shutdown runs from the last of these parts to the first.
   const listening = yield* Scope.fork(yield* Effect.scope, "parallel")
-  const supervisor = yield* Supervisor.make(settings.name)
-  const telemetry = yield* makeTelemetry(settings.name, supervisor)
-  const records = yield* makeRecordRepository(settings, store, supervisor, telemetry)
+  const parts = yield* makeHostParts(settings, store)
+  const { supervisor, telemetry, records, values } = parts
   const modern = yield* makeModernHandler(supervisor)
-  const createConversation = makeCreateConversation(settings, records, telemetry)
-  const values = makeConversationValues(settings, records, supervisor)
-  const parts = { settings, records, createConversation, values, supervisor, telemetry }
   const multiTurnConversations = yield* makeSessionRegistry(settings, parts)
   const sessions = yield* makeSessionRegistry(settings, parts, telemetry.occupancy)
 

@@ -1,4 +1,5 @@
 /** Puts a hub together. Start reading the hub here, and go on in `merged.ts`. */
+
 import type { Tool } from "@modelcontextprotocol/client"
 import { Context, Effect, Result, type Scope } from "effect"
 import type { Identity } from "../../client/Identity.ts"
@@ -29,9 +30,21 @@ import { Router, serverCalls } from "./routing.ts"
 import type { Server } from "./server.ts"
 import { makeSharedLimits } from "./serverPool.ts"
 import { readHubSettings } from "./settings.ts"
+import type { ToolRules } from "./toolRules.ts"
+
+/** What the command needs of a hub, beyond its options. */
+export interface HubExtensions {
+  /** They hold for every server, on top of those of its entry. */
+  readonly rules?: ToolRules | undefined
+  /** A server that was missing from the identity's merged lists is back. */
+  readonly onListsChanged?: ((identity: Identity, lists: ReadonlyArray<string>) => void) | undefined
+}
 
 export const makeHub = Effect.fnUntraced(
-  function* (options: unknown): Effect.fn.Return<HubService, InvalidConfig, Scope.Scope> {
+  function* (
+    options: unknown,
+    { rules, onListsChanged }: HubExtensions = {}
+  ): Effect.fn.Return<HubService, InvalidConfig, Scope.Scope> {
     const settings = yield* readHubSettings(options)
     const { name } = settings
     const supervisor = yield* Supervisor.make(name)
@@ -56,9 +69,14 @@ export const makeHub = Effect.fnUntraced(
       timers,
       limits: makeSharedLimits(settings),
       lists: new ListCache(settings.listTimeout),
+      rules,
       onEvent,
       isListening: (identity) => readers.has(identity),
-      onBack: ({ identity, operation }) => readers.announce(identity, [operation.capability ?? "resources"])
+      onBack: ({ identity, operation }) => {
+        const lists = [operation.capability ?? "resources"]
+        readers.announce(identity, lists)
+        onListsChanged?.(identity, lists)
+      }
     })
     const basics = { settings, supervisor, timers, warn, pools, readers }
     const directory = new Directory({ ...basics, onRead: (...change) => onUserRoster(basics, ...change) })

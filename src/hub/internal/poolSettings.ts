@@ -1,12 +1,13 @@
 /** The settings of one server's pool: the hub's defaults, its owner's callbacks, and what its entry sets. */
+
 import { Effect, Predicate, Record } from "effect"
 import { readSettings, type Settings } from "../../client/internal/settings.ts"
+import type { Names } from "./names.ts"
 import { LIMITS, type Server } from "./server.ts"
 import type { HubSettings } from "./settings.ts"
 
 /** A name that could pass for something else in a log line is shown as it is in tools' names. */
-export const poolNameOf = ({ poolPrefix }: HubSettings, { name, prefix }: Server): string =>
-  poolPrefix + (/^[\w.@/ -]{1,100}$/.test(name) ? name : prefix)
+export const shownName = ({ name, prefix }: Names): string => (/^[\w.@/ -]{1,100}$/.test(name) ? name : prefix)
 
 const callbacksOf = (hub: HubSettings, { owner, name, entry, endpoint }: Server): object => {
   const withOrigin = (callback: unknown): unknown =>
@@ -38,7 +39,7 @@ export const poolSettingsOf = Effect.fnUntraced(function* (hub: HubSettings, ser
     const canRetain = endpoint.transport === "http" && options.pooling
     const derived = {
       endpoint,
-      name: poolNameOf(hub, server),
+      name: hub.poolPrefix + shownName(server),
       retain: canRetain ? options.retain : undefined,
       // A stored session's key leaves credentials out, so two entries with one URL would otherwise resume each other's.
       namespace: JSON.stringify([options.namespace, digest])

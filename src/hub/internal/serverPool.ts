@@ -18,7 +18,7 @@ import { Absences, type AbsencesParts, type WantedList } from "./absences.ts"
 import { poolSettingsOf } from "./poolSettings.ts"
 import type { Server } from "./server.ts"
 import type { HubSettings } from "./settings.ts"
-import { withToolRules } from "./toolRules.ts"
+import { type ToolRules, withToolRules } from "./toolRules.ts"
 
 /** For at least this long, a pool that nobody uses keeps its backoff, and tries a server that is absent. */
 const MIN_MEMORY = 60_000
@@ -57,6 +57,7 @@ export interface ServerPoolParts extends Pick<AbsencesParts, "supervisor" | "tim
   readonly settings: HubSettings
   readonly limits: SharedLimits
   readonly lists: ListCache
+  readonly rules: ToolRules | undefined
   readonly onEvent: (server: Server, event: PoolEvent) => void
   readonly onBack: (wanted: WantedList) => void
 }
@@ -66,7 +67,7 @@ export class ServerPool {
   readonly absences: Absences
   readonly service: AssembledPool["service"]
   readonly totalTimeout: number
-  private readonly hubName: string
+  private readonly withRules: (calls: Calls) => Calls
   private readonly pool: AssembledPool
   private readonly scope: Scope.Closeable
   private readonly onChange: () => void
@@ -75,7 +76,11 @@ export class ServerPool {
   private constructor(parts: ServerPoolParts, server: Server, built: Built) {
     const { pool, settings } = built
     this.server = server
-    this.hubName = parts.settings.name
+    const { settings: hub, rules } = parts
+    this.withRules = (calls) => {
+      const own = withToolRules(hub.name, server, calls)
+      return rules ? withToolRules(hub.name, { ...server, ...rules }, own) : own
+    }
     this.totalTimeout = settings.totalTimeout
     this.pool = pool
     this.service = pool.service
@@ -123,13 +128,11 @@ export class ServerPool {
   }
 
   handle(identity: Identity, refusal?: Refusal): Calls {
-    return withToolRules(this.hubName, this.server, this.pool.handle(identity, refusal))
+    return this.withRules(this.pool.handle(identity, refusal))
   }
 
   lease(identity: Identity, refusal: Refusal, options: unknown): Effect.Effect<Calls, SessionError, Scope.Scope> {
-    return Effect.map(this.pool.lease(identity, refusal, options), (calls) =>
-      withToolRules(this.hubName, this.server, calls)
-    )
+    return Effect.map(this.pool.lease(identity, refusal, options), this.withRules)
   }
 
   /** Opening and closing sessions count. */

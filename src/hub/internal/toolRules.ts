@@ -7,6 +7,8 @@ import { mapRaw } from "./rawResults.ts"
 import { unknownName } from "./refusals.ts"
 import type { Server } from "./server.ts"
 
+export type ToolRules = Pick<Server, "allow" | "deny" | "idempotent">
+
 /** Not a regular expression, which could take very long for a user's pattern with many stars. */
 const matches = (pattern: string, name: string): boolean => {
   const [first = "", ...middle] = pattern.split("*")
@@ -38,6 +40,7 @@ const asIdempotent = (options: unknown = {}): unknown =>
   Predicate.isObject(options) ? { ...options, idempotent: options.idempotent ?? true } : options
 
 export const withToolRules = (hubName: string, server: Server, calls: Calls): Calls => {
+  if (!server.allow && server.deny.length + server.idempotent.length === 0) return calls
   const allowed = (tools: ReadonlyArray<unknown>): Array<unknown> =>
     tools.filter((tool) => Predicate.isObject(tool) && isAllowed(server, tool.name))
 

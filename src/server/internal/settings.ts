@@ -21,8 +21,9 @@ const names = (example: string, pattern: RegExp): Opt.Field<ReadonlyArray<string
     )
   )
 
+const server = Opt.field<ServerFactory>("a function that makes a new McpServer each time", Predicate.isFunction)
+
 const fields = {
-  server: Opt.field<ServerFactory>("a function that makes a new McpServer each time", Predicate.isFunction),
   conversations: group,
   name: Opt.optional(Opt.text),
   capacity: Opt.withDefault(Opt.count(), 10_000),
@@ -71,14 +72,18 @@ export interface AuthSettings extends Opt.Values<typeof authFields> {
   readonly metadataUrl: URL
 }
 
-/** All durations are milliseconds. */
-export interface Settings
-  extends Omit<Opt.Values<typeof fields>, "conversations" | "reaper" | "auth">,
-    Opt.Values<ReturnType<typeof storeOptions>> {
+type GivenCommonly = Opt.Values<typeof fields> & Opt.Values<ReturnType<typeof storeOptions>>
+
+/** All but `server`, which a proxy's host does not have. All durations are milliseconds. */
+export interface CommonSettings extends Omit<GivenCommonly, "conversations" | "reaper" | "auth"> {
   readonly name: string
   readonly conversations: Opt.Values<typeof callbacks>
   readonly auth: AuthSettings | undefined
   readonly reaper: Opt.Values<typeof reaperOptions>
+}
+
+export interface Settings extends CommonSettings {
+  readonly server: ServerFactory
 }
 
 /** Refuses `feature` unless the host can name its callers, or `anonymous` says that it need not. */
@@ -100,11 +105,7 @@ const readAuth = Effect.fnUntraced(function* ({
   return { ...given, metadataUrl: new URL(getOAuthProtectedResourceMetadataUrl(new URL(given.resource))) }
 })
 
-export const readSettings = Effect.fnUntraced(function* (
-  options: unknown,
-  durable: boolean
-): Effect.fn.Return<Settings, InvalidConfig> {
-  const given = yield* Opt.read(SUBJECT, { ...fields, ...storeOptions(durable) }, options)
+const complete = Effect.fnUntraced(function* <Given extends GivenCommonly>(given: Given) {
   return {
     ...given,
     name: given.name ?? given.namespace ?? "host",
@@ -113,3 +114,9 @@ export const readSettings = Effect.fnUntraced(function* (
     reaper: yield* Opt.read(SUBJECT, reaperOptions, given.reaper, "reaper.")
   }
 })
+
+export const readSettings = (options: unknown, durable: boolean): Effect.Effect<Settings, InvalidConfig> =>
+  Effect.flatMap(Opt.read(SUBJECT, { server, ...fields, ...storeOptions(durable) }, options), complete)
+
+export const readCommonSettings = (options: unknown, durable: boolean): Effect.Effect<CommonSettings, InvalidConfig> =>
+  Effect.flatMap(Opt.read(SUBJECT, { ...fields, ...storeOptions(durable) }, options), complete)

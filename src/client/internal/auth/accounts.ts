@@ -56,6 +56,9 @@ const MAX_DELAY = 2000
 const hasFailed = (result: Exit.Exit<Account, Effect.Error<Refresh>>): boolean =>
   Exit.findErrorOption(result).valueOrUndefined?._tag === "HookError"
 
+/** For the command's `onUnauthorized`: the headers that met each refusal, which may no longer be the latest. */
+export const refusedHeaders = new WeakMap<Unauthorized, HeaderMap>()
+
 export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Supervisor): Accounts => {
   const { name, authProvider, onUnauthorized, requestTimeout } = settings
   const accounts = new Recent<Account>(Math.min(settings.capacity + settings.maxConcurrency, 1_000_000))
@@ -104,6 +107,7 @@ export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Super
     // Lets `refresh` record that it is running before any of the user's code does.
     yield* Effect.yieldNow
     if (authProvider) return yield* (yield* oauthOf(account, caller)).authorize(caller.headers.authorization, error)
+    refusedHeaders.set(error, caller.headers)
     const headers = yield* hooks.headers("onUnauthorized", () => onUnauthorized?.({ identity: caller.identity, error }))
     const earlier = account.replacement?.refused.filter((refused) => !agreeIn(headers, refused, caller.presented)) ?? []
     account.replacement = { refused: [caller.presented, ...earlier].slice(0, MAX_REFUSED), headers }

@@ -50,7 +50,7 @@ export const notificationsOf = (follow: Follow): Session["notifications"] =>
   )
 
 /** A server may name a part of the resource that was subscribed to. */
-const isWithin = (changed: unknown, uri: string): changed is string =>
+export const isWithin = (changed: unknown, uri: string): changed is string =>
   typeof changed === "string" && (changed === uri || changed.startsWith(uri.endsWith("/") ? uri : `${uri}/`))
 
 const unheard = ({ poolName, mayListen }: Connection): RequestError => {

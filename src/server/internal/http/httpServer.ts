@@ -30,7 +30,7 @@ const fields = {
   host: Opt.withDefault(Opt.text, "127.0.0.1")
 }
 
-const isLoopback = (host: string): boolean =>
+export const isLoopback = (host: string): boolean =>
   host === "localhost" || host === "::1" || (isIPv4(host) && host.startsWith("127."))
 
 /** Uses Node's own timer, because sockets live in real time whatever the `Clock` says. */
@@ -59,11 +59,13 @@ export interface Site {
   readonly timers: Timers
   /** Whether the host's shutdown has begun. */
   readonly isDraining: () => boolean
+  /** Whether the router serves this path. Default: `/mcp` alone. */
+  readonly serves?: (path: string) => boolean
 }
 
 /** Serves on a port until the scope closes. */
 export const listen = Effect.fnUntraced(function* (
-  { router, timers, isDraining }: Site,
+  { router, timers, isDraining, serves = (path) => path === PATH || path === `${PATH}/` }: Site,
   settings: GuardRules & Pick<Settings, "name" | "principal" | "auth" | "anonymous">,
   scope: Scope.Scope,
   options: unknown
@@ -76,7 +78,7 @@ export const listen = Effect.fnUntraced(function* (
   const rules = { ...settings, allowedHosts: settings.allowedHosts ?? ownNames }
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_TIMEOUT }, (request, response) => {
     const http = new NodeRoundTrip(request, response, {}, timers)
-    const isMcp = http.path === PATH || http.path === `${PATH}/`
+    const isMcp = serves(http.path)
     const isAdmitted = admit(request, response, isMcp && http.method === "GET")
     if (isAdmitted && (isMcp || asksForMetadata(http, settings.auth))) return router(http, rules)
     if (http.path === HEALTH_PATH) return serveHealth(http, isDraining())

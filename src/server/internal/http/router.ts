@@ -55,9 +55,9 @@ export const makeRouter = (
   settings: Pick<Settings, "principal" | "auth" | "anonymous" | "maxBodySize" | "refuseWith">,
   findSession: FindSession,
   supervisor: Supervisor,
-  telemetry: Pick<Telemetry, "warn" | "refused">
+  telemetry: Pick<Telemetry, "warn" | "refused">,
+  authenticate = makeAuthenticate(settings, telemetry.warn)
 ): Router => {
-  const authenticate = makeAuthenticate(settings, telemetry.warn)
   const keepAlive = makeKeepAlive(supervisor)
   const takeStream = makeTakeStream(supervisor.clock)
   const refuse = makeRefuse(settings, telemetry)

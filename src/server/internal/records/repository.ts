@@ -9,7 +9,7 @@ import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
-import type { Settings } from "../settings.ts"
+import type { CommonSettings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
 import { makeContact } from "./contact.ts"
 import { type Custody, makeCustody } from "./custody.ts"
@@ -50,7 +50,7 @@ const tombstoneOf = ({ principal, conversation }: HostRecord): string =>
 
 /** Closing the scope is the last step of a shutdown, so every session must be closed before that. */
 export const makeRecordRepository = Effect.fnUntraced(function* (
-  settings: Settings,
+  settings: CommonSettings,
   given: Option.Option<SessionStore.Service>,
   supervisor: Supervisor,
   telemetry: Pick<Telemetry, "storeFailed" | "conversation">

@@ -73,6 +73,13 @@ export class HostedSession {
     return this.state._tag === "Open" && this.uses === 0
   }
 
+  /** Whether it has closed for good, and has not only been unloaded from this process. */
+  get hasEnded(): boolean {
+    const { state, owner } = this
+    if (state._tag !== "Closed") return false
+    return !owner.record.policy.isShared || state.reason === "closed" || state.reason === "lost"
+  }
+
   /** What to tell a client whose request finds the session closed. It may be able to come back, to a session that was only unloaded. */
   get closedError(): HostError | undefined {
     if (this.state._tag !== "Closed") return undefined

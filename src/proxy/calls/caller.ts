@@ -1,0 +1,28 @@
+import { Effect } from "effect"
+import type { Peer } from "../../client/internal/connection/peer.ts"
+import type { Session } from "../../client/Session.ts"
+import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
+import type { Client } from "../clients/client.ts"
+
+/** The way back to a client, for what a server says about one of its requests. */
+export interface ReturnPath {
+  readonly onProgress: (params: Params) => void
+  readonly notify: (notification: Session.Notification) => void
+  readonly ask: (method: string, params: Params | undefined) => Effect.Effect<Params, RpcError>
+}
+
+/** A client's request, as a session with a server sees it. */
+export interface Caller extends Peer {
+  readonly client: Client
+  readonly back: ReturnPath
+  /** The least severe log messages that its client has asked for. */
+  readonly logLevel: string | undefined
+}
+
+const NO_ANSWER: RpcError = { code: Code.methodNotFound, message: "The client cannot be asked" }
+
+export const betweenCalls = (client: Client): ReturnPath => ({
+  onProgress: () => {},
+  notify: (notification) => client.notify(notification),
+  ask: (method, params) => client.ask?.(method, params) ?? Effect.fail(NO_ANSWER)
+})

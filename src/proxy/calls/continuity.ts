@@ -1,0 +1,60 @@
+/** Tells a client that its session with a server is not the one that it last used. */
+import { Effect } from "effect"
+import { SessionTerminated } from "../../transport/Failures.ts"
+import { LISTS, listChanged } from "../clients/client.ts"
+import type { Member } from "./link.ts"
+import { isWanted } from "./logLevels.ts"
+
+const reported = new WeakSet<object>()
+
+/** Whether this failure is the report that `--on-lost fail` asks for, which the pool must not heal. */
+export const isReportedLoss = (failure: object): boolean => reported.has(failure)
+
+const reportedLoss = (server: string): SessionTerminated => {
+  const message = `${server}: the session with the server has ended, and what it held is gone. The call did not run; the next one gets a fresh session.`
+  const loss = new SessionTerminated({ reason: "forgotten", message, completedCalls: 0 })
+  reported.add(loss)
+  return loss
+}
+
+const announce = ({ client, link }: Member): void => {
+  const { capabilities = {} } = link.connection.handshake
+  const data = `${link.server}: the session with the server was replaced by a fresh one. What the old one held is gone.`
+  if (client.kind === "session" && isWanted("warning", client.memory.current.logLevel)) {
+    client.notify({ method: "notifications/message", params: { level: "warning", logger: "mcp-sessions", data } })
+  }
+  for (const list of LISTS) if (list === "tools" || capabilities[list]) client.notify(listChanged(list))
+}
+
+export interface ContinuityParts {
+  readonly onLost: "replace" | "fail"
+  readonly onHealed: (server: string) => void
+}
+
+/**
+ * Runs before a call is sent. `startedAt` is absent for one that cannot bear the news of a loss, such as a ping. With
+ * `fail`, the first call that can does, and so do all that had begun by then: they too counted on the old session.
+ */
+export const checkContinuity = (
+  { onLost, onHealed }: ContinuityParts,
+  member: Member,
+  startedAt: number | undefined,
+  now: number
+): Effect.Effect<void, SessionTerminated> => {
+  const { client, link } = member
+  const { server, fingerprint } = link
+  const last = client.memory.of(server).session
+  const isReplaced = last !== undefined && last !== fingerprint
+  if (isReplaced && !member.isWelcomed) announce(member)
+  if (isReplaced && !link.isCounted) onHealed(server)
+  link.isCounted ||= isReplaced
+  member.isWelcomed = true
+
+  const mustReport = isReplaced && onLost === "fail"
+  if (mustReport && startedAt === undefined) return Effect.void
+  if (mustReport) member.lossReportedAt = now
+  const noted =
+    last === fingerprint ? Effect.void : client.memory.updateServer(server, () => ({ session: fingerprint }))
+  const fails = startedAt !== undefined && startedAt <= member.lossReportedAt
+  return fails ? Effect.andThen(noted, Effect.fail(reportedLoss(server))) : noted
+}

@@ -1,0 +1,28 @@
+import type { Effect } from "effect"
+import type { Session } from "../../client/Session.ts"
+import type { Params, RpcError } from "../../protocol/messages.ts"
+import type { Memory } from "./memory.ts"
+
+/**
+ * Who a proxy passes a server's messages to, between calls.
+ *
+ * - `session`: a client that has shaken hands.
+ * - `listener`: one `subscriptions/listen` stream of revision 2026-07-28.
+ * - `crowd`: all the clients of that revision that forward the same headers. Nothing can be sent to it.
+ */
+export interface Client {
+  readonly kind: "session" | "listener" | "crowd"
+  readonly memory: Memory
+  /** Whether its sessions with the servers are its alone. */
+  readonly isOwner: boolean
+  /** Whether it sees the servers merged. */
+  readonly isMerged: boolean
+  notify(notification: Session.Notification): void
+  ask?(method: string, params: Params | undefined): Effect.Effect<Params, RpcError>
+  /** The last of its sessions with the servers has closed. */
+  onDetached?(): void
+}
+
+export const LISTS = ["tools", "prompts", "resources"] as const
+
+export const listChanged = (list: string): Session.Notification => ({ method: `notifications/${list}/list_changed` })

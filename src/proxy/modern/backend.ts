@@ -1,0 +1,92 @@
+/** Serves clients of revision 2026-07-28. They have no sessions, so all who forward the same headers share the servers'. */
+import * as Sdk from "@modelcontextprotocol/server"
+import { Effect, Exit } from "effect"
+import type { HeaderMap } from "../../protocol/headers.ts"
+import { stringifyJson } from "../../protocol/json.ts"
+import { Code, type RpcError } from "../../protocol/messages.ts"
+import type { Backend, InboundRequest } from "../../server/internal/backend/backend.ts"
+import { errorResponse } from "../../server/internal/backend/messages.ts"
+import { HttpOutbox, type KeepAlive, makeKeepAlive } from "../../server/internal/http/httpOutbox.ts"
+import type { ModernPost } from "../../server/internal/http/readRequest.ts"
+import { JSON_TYPE } from "../../server/internal/http/refusal.ts"
+import type { RoundTrip } from "../../server/internal/http/roundTrip.ts"
+import type { Route } from "../routes.ts"
+import type { Upstream } from "../upstream.ts"
+import { checkPost, checkRevision } from "./checks.ts"
+import { makeForward } from "./forward.ts"
+import { type ListenRequest, listen } from "./listen.ts"
+import { REMOVED_METHODS, statusOf, toModernError } from "./translation.ts"
+
+const MAX_LISTENERS = 10_000
+
+const NOT_FOUND: RpcError = { code: Code.methodNotFound, message: "Method not found" }
+const TOO_MANY_LISTENERS: RpcError = { code: Code.internalError, message: "Subscription limit reached" }
+
+/** Gives an error the code and the HTTP status that it has in this revision. */
+const inThisRevision = ({ message, http }: InboundRequest, given: Sdk.JSONRPCResponse): Sdk.JSONRPCResponse => {
+  if (!("error" in given)) return given
+  const response = errorResponse(message.id, toModernError(message.method, given.error))
+  const status = statusOf(given.error)
+  if (http && status !== undefined && !http.isAnswered) http.reply(status, JSON_TYPE, stringifyJson(response))
+  return response
+}
+
+export class ModernClients {
+  private readonly upstream: Upstream
+  private readonly forward: ReturnType<typeof makeForward>
+  private readonly keepAlive: KeepAlive
+
+  constructor(upstream: Upstream) {
+    this.upstream = upstream
+    this.forward = makeForward(upstream)
+    this.keepAlive = makeKeepAlive(upstream.supervisor)
+  }
+
+  /** The backend of one POST. */
+  backendOf(route: Route, post: ModernPost): Backend {
+    return {
+      precheck: (http) =>
+        post.isWellFormedRequest ? Effect.void : Effect.sync(() => this.answerOther(route, http, post)),
+      answer: (request) => this.answer(route, request)
+    }
+  }
+
+  answer(route: Route, request: InboundRequest): Effect.Effect<Sdk.JSONRPCResponse> {
+    const { message, http } = request
+    const refusal = checkRevision(message) ?? (REMOVED_METHODS.has(message.method) ? NOT_FOUND : undefined)
+    if (refusal) return Effect.sync(() => inThisRevision(request, errorResponse(message.id, refusal)))
+    const headers = this.upstream.headersOf(http)
+    if (message.method === "subscriptions/listen") return this.listen(route, headers, request)
+    const answered = this.upstream.respond(route, request, this.forward(route, headers, request))
+    return Effect.map(answered, (response) => inThisRevision(request, response))
+  }
+
+  /** Answers a POST that is wrong, a notification, or a subscription. It leaves a valid request to `answer`. */
+  private answerOther(route: Route, http: RoundTrip, { body, messages }: ModernPost): void {
+    const message = Sdk.isJSONRPCRequest(body) ? body : undefined
+    const error = checkPost(http, body)
+    if (error) http.reply(400, JSON_TYPE, stringifyJson({ jsonrpc: "2.0", id: message?.id ?? null, error }))
+    else if (!message) http.reply(202, {})
+    else if (messages.length === 0) this.holdStream(route, http, message)
+  }
+
+  /** Like a GET stream, a subscription takes no place on the host, and holds up no shutdown. */
+  private holdStream(route: Route, http: RoundTrip, message: Sdk.JSONRPCRequest): void {
+    const { upstream, keepAlive } = this
+    const outbox = new HttpOutbox(http, { keepAlive })
+    outbox.open()
+    const request: ListenRequest = { message, send: (related) => outbox.send(related) }
+    const fiber = upstream.supervisor.fork("subscription", this.listen(route, upstream.headersOf(http), request))
+    const { id } = message
+    const result = { resultType: "complete", _meta: { [Sdk.SUBSCRIPTION_ID_META_KEY]: id } }
+    fiber.addObserver((exit) => outbox.end(Exit.isSuccess(exit) ? exit.value : { jsonrpc: "2.0", id, result }))
+    http.onGone(() => fiber.interruptUnsafe())
+  }
+
+  private listen(route: Route, headers: HeaderMap, request: ListenRequest): Effect.Effect<Sdk.JSONRPCResponse> {
+    const { upstream } = this
+    const { message } = request
+    if (upstream.listeners.size >= MAX_LISTENERS) return Effect.succeed(errorResponse(message.id, TOO_MANY_LISTENERS))
+    return upstream.respond(route, { message, http: undefined }, listen(upstream, route, headers, request))
+  }
+}

@@ -1,0 +1,134 @@
+/** Puts a proxy together: a host in front of a hub. Start reading the proxy here. */
+import { PROTOCOL_VERSION_META_KEY, type Transport } from "@modelcontextprotocol/server"
+import { Effect, Option, References, Scope, Stream } from "effect"
+import { OnConnect } from "../client/internal/call/relaying.ts"
+import type { InvalidConfig } from "../core/Errors.ts"
+import { inOrderedScope } from "../core/internal/orderedScope.ts"
+import { Supervisor } from "../core/internal/supervisor.ts"
+import { SessionStore } from "../core/SessionStore.ts"
+import { keepNumbersExact } from "../protocol/json.ts"
+import type { HostError } from "../server/HostError.ts"
+import type { Backend } from "../server/internal/backend/backend.ts"
+import { makeHostParts } from "../server/internal/hostParts.ts"
+import { listen } from "../server/internal/http/httpServer.ts"
+import { makeRouter } from "../server/internal/http/router.ts"
+import { makeFindSession } from "../server/internal/http/sessionFinder.ts"
+import { makeConnect } from "../server/internal/session/connect.ts"
+import { type BackendFactory, makeSessionRegistry } from "../server/internal/session/registry.ts"
+import { readCommonSettings } from "../server/internal/settings.ts"
+import type { SessionError } from "../transport/Failures.ts"
+import { ProxiedCall } from "./calls/call.ts"
+import { Link } from "./calls/link.ts"
+import { listChanged } from "./clients/client.ts"
+import type { SessionClient } from "./legacy/sessionClient.ts"
+import { SessionClients } from "./legacy/sessionClients.ts"
+import { ModernClients } from "./modern/backend.ts"
+import { Monitor } from "./monitor.ts"
+import { makeReload } from "./reload.ts"
+import { reportStatus } from "./report.ts"
+import { isRoutePath, makeAdmit, routeOf } from "./routes.ts"
+import { makeServers } from "./servers.ts"
+import type { ProxySettings, Target } from "./settings.ts"
+import type { Status } from "./status.ts"
+import { Upstream } from "./upstream.ts"
+
+/** As the pool's `maxMessageSize`. */
+export const MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+const MAX_CLIENTS = 100_000
+
+export interface Proxy {
+  readonly listen: (address: {
+    host: string
+    port: number
+  }) => Effect.Effect<{ url: string }, InvalidConfig | HostError>
+  /** Serves one client on a pipe. */
+  readonly connect: (wire: Transport) => Effect.Effect<void, HostError>
+  readonly reload: (target: Target) => Effect.Effect<void, InvalidConfig | SessionError>
+  readonly status: Effect.Effect<Status>
+}
+
+const hostOptions = ({ front, allowedHosts, allowedOrigins }: ProxySettings): object => ({
+  name: "proxy",
+  // Session ids are random, so proxies for different servers can share it.
+  namespace: "mcp-sessions-proxy",
+  capacity: MAX_CLIENTS,
+  idleTimeToLive: front === "stdio" ? Infinity : "7 days",
+  maxBodySize: MAX_MESSAGE_BYTES,
+  refuseWith: "error",
+  // The command has seen to it that there is a token, or that none is wanted.
+  anonymous: true,
+  allowedHosts,
+  allowedOrigins
+})
+
+/** On a pipe, each request says which era it belongs to. */
+const inBothEras = (client: SessionClient, modern: Backend["answer"]): Backend => ({
+  answer: (request) => {
+    const { method, params } = request.message
+    const isModern = method !== "initialize" && params?._meta?.[PROTOCOL_VERSION_META_KEY] !== undefined
+    return isModern ? modern(request) : client.answer(request)
+  },
+  accept: (message, http) => client.accept(message, http)
+})
+
+const assemble = Effect.fnUntraced(function* (
+  settings: ProxySettings
+): Effect.fn.Return<Proxy, InvalidConfig, Scope.Scope> {
+  keepNumbersExact()
+  const store = yield* Effect.serviceOption(SessionStore)
+  const ofHost = yield* readCommonSettings(hostOptions(settings), Option.isSome(store))
+
+  // Shutdown runs from the last of these parts to the first: the host drains, and then the servers' sessions end.
+  const listening = yield* Scope.fork(yield* Effect.scope, "parallel")
+  const hub = yield* makeServers(settings, ({ principal }, lists) => announce(lists, principal)).pipe(
+    Effect.provideService(OnConnect, (connection, opener) => {
+      new Link(connection, opener instanceof ProxiedCall ? opener : undefined, settings.front === "stdio")
+    })
+  )
+  const supervisor = yield* Supervisor.make("proxy")
+  const monitor = new Monitor(supervisor.clock)
+  const upstream = new Upstream(settings, hub, supervisor, monitor)
+  const clients = new SessionClients(upstream)
+  const modern = new ModernClients(upstream)
+  const host = yield* makeHostParts(ofHost, store)
+  const sessions = yield* makeSessionRegistry(ofHost, host, host.telemetry.occupancy)
+  const serving = yield* Scope.fork(yield* Effect.scope)
+  const isDraining = (): boolean => serving.state._tag === "Closed"
+
+  /** Tells the clients of the merged session that its lists have changed. Without a `principal`, all clients. */
+  const announce = (lists: ReadonlyArray<string>, principal?: string): void => {
+    const concerned = [...clients.all].filter((client) => principal === undefined || client.uses(principal))
+    for (const client of [...concerned, ...upstream.listeners]) {
+      if (principal === undefined || client.isMerged) for (const list of lists) client.notify(listChanged(list))
+    }
+  }
+  supervisor.loop(
+    "events",
+    Stream.runForEach(hub.events, (event) => Effect.sync(() => monitor.noteSession(event)))
+  )
+
+  const backends: BackendFactory = {
+    legacyHttp: (session) => clients.open(session),
+    modernHttp: ({ principal }, _, post) => Effect.succeed(modern.backendOf(routeOf(upstream.target, principal), post)),
+    transport: (session) =>
+      Effect.map(clients.open(session), (client) =>
+        inBothEras(client, (request) => modern.answer(routeOf(upstream.target, undefined), request))
+      )
+  }
+  const admit = makeAdmit(settings.token, () => upstream.target)
+  const router = makeRouter(ofHost, makeFindSession(sessions, backends, false), host.supervisor, host.telemetry, admit)
+  const site = { router, timers: upstream.timers, isDraining, serves: isRoutePath }
+  const connect = makeConnect(sessions, backends, ofHost.drainTimeout)
+  const startedAt = supervisor.clock.currentTimeMillisUnsafe()
+
+  return {
+    listen: (address) => listen(site, ofHost, listening, address),
+    connect: (wire) => connect(wire, undefined),
+    reload: makeReload(upstream, announce),
+    status: Effect.suspend(() => reportStatus(upstream, { startedAt, isDraining: isDraining(), clients: clients.size }))
+  }
+})
+
+/** It keeps sessions in the `SessionStore` in context, if there is one. Closing the scope drains it. */
+export const makeProxy = (settings: ProxySettings): Effect.Effect<Proxy, InvalidConfig, Scope.Scope> =>
+  Effect.provideService(inOrderedScope(assemble(settings)), References.TracerEnabled, false)
