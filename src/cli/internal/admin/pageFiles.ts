@@ -1,9 +1,10 @@
 import { readdir, readFile } from "node:fs/promises"
 import { extname } from "node:path"
 import { Effect } from "effect"
+import { ASSETS } from "../../root.ts"
 import { ok, type Reply } from "./reply.ts"
 
-const FOLDER = new URL("page/", import.meta.url)
+const FOLDER = new URL("internal/admin/page/", ASSETS)
 
 const TYPES: Readonly<Record<string, string>> = {
   ".html": "text/html",

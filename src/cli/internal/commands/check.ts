@@ -1,0 +1,82 @@
+/** `mcp-sessions check TARGET` */
+import type { Implementation } from "@modelcontextprotocol/client"
+import { Console, Effect } from "effect"
+import { Command } from "effect/cli"
+import { inCommandsWords, withoutServerName } from "../../../proxy/failures.ts"
+import { addressOf, type Entry, type Target } from "../../../proxy/settings.ts"
+import { excerpt } from "../../../transport/internal/secrets.ts"
+import { failure } from "../failures.ts"
+import { toggle } from "../flags.ts"
+import { oneLine } from "../output.ts"
+import { type Finding, survey } from "../survey.ts"
+import { readServerSettings, targetFlags } from "../target.ts"
+
+/** One server, as `--json` prints it. */
+interface Report {
+  readonly name: string
+  readonly address?: string
+  /** `off`: the config file turns it off, which is no failure. `skipped`: its entry cannot be used. */
+  readonly state: "up" | "down" | "off" | "skipped"
+  readonly server?: Implementation | undefined
+  readonly revision?: string | undefined
+  readonly tools?: ReadonlyArray<{ readonly name: string; readonly description?: string | undefined }>
+  readonly error?: { readonly tag: string; readonly message: string }
+}
+
+const reportOf = ({ servers }: Target, finding: Finding): Report => {
+  const named = { name: finding.name, address: addressOf(servers[finding.name] as Entry) }
+  if (finding.error) {
+    const { _tag: tag, message } = finding.error
+    // Nothing was called, so what a pool says about repeating a call does not apply.
+    const cause = withoutServerName(inCommandsWords(message)).replace(/ The call did not run.*$/, "")
+    return { ...named, state: "down", error: { tag, message: cause } }
+  }
+  const { server, revision, tools } = finding
+  return {
+    ...named,
+    state: "up",
+    server,
+    revision,
+    tools: tools.map(({ name, description }) => ({ name, description }))
+  }
+}
+
+const reportOfSkipped = ({ name, reason }: Target["skipped"][number]): Report => ({
+  name,
+  state: reason.includes("turned off") ? "off" : "skipped",
+  error: { tag: "InvalidConfig", message: reason }
+})
+
+const linesOf = ({ name, address, state, server, revision, tools = [], error }: Report): ReadonlyArray<string> => {
+  const counted = `${tools.length} ${tools.length === 1 ? "tool" : "tools"}`
+  const about =
+    error?.message ?? [server && `${server.name} ${server.version}`, revision, counted].filter(Boolean).join(", ")
+  const described = tools.map((tool) => [tool.name, excerpt(tool.description ?? "", 80)].filter(Boolean).join(": "))
+  const heading = `${name}${address ? ` (${address})` : ""} is ${state}: ${about}`
+  return [oneLine(heading), ...described.map((line) => `  ${oneLine(line)}`)]
+}
+
+export const check = Command.make(
+  "check",
+  { ...targetFlags, json: toggle("json", "Print JSON") },
+  Effect.fnUntraced(function* (flags) {
+    const settings = yield* readServerSettings(flags)
+    const { target } = settings
+    const findings = yield* survey(settings)
+    const servers = [...findings.map((each) => reportOf(target, each)), ...target.skipped.map(reportOfSkipped)]
+    const failed = servers.filter(({ state }) => state === "down" || state === "skipped")
+    yield* Console.log(flags.json ? JSON.stringify({ servers }, null, 2) : servers.flatMap(linesOf).join("\n"))
+    if (servers.length === 0) return yield* failure("The config file has no servers.")
+    if (failed.length > 0) return yield* failure(`${failed.length} of ${servers.length} failed.`)
+  })
+).pipe(
+  Command.withShortDescription("Connect, and print each server's state and tools"),
+  Command.withDescription(
+    "Connects to each server of TARGET, and prints its state and tools. Exits with 1 if one fails."
+  ),
+  Command.withExamples([
+    { command: "mcp-sessions check http://127.0.0.1:8000/mcp" },
+    { command: "mcp-sessions check -- python server.py" },
+    { command: "mcp-sessions check --config mcp.json --json" }
+  ])
+)

@@ -1,0 +1,23 @@
+/** Sends the tokens of `mcp-sessions login` to their servers. */
+import { Effect } from "effect"
+import type { UrlEntry } from "../../hub/Entry.ts"
+import type { HeaderMap } from "../../protocol/headers.ts"
+import type { Credentials } from "../../proxy/settings.ts"
+import { LoginFailure, makeLogins } from "./login/logins.ts"
+
+const hasOwnToken = ({ headers = {} }: UrlEntry): boolean =>
+  Object.keys(headers).some((name) => /^authorization$/i.test(name))
+
+const bearing = (token: string | undefined): HeaderMap =>
+  token === undefined ? {} : { authorization: `Bearer ${token}` }
+
+const OWN_TOKEN_REFUSED =
+  "The server refused the Authorization header (HTTP 401). Correct it, or leave it out and log in."
+
+export const makeCredentials: Effect.Effect<Credentials> = Effect.map(makeLogins, (logins) => ({
+  headers: (entry) => (hasOwnToken(entry) ? Effect.succeed({}) : Effect.map(logins.token(entry.url), bearing)),
+  renew: (entry, refused) =>
+    hasOwnToken(entry)
+      ? Effect.fail(new LoginFailure({ message: OWN_TOKEN_REFUSED }))
+      : Effect.map(logins.refresh(entry.url, refused.authorization?.replace(/^Bearer /, "")), bearing)
+}))

@@ -1,0 +1,40 @@
+/** Connects to each server of a target, and lists its tools. */
+import type { Implementation, Tool } from "@modelcontextprotocol/client"
+import { Effect, Latch, type Scope } from "effect"
+import type { InvalidConfig } from "../../core/Errors.ts"
+import { withLoginFailure } from "../../proxy/failures.ts"
+import { makeServers } from "../../proxy/servers.ts"
+import type { ServerSettings } from "../../proxy/settings.ts"
+import type { SessionError } from "../../transport/Failures.ts"
+import { type CommandError, failure } from "./failures.ts"
+import { onSignals } from "./signals.ts"
+
+export type Finding = { readonly name: string } & (
+  | {
+      readonly error?: undefined
+      readonly server: Implementation | undefined
+      readonly revision: string | undefined
+      readonly tools: ReadonlyArray<Tool>
+    }
+  | { readonly error: SessionError }
+)
+
+const AT_A_TIME = 16
+
+/** Every session has ended when it does, after a signal too. */
+export const survey = Effect.fnUntraced(function* (
+  settings: ServerSettings
+): Effect.fn.Return<ReadonlyArray<Finding>, InvalidConfig | CommandError, Scope.Scope> {
+  const stopped = Latch.makeUnsafe()
+  yield* onSignals(["SIGTERM", "SIGINT"], () => stopped.openUnsafe())
+  const hub = yield* makeServers({ ...settings, isImpatient: true })
+  const visit = (name: string): Effect.Effect<Finding> => {
+    const session = hub.server(name)
+    return Effect.match(Effect.all([session.info, session.listTools()]), {
+      onSuccess: ([{ server, revision }, tools]) => ({ name, server, revision, tools }),
+      onFailure: (error) => ({ name, error: withLoginFailure(error) })
+    })
+  }
+  const findings = Effect.forEach(Object.keys(settings.target.servers), visit, { concurrency: AT_A_TIME })
+  return yield* Effect.raceFirst(findings, Effect.andThen(stopped.await, Effect.fail(failure("Stopped by a signal."))))
+}, Effect.scoped)

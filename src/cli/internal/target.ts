@@ -1,0 +1,122 @@
+/** TARGET: a URL, a config file, or a command. */
+import { Effect, Result } from "effect"
+import { Argument, type Command, Flag } from "effect/cli"
+import which from "which"
+import type { InvalidConfig } from "../../core/Errors.ts"
+import type { ToolRules } from "../../hub/internal/toolRules.ts"
+import { readHeaders } from "../../protocol/headers.ts"
+import { type Entry, ONLY_SERVER, type ServerSettings, type Target } from "../../proxy/settings.ts"
+import { makeCredentials } from "./credentials.ts"
+import { type UsageError, usage } from "./failures.ts"
+import { duration, optional, repeated } from "./flags.ts"
+
+export const targetFlags = {
+  words: Argument.String("TARGET").pipe(
+    Argument.withDescription("A URL, or --config FILE, or -- COMMAND ARGS…"),
+    Argument.variadic()
+  ),
+  config: optional(Flag.String("config"), "FILE", "The servers of an MCP client's config file, in place of TARGET"),
+  header: repeated("header", '"K: V"', `A header for the server. A \${V} in it is read from the environment`),
+  env: repeated("env", "K[=V]", "A variable for the command. A bare K takes the value that it has here"),
+  allow: repeated("allow", "TOOL", "Only these tools. * stands for any text"),
+  deny: repeated("deny", "TOOL", "Not these tools, whatever --allow says"),
+  timeout: optional(duration("timeout"), "DURATION", "How long the server may be silent during a call (default: 60s)")
+}
+
+export type TargetFlags = Command.Command.Config.Infer<typeof targetFlags>
+
+type Reading<A> = Effect.Effect<A, UsageError>
+
+const unset = (flag: string, name: string): UsageError =>
+  usage(`${flag} needs the variable ${name}, which is not set. Set it in the environment of mcp-sessions.`)
+
+const readHeader = (line: string): Reading<readonly [string, string]> => {
+  const [, name, value] = /^([^:]+):(.*)$/s.exec(line) ?? []
+  if (name === undefined || value === undefined) return Effect.fail(usage('--header must look like "Name: value".'))
+  const variables = /\$\{(\w+)\}/g
+  const missing = [...value.matchAll(variables)].find(([, each = ""]) => process.env[each] === undefined)?.[1]
+  if (missing !== undefined) return Effect.fail(unset("--header", missing))
+  return Effect.succeed([name.trim(), value.replace(variables, (_, each) => process.env[each] as string).trim()])
+}
+
+const readVariable = (text: string): Reading<readonly [string, string]> => {
+  const [, name, value = process.env[text]] = /^([^=]+)(?:=(.*))?$/s.exec(text) ?? []
+  if (name === undefined) return Effect.fail(usage("--env must look like NAME=value, or NAME."))
+  return value === undefined ? Effect.fail(unset("--env", name)) : Effect.succeed([name, value])
+}
+
+const readUrl = Effect.fnUntraced(function* (
+  url: string,
+  { header, env }: TargetFlags
+): Effect.fn.Return<Entry, UsageError> {
+  if (env.length > 0) return yield* usage("--env is for a command. To send something to a URL, use --header.")
+  const parsed = URL.parse(url)
+  if (!parsed) return yield* usage("TARGET is not a valid URL. Give one such as http://127.0.0.1:8000/mcp.")
+  if (parsed.username || parsed.password) {
+    return yield* usage('The URL has a user name or password. Send it with --header "Authorization: …" instead.')
+  }
+  const given = yield* Effect.forEach(header, readHeader)
+  if (new Set(given.map(([name]) => name)).size < given.length)
+    return yield* usage("--header names a header twice. Give it once.")
+  const headers = readHeaders(Object.fromEntries(given))
+  if (Result.isFailure(headers)) return yield* usage(`--header is refused: ${headers.failure}.`)
+  return { url, headers: headers.success }
+})
+
+const readCommand = Effect.fnUntraced(function* ({
+  words,
+  header,
+  env
+}: TargetFlags): Effect.fn.Return<Entry, UsageError> {
+  const [command = "", ...args] = words
+  if (header.length > 0) return yield* usage("--header is for a URL. To give a command something, use --env.")
+  const variables = Object.fromEntries(yield* Effect.forEach(env, readVariable))
+  // Checked now, since a proxy starts its server only for its first client.
+  if (which.sync(command, { nothrow: true, ...(variables.PATH && { path: variables.PATH }) }) === null) {
+    const cure = /\s/.test(command)
+      ? "Leave the quotes off, so that each argument is a word"
+      : "Install it, or give its full path"
+    return yield* usage(
+      `The command ${JSON.stringify(command.split(/\s/, 1)[0])} was not found, or cannot be run. ${cure}.`
+    )
+  }
+  return { command, args, env: variables }
+})
+
+export const readConfig = Effect.fnUntraced(function* (file: string): Effect.fn.Return<Target, InvalidConfig> {
+  // Imported here, so that a proxy for one server starts without the parsers.
+  const { McpConfig } = yield* Effect.promise(() => import("../../hub/McpConfig.ts"))
+  return { ...(yield* McpConfig.read(file)), isMerged: true }
+})
+
+const readTarget = Effect.fnUntraced(function* (flags: TargetFlags): Effect.fn.Return<Target, UsageError> {
+  const { words, config, header, env } = flags
+  const [first] = words
+  if (config !== undefined) {
+    if (first !== undefined) return yield* usage("There are two targets. Give a URL, or --config, or a command.")
+    if (header.length + env.length > 0) {
+      return yield* usage("--header and --env would go to every server of --config. Put them in their entries instead.")
+    }
+    return yield* Effect.mapError(readConfig(config), ({ message }) =>
+      usage(`${message} Correct it, or give another --config.`)
+    )
+  }
+  if (first === undefined) return yield* usage("There is no target. Give a URL, or --config FILE, or -- COMMAND ARGS…")
+  const isUrl = /^https?:/i.test(first)
+  if (isUrl && words.length > 1) return yield* usage("There are two targets. Give a URL, or --config, or a command.")
+  if (!isUrl && !process.argv.includes("--")) {
+    return yield* usage("TARGET is not a URL. Begin a URL with http:// or https://, and put -- before a command.")
+  }
+  const entry = yield* isUrl ? readUrl(first, flags) : readCommand(flags)
+  return { servers: { [ONLY_SERVER]: entry }, skipped: [], isMerged: false }
+})
+
+/** What every command that has a target tells its hub. */
+export const readServerSettings = Effect.fnUntraced(function* (
+  flags: TargetFlags,
+  idempotent: ToolRules["idempotent"] = []
+): Effect.fn.Return<ServerSettings, UsageError> {
+  const { allow, deny, timeout } = flags
+  const rules = { allow: allow.length > 0 ? allow : undefined, deny, idempotent }
+  return { target: yield* readTarget(flags), credentials: yield* makeCredentials, rules, timeout }
+})
