@@ -58,6 +58,12 @@ const jsonCodecOf = (schema: Schema.Constraint) => Schema.toCodecJson(schema as 
 export type Convert = (value: unknown) => Effect.Effect<unknown, Schema.SchemaError>
 
 /**
+ * Each conversion is tried with these options first. Otherwise a union takes the first member that fits, and drops the
+ * properties that only a later member has.
+ */
+const EXACT: SchemaAST.ParseOptions = { onExcessProperty: "error", errors: "all" }
+
+/**
  * Encodes a value as JSON. A member that is `undefined` is left out where the schema allows that: Effect would send
  * `null`, which other servers refuse for an optional member.
  */
@@ -65,12 +71,14 @@ export const encoderOf = (schema: Schema.Constraint): Convert => {
   const encode = Schema.encodeUnknownEffect(jsonCodecOf(schema))
   return (value) =>
     Effect.try(() => withoutUndefined(value)).pipe(
-      Effect.flatMap((defined) => encode(defined)),
+      Effect.flatMap((defined) => Effect.catch(encode(defined, EXACT), () => encode(defined))),
       Effect.catch(() => encode(value))
     )
 }
 
-export const decoderOf = (schema: Schema.Constraint, options?: SchemaAST.ParseOptions): Convert => {
+/** Unless `isStrict`, properties that the schema does not know are dropped. */
+export const decoderOf = (schema: Schema.Constraint, isStrict = false): Convert => {
   const decode = Schema.decodeUnknownEffect(jsonCodecOf(schema))
-  return (json) => decode(json, options)
+  if (isStrict) return (json) => decode(json, EXACT)
+  return (json) => Effect.catch(decode(json, EXACT), () => decode(json, { errors: "all" }))
 }

@@ -1,12 +1,19 @@
-import { Effect, Predicate, type Scope } from "effect"
+import { Effect, Predicate, Scope } from "effect"
+import * as Toolkit from "effect/ai/Toolkit"
 import type { Session } from "../client/Session.ts"
 import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
+import type { Conversations } from "../server/Conversations.ts"
+import { catalogFields, readCatalog } from "../server/internal/toolkit/catalog.ts"
+import type * as ToolkitServer from "../server/ToolkitServer.ts"
 import { type Endpoint, makeEndpoint } from "../transport/Endpoint.ts"
 import { httpConnector } from "../transport/internal/connectors.ts"
 import { Fake } from "./internal/fake.ts"
-import type { Fault, Options, RequestRecord, SessionRecord, Tool } from "./types.ts"
+import { LegacyEra } from "./internal/legacy.ts"
+import { ModernEra } from "./internal/modern.ts"
+import { definitions, Offer } from "./internal/offer.ts"
+import type { Fault, Options, RequestRecord, SessionRecord, Tool, ToolDefinition } from "./types.ts"
 
 export type * from "./types.ts"
 
@@ -16,7 +23,7 @@ export type * from "./types.ts"
  */
 export interface FakeServer {
   readonly endpoint: Endpoint
-  /** Loses every session, as a restart of the server does. Requests in those sessions then get 404. */
+  /** Loses every session and conversation, as a restart of the server does. Requests in those sessions then get 404. */
   readonly forgetSessions: Effect.Effect<void>
   /** Queues a fault for one request. */
   readonly failNext: (fault: Fault) => Effect.Effect<void>
@@ -24,18 +31,39 @@ export interface FakeServer {
   readonly down: Effect.Effect<void>
   /** Accepts connections again, after `down`. */
   readonly up: Effect.Effect<void>
-  /** Sends a notification to every session that has a GET stream open. */
+  /** Sends a notification to every session that has a GET stream open, or every subscription that asked for it. */
   readonly notify: (notification: { readonly method: string; readonly params?: Session.Params }) => Effect.Effect<void>
+  /** Adds a tool, or replaces the one of that name, and announces that the list has changed. */
+  readonly setTool: (name: string, tool: Tool) => Effect.Effect<void>
+  /** Removes a tool, and announces that the list has changed. */
+  readonly removeTool: (name: string) => Effect.Effect<void>
+  /**
+   * Gives the oldest request of this method that is unanswered and has not been given before, or else waits for the next.
+   * Once it has, moving `TestClock` runs that request's time out. Default: any call.
+   */
+  readonly nextRequest: (method?: string) => Effect.Effect<RequestRecord>
   /** Every session that the server has opened, oldest first. */
   readonly sessions: Effect.Effect<ReadonlyArray<SessionRecord>>
   /** Every request that has reached the server, oldest first. */
   readonly requests: Effect.Effect<ReadonlyArray<RequestRecord>>
 }
 
-/** What the tools among the options `O` require. Like a handler, a tool is given a `Scope` of its own. */
-type Requirements<O> = O extends { readonly tools?: infer Tools }
-  ? Session.Requirements<{ readonly handlers: Tools }>
-  : never
+/** The type of an option among `O`, where it is given. */
+type Given<O, Name extends string> = O extends { readonly [_ in Name]?: infer A } ? NonNullable<A> : never
+
+type ItemOf<List> = List extends ReadonlyArray<infer Item> ? Item : never
+
+type ToolsOf<T> = T extends Toolkit.Toolkit<infer Tools> ? Tools : never
+
+/** What the options `O` require. Like a handler, a tool is given a `Scope` of its own. */
+type Requirements<O> = 0 extends 1 & O
+  ? never
+  :
+      | Session.Requirements<{ readonly handlers: Given<O, "tools"> | Given<O, "conversations"> }>
+      | ToolkitServer.Requirements<
+          [ToolsOf<Given<O, "toolkit">>] extends [never] ? Record<never, never> : ToolsOf<Given<O, "toolkit">>,
+          ItemOf<Given<O, "resources"> | Given<O, "prompts">>
+        >
 
 /**
  * Infers `O` from the argument, in a branch that is never taken, and checks the argument as `Options`. So the compiler
@@ -43,6 +71,8 @@ type Requirements<O> = O extends { readonly tools?: infer Tools }
  */
 type OptionsParameter<O> =
   Options | (O extends never ? O : O extends infer Given ? (unknown extends Given ? never : Options<unknown>) : never)
+
+const SUBJECT = "FakeServer"
 
 const fields = {
   tools: Opt.withDefault(
@@ -52,7 +82,20 @@ const fields = {
     ),
     {}
   ),
-  authorize: Opt.optional(Opt.callback<Options["authorize"]>())
+  authorize: Opt.optional(Opt.callback<Options["authorize"]>()),
+  toolkit: Opt.withDefault(catalogFields.toolkit, Toolkit.empty),
+  resources: catalogFields.resources,
+  prompts: catalogFields.prompts,
+  instructions: catalogFields.instructions,
+  multiTurn: catalogFields.multiTurn,
+  conversations: Opt.optional(Opt.field<unknown>("an object", Predicate.isObject)),
+  protocol: Opt.withDefault(Opt.oneOf("legacy", "modern"), "legacy")
+}
+
+const callbackFields = {
+  create: Opt.optional(Opt.callback<Conversations["create"]>()),
+  open: Opt.optional(Opt.callback<Conversations["open"]>()),
+  delete: Opt.optional(Opt.callback<Conversations["delete"]>())
 }
 
 const FAULT_TYPES: ReadonlyArray<unknown> = ["status", "cut", "hang", "delay"]
@@ -79,21 +122,69 @@ let fakeCount = 0
 export const make = Effect.fnUntraced(function* <O = Options>(
   options?: OptionsParameter<O>
 ): Effect.fn.Return<FakeServer, InvalidConfig, Scope.Scope | Requirements<O>> {
-  const fake = new Fake(yield* Opt.read("FakeServer", fields, options), yield* Supervisor.make("FakeServer"))
+  const { tools, authorize, protocol, conversations, ...offered } = yield* Opt.read(SUBJECT, fields, options)
+  const callbacks = yield* Opt.read(SUBJECT, callbackFields, conversations, "conversations.")
+  const catalog = yield* readCatalog(SUBJECT, { ...offered, name: "fake", version: "1.0.0" })
+  // This scope closes after the supervisor has ended every handler.
+  const last = yield* Scope.fork(yield* Effect.scope)
+  const supervisor = yield* Supervisor.make(SUBJECT)
+  const offer = new Offer(catalog, protocol === "modern", callbacks, supervisor)
+  yield* Scope.addFinalizer(last, offer.closeConversations)
+  for (const [name, tool] of Object.entries(tools)) offer.setTool(name, tool)
+  const era = protocol === "modern" ? new ModernEra(offer, supervisor) : new LegacyEra(offer, supervisor)
+  const fake = new Fake(era, authorize, supervisor)
+
+  const changeTools = (name: string, tool: Tool | undefined): Effect.Effect<void> =>
+    Effect.sync(() => {
+      offer.setTool(name, tool)
+      era.notify({ method: "notifications/tools/list_changed" })
+    })
+
+  const url = `http://fake-${++fakeCount}.invalid/mcp`
   return {
     endpoint: makeEndpoint(
       "http",
-      httpConnector("http", `http://fake-${++fakeCount}.invalid/mcp`, undefined, fake.wire)
+      httpConnector("http", url, protocol === "modern" ? { protocol } : undefined, fake.wire)
     ),
-    forgetSessions: Effect.sync(() => fake.forgetSessions()),
+    forgetSessions: Effect.sync(() => {
+      era.forget()
+      offer.endConversations()
+    }),
     failNext: (fault) =>
       FAULT_TYPES.includes(fault?.type)
         ? Effect.sync(() => void fake.faults.push(fault))
         : Effect.die(Opt.invalid("FakeServer.failNext", "type", `one of ${FAULT_TYPES.join(", ")}`)),
     down: Effect.sync(() => fake.setReachable(false)),
     up: Effect.sync(() => fake.setReachable(true)),
-    notify: (notification) => Effect.sync(() => fake.notify(notification)),
-    sessions: Effect.sync(() => [...fake.sessions.values()].map(({ id, state, headers }) => ({ id, state, headers }))),
+    notify: (notification) => Effect.sync(() => era.notify(notification)),
+    sessions: Effect.sync(() => era.records()),
+    setTool: (name, tool) =>
+      Predicate.isFunction(tool)
+        ? changeTools(name, tool)
+        : Effect.die(Opt.invalid("FakeServer.setTool", "tool", "a function")),
+    removeTool: (name) => changeTools(name, undefined),
+    nextRequest: (method) => fake.arrivals.next(method),
     requests: Effect.sync(() => fake.requests.map((request) => ({ ...request })))
   }
 })
+
+/**
+ * A tool with a description, schemas or annotations. Arguments that do not fit its `inputSchema` are refused.
+ *
+ * ```ts
+ * import { FakeServer } from "mcp-sessions/testing"
+ *
+ * export const greet = FakeServer.tool({
+ *   inputSchema: { type: "object", properties: { name: { type: "string" } }, required: ["name"] },
+ *   annotations: { readOnlyHint: true },
+ *   run: ({ args }) => `Hello, ${args.name}`
+ * })
+ * ```
+ */
+export const tool = <R = never>({ run, ...definition }: ToolDefinition & { readonly run: Tool<R> }): Tool<R> => {
+  // `make` refuses a `run` that is no function, by the tool's place among its options.
+  if (!Predicate.isFunction(run)) return run
+  const described: Tool<R> = (input) => run(input)
+  definitions.set(described, definition)
+  return described
+}

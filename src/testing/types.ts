@@ -1,13 +1,16 @@
 /** What a fake is given, and what it records. Users know these types as members of `FakeServer`. */
-import type { CallToolResult, Progress } from "@modelcontextprotocol/client"
+import type { CallToolResult, Tool as McpTool, Progress } from "@modelcontextprotocol/client"
 import type { Duration, Effect } from "effect"
+import type * as Toolkit from "effect/ai/Toolkit"
 import type { Session } from "../client/Session.ts"
+import type { Conversations } from "../server/Conversations.ts"
+import type { Prompt, Resource } from "../server/ToolkitServer.ts"
 
 type Params = Session.Params
 
 /** What goes wrong with one request. */
 export type Fault = {
-  /** The JSON-RPC method, or `"GET"` or `"DELETE"`. Default: the next request that is not `initialize`. */
+  /** The JSON-RPC method, or `"GET"` or `"DELETE"`. Default: the next call, which is any request but a handshake or a subscription. */
   readonly method?: string | undefined
 } & (
   | {
@@ -47,9 +50,10 @@ export interface RequestRecord {
 /** What a fake's tool is given. */
 export interface ToolInput {
   readonly args: Params
+  /** Empty with `protocol: "modern"`. */
   readonly sessionId: string
   readonly headers: Readonly<Record<string, string>>
-  /** A place for the tools' state. Each session has its own. */
+  /** A place for the tools' state. Each session has its own, or with `protocol: "modern"` each call. */
   readonly state: Map<string, unknown>
   /** Sends the client a progress notification for this call. */
   readonly progress: (progress: Progress) => Effect.Effect<void>
@@ -65,8 +69,25 @@ export type Tool<R = never> = (
   input: ToolInput
 ) => string | CallToolResult | Effect.Effect<string | CallToolResult, unknown, R>
 
+/** What `tools/list` says of a tool, beside its name. */
+export type ToolDefinition = Partial<
+  Pick<McpTool, "title" | "description" | "inputSchema" | "outputSchema" | "annotations" | "_meta">
+>
+
 export interface Options<R = never> {
+  /** By name. One of these takes the place of the toolkit's tool of the same name. */
   readonly tools?: Readonly<Record<string, Tool<R>>> | undefined
+  /** Served as `ToolkitServer` does it, with the handlers that `make` is provided. */
+  readonly toolkit?: Toolkit.Any | undefined
+  readonly resources?: ReadonlyArray<Resource<R>> | undefined
+  readonly prompts?: ReadonlyArray<Prompt<R>> | undefined
+  readonly instructions?: string | undefined
+  /** As the host's option, for the toolkit's handlers, the resources and the prompts. */
+  readonly conversations?: Conversations<R> | undefined
+  /** As `ToolkitServer`'s option, for the toolkit's tools. Default: false. */
+  readonly multiTurn?: boolean | undefined
+  /** `"modern"` is revision 2026-07-28, which has no sessions. Default: `"legacy"`. */
+  readonly protocol?: "legacy" | "modern" | undefined
   /** Requests for which this is false get 401. */
   readonly authorize?: ((request: { readonly headers: Readonly<Record<string, string>> }) => boolean) | undefined
 }

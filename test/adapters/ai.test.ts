@@ -1,9 +1,9 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber, Schema, Stream } from "effect"
 import { LanguageModel, Prompt, Response, Tool, Toolkit } from "effect/ai"
-import { merge, toolkit } from "mcp-sessions/ai"
+import { merge, recoverIfNotRun, toolkit } from "mcp-sessions/ai"
 import { fakeNamed, hubOf, namesOf } from "../hub/support/hub.ts"
-import { advance, settle, textOf, withFake } from "../support/pool.ts"
+import { advance, never, settle, textOf, withFake } from "../support/pool.ts"
 
 /** A model that calls these tools, and keeps what it was shown. */
 const scripted = Effect.fnUntraced(function* (...calls: Array<readonly [name: string, params?: unknown]>) {
@@ -73,6 +73,40 @@ describe("toolkit", () => {
         JSON.parse(JSON.stringify(stored)).map(({ isFailure }) => isFailure),
         [true, false]
       )
+    })
+  )
+
+  it.effect("gives the model what recover makes of a failure", () =>
+    Effect.gen(function* () {
+      const { pool, fake } = yield* withFake()
+      const tools = yield* toolkit(pool.session(), {
+        recover: ({ error, tool, args }) => `${error._tag} ${tool.name} ${args.n}`
+      })
+      yield* fake.failNext({ type: "cut", method: "tools/call" })
+      const [part] = yield* (yield* scripted(["count", { n: 1 }])).readBack(tools)
+      assert.deepStrictEqual([part.isFailure, read(part)], [true, "OutcomeUnknown count 1"])
+      assert.strictEqual(read((yield* (yield* scripted(["fail"])).readBack(tools))[0]), "Session not found")
+    })
+  )
+
+  it.effect.each([
+    [{ type: "status", status: 429 }, "busy"],
+    [{ type: "status", status: 401 }, "credentials"],
+    [{ type: "status", status: 404 }, "session was lost"],
+    [{ type: "cut" }, undefined],
+    [{ type: "status", status: 500 }, undefined],
+    [{ type: "status", status: 400, body: '{"jsonrpc":"2.0","error":{"code":-32602,"message":"Bad"}}' }, undefined]
+  ] as const)("recoverIfNotRun takes a failure only if the tool did not run: %j", ([fault, advice]) =>
+    Effect.gen(function* () {
+      const { pool, fake, runs } = yield* withFake({ retry: never, onLost: "fail" })
+      const tools = yield* toolkit(pool.session(), { recover: recoverIfNotRun })
+      yield* fake.failNext({ ...fault, method: "tools/call" })
+      const results = (yield* scripted(["count"])).readBack(tools)
+      if (!advice) return assert.oneOf((yield* Effect.flip(results))._tag, ["OutcomeUnknown", "RequestError"])
+      const [part] = yield* results
+      assert.match(read(part), new RegExp(`^The tool did not run.*${advice}`))
+      assert.notInclude(JSON.stringify(part), "fake-")
+      assert.strictEqual(yield* runs, 0)
     })
   )
 

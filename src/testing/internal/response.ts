@@ -7,6 +7,8 @@ const toJsonRpc = (message: object): string => JSON.stringify({ jsonrpc: "2.0", 
 export class FakeResponse {
   /** Set by the fault `cut`: the connection is dropped when the answer would have been sent. */
   willBeCut = false
+  /** Called if the connection is dropped, by either side, before the response has ended. */
+  onDropped: (() => void) | undefined
   private sink: WireSink | undefined
   private isStreaming = false
   private readonly openResponses: Set<FakeResponse>
@@ -16,6 +18,10 @@ export class FakeResponse {
     this.sink = sink
     this.openResponses = openResponses
     openResponses.add(this)
+  }
+
+  get isOpen(): boolean {
+    return this.sink !== undefined
   }
 
   /** Sends a whole response. */
@@ -49,7 +55,14 @@ export class FakeResponse {
   }
 
   cut(): void {
-    this.detach()?.onError(new Error("ECONNRESET"))
+    this.drop()?.onError(new Error("ECONNRESET"))
+  }
+
+  /** `detach`, for a connection that goes before its response has ended. */
+  drop(): WireSink | undefined {
+    const sink = this.detach()
+    if (sink) this.onDropped?.()
+    return sink
   }
 
   /** Stops all further writes. Only the first call gives the sink, so the client is told of the end at most once. */

@@ -4,19 +4,21 @@ import { Deferred, Effect, Fiber, Ref } from "effect"
 import { type Session, SessionPool } from "mcp-sessions"
 import { typed } from "mcp-sessions/ai"
 import { captureLogs } from "../support/app.ts"
-import { hostShop, NOON, Receipt, Shop, SoldOut } from "./support.ts"
+import { fakeShop, hostShop, NOON, Receipt, Shop, SoldOut } from "./support.ts"
 
 const SETTINGS = [
   ["host", "legacy"],
-  ["host", "modern"]
+  ["host", "modern"],
+  ["fake", "legacy"],
+  ["fake", "modern"]
 ] as const
 
 const text = (text: unknown) => ({ type: "text", text })
 
-describe.each(SETTINGS)("a toolkit on the %s (%s)", (_kind, era) => {
+describe.each(SETTINGS)("a toolkit on the %s (%s)", (kind, era) => {
   const setUp = Effect.fnUntraced(function* (options?: Partial<SessionPool.Options>, multiTurn = false) {
     const { logs, layer } = captureLogs()
-    const served = yield* Effect.provide(hostShop(era, multiTurn), layer)
+    const served = yield* Effect.provide((kind === "host" ? hostShop : fakeShop)(era, multiTurn), layer)
     const pool = yield* SessionPool.make({ endpoint: served.endpoint, ...options })
     const session = pool.session()
     const errorOf = (name: string, args?: object) =>

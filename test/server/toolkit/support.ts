@@ -3,6 +3,7 @@ import { Context, Deferred, Effect, Layer, Schema } from "effect"
 import { Prompt, Tool, Toolkit } from "effect/ai"
 import { Endpoint } from "mcp-sessions"
 import { Conversations, SessionHost, ToolkitServer } from "mcp-sessions/server"
+import { FakeServer } from "mcp-sessions/testing"
 
 export class SoldOut extends Schema.TaggedError<SoldOut>()("SoldOut", { item: Schema.String, until: Schema.Date }) {}
 
@@ -129,4 +130,12 @@ export const hostShop = Effect.fnUntraced(function* (protocol: Era, multiTurn = 
   const host = yield* Effect.provide(made, shop.layer)
   const { url } = yield* host.listen({ port: 0 })
   return { ...shop, host, url, endpoint: Endpoint.http(url, { protocol }) }
+})
+
+/** The same shop on a fake. */
+export const fakeShop = Effect.fnUntraced(function* (protocol: Era, multiTurn = false) {
+  const shop = makeShop()
+  const made = FakeServer.make({ ...shop.offered, conversations: shop.conversations, protocol, multiTurn })
+  const fake = yield* Effect.provide(made, shop.layer)
+  return { ...shop, fake, endpoint: fake.endpoint }
 })

@@ -32,7 +32,7 @@ const supports = (declared: unknown, { mode = "form" }: Question): boolean =>
   Predicate.isObject(declared) && (declared[mode] !== undefined || (mode === "form" && declared.url === undefined))
 
 /** Revision 2025-11-25 requires an id with a URL. */
-const withId = (question: Question): Question & { readonly elicitationId?: string } =>
+export const withId = (question: Question): Question & { readonly elicitationId?: string } =>
   question?.mode === "url" ? { elicitationId: randomUUID(), ...question } : question
 
 const checkQuestion = (question: Question): Effect.Effect<void> => {
@@ -52,6 +52,12 @@ const checkAnswer = (question: Question, given: unknown): Effect.Effect<ElicitRe
   return valid ? Effect.succeed({ ...answer, content }) : noAnswer("failed", errorMessage)
 }
 
+/** Waits for the reply to a question that was sent, for as long as a person may take. */
+export const awaitAnswer = (reply: Effect.Effect<unknown, unknown>): ReturnType<Ask> =>
+  Effect.catch(reply, (error) => noAnswer("failed", error)).pipe(
+    Effect.timeoutOrElse({ duration: ANSWER_TIMEOUT, orElse: () => noAnswer("timeout") })
+  )
+
 /** Asks on the stream of the caller's request. A client that has dropped that stream is not waited for. */
 export const askByRequest = ({ request }: TurnCaller, { send }: LegacyEra): Ask => {
   let left: Deferred.Deferred<never, ElicitationError> | undefined
@@ -64,11 +70,7 @@ export const askByRequest = ({ request }: TurnCaller, { send }: LegacyEra): Ask 
     return Deferred.await(left)
   }
   return (question) =>
-    Effect.suspend(() => send({ method: ELICIT, params: withId(question) })).pipe(
-      Effect.catch((error) => noAnswer("failed", error)),
-      Effect.raceFirst(whenLeft()),
-      Effect.timeoutOrElse({ duration: ANSWER_TIMEOUT, orElse: () => noAnswer("timeout") })
-    )
+    Effect.raceFirst(awaitAnswer(Effect.suspend(() => send({ method: ELICIT, params: withId(question) }))), whenLeft())
 }
 
 /** The questions of one turn. They are asked one at a time, and none outlasts the turn. */

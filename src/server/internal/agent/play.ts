@@ -25,8 +25,11 @@ export interface TurnPlan {
   /** Whether the conversation is that of `conversationId`, or else a new one, and not the connection's. */
   readonly multiTurn: boolean
   readonly conversationId: string | undefined
-  /** Must end soon after `call.signal` is aborted, unless it waits for a promise. */
-  readonly run: (call: Call) => Effect.Effect<CallToolResult>
+  /**
+   * Must end soon after `call.signal` is aborted, unless it waits for a promise. A toolkit's tool calls `onStart` once it
+   * has any approval that it needs.
+   */
+  readonly run: (call: Call, onStart?: () => void) => Effect.Effect<CallToolResult>
 }
 
 /** Run the result in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */

@@ -21,8 +21,7 @@ export const byJsonSchema = (schema: JsonSchema.JsonSchema): ReadArguments => {
 }
 
 const bySchema = (tool: Tool.Any): ReadArguments => {
-  const onExcessProperty = Tool.getStrictMode(tool) ? "error" : "ignore"
-  const decode = decoderOf(tool.parametersSchema, { onExcessProperty, errors: "all" })
+  const decode = decoderOf(tool.parametersSchema, Tool.getStrictMode(tool))
   return (args) => Effect.mapError(decode(args), ({ message }) => message.slice(0, MAX_PROBLEM_LENGTH))
 }
 

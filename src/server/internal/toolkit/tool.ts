@@ -84,11 +84,13 @@ export const serveTool = (
     })
   }
 
-  const run = (args: Params, params: unknown, call: Call): Effect.Effect<CallToolResult> => {
+  const run = (args: Params, params: unknown, call: Call, onStart?: () => void): Effect.Effect<CallToolResult> => {
     const id = randomUUID()
-    const approved = Effect.flatMap(refusalOf(tool, call, args, params, id), (refusal) =>
-      refusal ? Effect.succeed(refusal) : handle(params, id)
-    )
+    const approved = Effect.flatMap(refusalOf(tool, call, args, params, id), (refusal) => {
+      if (refusal) return Effect.succeed(refusal)
+      onStart?.()
+      return handle(params, id)
+    })
     return duringCall(call, Effect.catchCause(withServices(approved), reportDefect)).pipe(
       Effect.catch((aborted) => Effect.succeed(errorResult(aborted))),
       Effect.map((result) => (multiTurn ? Results.withConversationId(result, call.conversation.id) : result))
@@ -104,7 +106,8 @@ export const serveTool = (
         return yield* Effect.fail("conversationId must be a string")
       }
       const params = yield* withServices(readArguments(args))
-      return { name, isExclusive: multiTurn, multiTurn, conversationId, run: (call: Call) => run(args, params, call) }
+      const runWith: TurnPlan["run"] = (call, onStart) => run(args, params, call, onStart)
+      return { name, isExclusive: multiTurn, multiTurn, conversationId, run: runWith }
     },
     Effect.mapError((problem) => Results.invalidArgumentsResult(name, problem)),
     Effect.catchDefect((defect) => Effect.flip(reportDefect(Cause.die(defect))))

@@ -1,0 +1,170 @@
+/** What a fake offers, in either era: its own tools, and a catalog that it serves with the host's own code. */
+import type { CallToolResult, Tool as McpTool, RequestMeta, Result } from "@modelcontextprotocol/server"
+import { Cause, Effect, Exit } from "effect"
+import { runCallback } from "../../core/internal/callback.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
+import type { Params } from "../../protocol/messages.ts"
+import type { Conversation, Conversations } from "../../server/Conversations.ts"
+import type { HostError } from "../../server/HostError.ts"
+import { type Answer, NOT_FOUND, type ServerDescription } from "../../server/internal/agent/direct.ts"
+import { awaitAnswer, ELICIT, noAnswer, TurnQuestions, withId } from "../../server/internal/agent/elicitation.ts"
+import { type Call, errorResult, progressOf, type TurnPlan } from "../../server/internal/agent/play.ts"
+import { fail } from "../../server/internal/failures.ts"
+import { byJsonSchema } from "../../server/internal/toolkit/arguments.ts"
+import type { Catalog } from "../../server/internal/toolkit/catalog.ts"
+import { answerFrom } from "../../server/internal/toolkit/methods.ts"
+import { invalidArgumentsResult } from "../../server/internal/toolkit/results.ts"
+import type { Runner } from "../../server/internal/toolkit/runner.ts"
+import type { ServedTool } from "../../server/internal/toolkit/tool.ts"
+import type { Question } from "../../server/Turn.ts"
+import type { Tool, ToolDefinition, ToolInput } from "../types.ts"
+import type { FakeCall } from "./call.ts"
+import { FakeConversation } from "./conversations.ts"
+
+/** The client's side of a call: its session, or in revision 2026-07-28 the one request. */
+export interface FakeConnection {
+  /** Empty in revision 2026-07-28. */
+  readonly id: string
+  readonly toolState: Map<string, unknown>
+  readonly conversation: FakeConversation
+  /** What the client has declared as its `elicitation` capability. */
+  readonly elicitation: unknown
+}
+
+/** What `FakeServer.tool` was told about each tool that it gave. */
+export const definitions = new WeakMap<object, ToolDefinition>()
+
+const toResult = (exit: Exit.Exit<string | CallToolResult, unknown>): CallToolResult => {
+  if (Exit.isFailure(exit))
+    return { isError: true, content: [{ type: "text", text: String(Cause.squash(exit.cause)) }] }
+  return typeof exit.value === "string" ? { content: [{ type: "text", text: exit.value }] } : exit.value
+}
+
+const runTool = (name: string, tool: Tool, call: FakeCall, connection: FakeConnection): Answer => {
+  const { record } = call.request
+  const input: ToolInput = {
+    args: (record.params?.arguments ?? {}) as Params,
+    sessionId: connection.id,
+    headers: record.headers,
+    state: connection.toolState,
+    progress: (progress) =>
+      Effect.sync(() =>
+        call.notify({
+          method: "notifications/progress",
+          params: { ...progress, progressToken: call.meta.progressToken }
+        })
+      ),
+    ask: call.ask
+  }
+  const schema = definitions.get(tool)?.inputSchema
+  return Effect.matchEffect(schema ? byJsonSchema(schema)(input.args) : Effect.void, {
+    onFailure: (problem) => Effect.succeed(invalidArgumentsResult(name, problem)),
+    onSuccess: () => {
+      record.ran = true
+      return Effect.map(Effect.exit(Effect.scoped(runCallback(() => tool(input)))), toResult)
+    }
+  })
+}
+
+const callOf = (call: FakeCall, conversation: Conversation, elicit: Call["elicit"]): Call => ({
+  conversation,
+  elicit,
+  signal: call.signal,
+  progress: progressOf(() => ({ _meta: call.meta as RequestMeta, notify: call.notify }))
+})
+
+export class Offer {
+  readonly description: ServerDescription
+  private readonly catalog: Catalog & { readonly tools: Map<string, ServedTool> }
+  private readonly ownTools = new Map<unknown, Tool>()
+  private readonly isModern: boolean
+  private readonly callbacks: Conversations
+  private readonly supervisor: Supervisor
+  private readonly conversations: Array<FakeConversation> = []
+  /** The conversations of `multiTurn`, which clients name by id. */
+  private readonly named = new Map<string, FakeConversation>()
+
+  constructor(catalog: Catalog, isModern: boolean, callbacks: Conversations, supervisor: Supervisor) {
+    const { serverInfo, instructions, capabilities } = catalog
+    const resources = capabilities.resources && { resources: { subscribe: true } }
+    this.description = {
+      serverInfo,
+      instructions,
+      capabilities: { ...capabilities, tools: { listChanged: true }, ...resources }
+    }
+    this.catalog = { ...catalog, tools: new Map(catalog.tools) }
+    this.isModern = isModern
+    this.callbacks = callbacks
+    this.supervisor = supervisor
+  }
+
+  /** Adds a tool, or puts it in the place of the one with that name. Without `tool`, removes that one. */
+  setTool(name: string, tool: Tool | undefined): void {
+    this.catalog.tools.delete(name)
+    if (tool) this.ownTools.set(name, tool)
+    else this.ownTools.delete(name)
+  }
+
+  newConversation(): FakeConversation {
+    const id = `fake-conversation-${this.conversations.length + 1}`
+    const conversation = new FakeConversation(id, this.callbacks, this.supervisor)
+    this.conversations.push(conversation)
+    return conversation
+  }
+
+  endConversations(): void {
+    for (const conversation of this.conversations) conversation.end()
+  }
+
+  get closeConversations(): Effect.Effect<void> {
+    return Effect.suspend(() => Effect.forEach(this.conversations, ({ close }) => close, { discard: true }))
+  }
+
+  answer(call: FakeCall, connection: FakeConnection): Answer {
+    const { method, params } = call.request.record
+    const ownTool = method === "tools/call" && this.ownTools.get(params?.name)
+    if (ownTool) return runTool(String(params?.name), ownTool, call, connection)
+    if (method === "tools/list") return Effect.succeed<Result>({ tools: this.listTools() })
+    const message = { method, ...(params && { params }) }
+    return answerFrom(this.catalog, message, this.runnerOf(call, connection)) ?? Effect.fail(NOT_FOUND)
+  }
+
+  private listTools(): Array<McpTool> {
+    const own = [...this.ownTools].map(([name, tool]) => {
+      const { inputSchema = { type: "object" }, ...rest } = definitions.get(tool) ?? {}
+      return { name, inputSchema, ...rest } as McpTool
+    })
+    return [...[...this.catalog.tools.values()].map(({ definition }) => definition), ...own]
+  }
+
+  private runnerOf(call: FakeCall, connection: FakeConnection): Runner {
+    return {
+      isModern: this.isModern,
+      play: (plan) => Effect.catch(this.play(plan, call, connection), (error) => Effect.succeed(errorResult(error))),
+      use: (run) => connection.conversation.use((loaded) => run(callOf(call, loaded, () => noAnswer("unsupported"))))
+    }
+  }
+
+  private play(plan: TurnPlan, call: FakeCall, connection: FakeConnection): Effect.Effect<CallToolResult, HostError> {
+    const conversation = plan.multiTurn ? this.conversationNamed(plan.conversationId) : connection.conversation
+    if (!conversation) return fail("gone")
+    const send = (question: Question) => call.ask(ELICIT, this.isModern ? question : withId(question))
+    const { elicit, end } = new TurnQuestions(
+      connection.elicitation,
+      (question) => awaitAnswer(send(question)),
+      call.signal
+    )
+    const onStart = (): void => {
+      call.request.record.ran = true
+    }
+    const played = conversation.use((loaded) => Effect.ensuring(plan.run(callOf(call, loaded, elicit), onStart), end))
+    return plan.isExclusive ? conversation.lock.withPermit(played) : played
+  }
+
+  private conversationNamed(id: string | undefined): FakeConversation | undefined {
+    if (id) return this.named.get(id)
+    const created = this.newConversation()
+    this.named.set(created.id, created)
+    return created
+  }
+}
