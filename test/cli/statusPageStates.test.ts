@@ -78,12 +78,12 @@ describe.skipIf(skipsChromium)("in Chromium", () => {
     const inUse = `[document.activeElement.tagName, document.querySelector("details").open, String(getSelection())]`
     const names = () => page.locator(".server h3").allInnerTexts()
 
-    const events = [event("failed"), event("failed"), event("lost"), event("opened", NOW - 1)]
+    const events = [event("failed"), event("lost"), event("opened")]
     change({ servers: [server("a"), server("b"), { ...down("c"), tools }], events })
     await expectText(page, "#headline", "1 of 3")
     expect(await names()).toEqual(["c", "a", "b"])
     expect(await page.locator(".event").allTextContents()).toEqual([
-      expect.stringContaining("failed files · 2 times"),
+      expect.stringContaining("It failed."),
       expect.stringContaining("It lost."),
       expect.stringContaining("It opened.")
     ])

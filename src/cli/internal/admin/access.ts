@@ -1,6 +1,6 @@
 /** Who may read the admin server, and with which methods. */
-import { createHash, timingSafeEqual } from "node:crypto"
 import type { IncomingMessage } from "node:http"
+import { bearsToken } from "../../../proxy/token.ts"
 import { type Reply, refusal } from "./reply.ts"
 
 export interface AccessRules {
@@ -14,13 +14,6 @@ const UNAUTHORIZED = refusal(401, "Unauthorized: give MCP_SESSIONS_TOKEN as a Be
   "www-authenticate": ['Basic realm="mcp-sessions", charset="UTF-8"', "Bearer"]
 })
 const READ_ONLY = refusal(405, "Method not allowed", { allow: "GET, HEAD" })
-
-const digest = (text: string): Buffer => createHash("sha256").update(text).digest()
-
-const bearsToken = (token: string) => (authorization: string | undefined) => {
-  const given = /^Bearer +(.+)$/i.exec(authorization ?? "")?.[1]
-  return given !== undefined && timingSafeEqual(digest(given), digest(token))
-}
 
 /** A browser cannot be made to send a Bearer token, so the password of HTTP Basic counts as one, under any name. */
 const asBearer = (authorization: string | undefined): string | undefined => {

@@ -1,11 +1,12 @@
 /** The server behind `--admin`: the status page, its JSON, and the metrics. */
 import { createServer, type Server, type ServerResponse } from "node:http"
-import { type AddressInfo, isIPv4, isIPv6 } from "node:net"
+import { type AddressInfo, isIPv6 } from "node:net"
 import { Effect, FiberSet, type Scope } from "effect"
 import * as PrometheusMetrics from "effect/observability/PrometheusMetrics"
 import type { Status } from "../../../proxy/status.ts"
 import { HostError } from "../../../server/HostError.ts"
 import { LOOPBACK_NAMES } from "../../../server/internal/http/guard.ts"
+import { isLoopback } from "../../../server/internal/http/httpServer.ts"
 import { checkAccess } from "./access.ts"
 import { readPageFiles } from "./pageFiles.ts"
 import { ok, type Reply, refusal } from "./reply.ts"
@@ -48,9 +49,6 @@ const CAUSES: Readonly<Record<string, string>> = {
   EADDRNOTAVAIL: "this machine has no such address",
   ENOTFOUND: "the host name is unknown"
 }
-
-const isLoopback = (host: string): boolean =>
-  host === "localhost" || host === "::1" || (isIPv4(host) && host.startsWith("127."))
 
 const inUrl = (host: string): string => (isIPv6(host) ? `[${host}]` : host)
 
