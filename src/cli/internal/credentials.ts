@@ -16,8 +16,9 @@ const OWN_TOKEN_REFUSED =
 
 export const makeCredentials: Effect.Effect<Credentials> = Effect.map(makeLogins, (logins) => ({
   headers: (entry) => (hasOwnToken(entry) ? Effect.succeed({}) : Effect.map(logins.token(entry.url), bearing)),
+  // Gives no headers, since the pool would go on sending them after a logout. The repeat asks `headers` again.
   renew: (entry, refused) =>
     hasOwnToken(entry)
       ? Effect.fail(new LoginFailure({ message: OWN_TOKEN_REFUSED }))
-      : Effect.map(logins.refresh(entry.url, refused.authorization?.replace(/^Bearer /, "")), bearing)
+      : Effect.as(logins.refresh(entry.url, refused.authorization?.replace(/^Bearer /, "")), {})
 }))

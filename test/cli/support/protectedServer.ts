@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto"
 import { InvalidGrantError } from "@modelcontextprotocol/sdk/server/auth/errors.js"
 import type { AuthorizationParams, OAuthServerProvider } from "@modelcontextprotocol/sdk/server/auth/provider.js"
-import { mcpAuthRouter } from "@modelcontextprotocol/sdk/server/auth/router.js"
+import { createOAuthMetadata, mcpAuthRouter } from "@modelcontextprotocol/sdk/server/auth/router.js"
 import type { OAuthClientInformationFull } from "@modelcontextprotocol/sdk/shared/auth.js"
 import { Effect } from "effect"
 import express, { type RequestHandler } from "express"
@@ -27,6 +27,8 @@ export const protectedServer = Effect.fnUntraced(function* (options: { registers
     /** Each is good for one use. */
     refreshTokens: new Set<string>(),
     refreshes: 0,
+    /** Replaces members of the authorization server's metadata. */
+    metadata: {},
     /** Runs in front of the token endpoint, and may answer in its place. */
     beforeToken: ((_, __, next) => next()) as RequestHandler,
     /** Whether a request with no good token is refused. */
@@ -72,11 +74,15 @@ export const protectedServer = Effect.fnUntraced(function* (options: { registers
     verifyAccessToken: () => Promise.reject(new Error("The MCP server checks its tokens by itself."))
   }
   app.use("/token", (req, res, next) => state.beforeToken(req, res, next))
-  app.use(mcpAuthRouter({ provider, issuerUrl: new URL(issuer) }))
+  const router = { provider, issuerUrl: new URL(issuer) }
+  app.get("/.well-known/oauth-authorization-server", (_, res) => {
+    res.json({ ...createOAuthMetadata(router), ...state.metadata })
+  })
+  app.use(mcpAuthRouter(router))
 
   mcp.intercept = ({ req, res, method }) => {
     if (req.url!.startsWith(metadataUrl.pathname)) {
-      return reply(res, 200, { resource: mcp.url, authorization_servers: [state.issuer] })
+      return reply(res, 200, { resource: mcp.url, authorization_servers: [issuer] })
     }
     if (!state.guards(method) || state.accessTokens.has(req.headers.authorization?.slice(7) ?? "")) return false
     const challenge = `Bearer scope="tools", resource_metadata="${metadataUrl}"`

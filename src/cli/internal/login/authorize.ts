@@ -6,7 +6,7 @@ import {
   type OAuthTokens,
   type StoredOAuthClientInformation
 } from "@modelcontextprotocol/client"
-import { Duration, Effect } from "effect"
+import { Console, Duration, Effect } from "effect"
 import { excerpt, mask } from "../../../transport/internal/secrets.ts"
 import { openBrowser } from "./browser.ts"
 import { type Callback, listenForCallback } from "./callback.ts"
@@ -57,8 +57,6 @@ const providerOf = (callback: Callback, progress: Progress): OAuthClientProvider
   }
 }
 
-const tell = (text: string): Effect.Effect<void> => Effect.sync(() => void process.stderr.write(`${text}\n`))
-
 export const logIn = Effect.fnUntraced(function* (url: URL, flags: LoginFlags, timeout: Duration.Duration) {
   const server = serverOf(url)
   const failure = (reason: string): LoginFailure =>
@@ -98,9 +96,11 @@ export const logIn = Effect.fnUntraced(function* (url: URL, flags: LoginFlags, t
   // The system would hand any other scheme to whichever program has claimed it.
   if (link?.protocol !== "https:" && link?.protocol !== "http:")
     return yield* failure("its login page is no web address")
-  yield* tell(`To log in to ${server}, open this link:\n${link.href}`)
+  yield* Console.error(`To log in to ${server}, open this link:\n${link.href}`)
   yield* openBrowser(link.href).pipe(
-    Effect.flatMap((opened) => (opened ? Effect.void : tell("No browser could be started. Open the link yourself."))),
+    Effect.flatMap((opened) =>
+      opened ? Effect.void : Console.error("No browser could be started. Open the link yourself.")
+    ),
     Effect.forkScoped
   )
 

@@ -1,6 +1,6 @@
 /** Asks a server, with no token, whether it wants a login. */
 import { discoverOAuthProtectedResourceMetadata } from "@modelcontextprotocol/client"
-import { Effect, Schedule } from "effect"
+import { Effect, References, Schedule } from "effect"
 import { SessionPool } from "../../../client/SessionPool.ts"
 import { Endpoint } from "../../../transport/Endpoint.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
@@ -35,6 +35,8 @@ export const challengeOf = (url: URL): Effect.Effect<Challenge, LoginFailure> =>
   }).pipe(
     Effect.flatMap((pool) => pool.session().info),
     Effect.scoped,
+    // The pool would log the failure that the command reports.
+    Effect.provideService(References.MinimumLogLevel, "None"),
     Effect.matchEffect({
       onSuccess: () => offered,
       onFailure: (error) =>
