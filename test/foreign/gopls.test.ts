@@ -1,27 +1,12 @@
 /** The pool against `gopls mcp`, a real server in Go. It speaks stdio and HTTP+SSE, and reports no progress. */
-import { execFileSync } from "node:child_process"
 import { subscribe, unsubscribe } from "node:diagnostics_channel"
-import { mkdirSync, writeFileSync } from "node:fs"
-import { join } from "node:path"
 import { Endpoint, type Session } from "mcp-sessions/promise"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { textOf } from "../support/pool.ts"
-import { binOf, skips } from "./support/installed.ts"
-import { type Program, poolOn, scratchFolder, startServer, stdioOf } from "./support/realServer.ts"
+import { gopls } from "./support/gopls.ts"
+import { skips } from "./support/installed.ts"
+import { poolOn, startServer, stdioOf } from "./support/realServer.ts"
 import { expectToSurviveRestart } from "./support/restart.ts"
-
-/** gopls in a module with no imports. It can download no module or toolchain, and its telemetry is off. */
-const gopls = (...flags: Array<string>): Program => {
-  const bin = binOf("go")
-  const home = scratchFolder()
-  const cwd = join(home, "shop")
-  mkdirSync(cwd)
-  writeFileSync(join(cwd, "go.mod"), "module shop\n\ngo 1.21\n")
-  writeFileSync(join(cwd, "shop.go"), "package shop\n\nfunc CheckOut() {}\n")
-  const env = { HOME: home, PATH: bin, GOPROXY: "off", GOSUMDB: "off", GOTOOLCHAIN: "local", CGO_ENABLED: "0" }
-  execFileSync(join(bin, "go"), ["telemetry", "off"], { env })
-  return { command: join(bin, "gopls"), args: ["mcp", ...flags], cwd, env }
-}
 
 const search = (session: Session, query: string) => session.callTool("go_search", { query })
 
