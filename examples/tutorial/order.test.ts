@@ -4,17 +4,17 @@ import { TestClock } from "effect/testing"
 import { SessionPool } from "mcp-sessions"
 import { FakeServer } from "mcp-sessions/testing"
 import { order } from "./order.ts"
+import { Shop } from "./shop.ts"
 
 const setUp = Effect.gen(function* () {
-  const ordered: Array<unknown> = []
-  const fake = yield* FakeServer.make({
-    tools: {
-      order: ({ args }) => {
-        ordered.push(args.request)
-        return "Thank you"
-      }
+  const ordered: Array<string> = []
+  const Handlers = Shop.toLayer({
+    order: ({ item }) => {
+      ordered.push(item)
+      return Effect.succeed([item])
     }
   })
+  const fake = yield* Effect.provide(FakeServer.make({ toolkit: Shop }), Handlers)
   const pool = yield* SessionPool.make({ endpoint: fake.endpoint })
   const buy = (item: string) => Effect.provideService(order("alice", item), SessionPool, pool)
   return { fake, buy, ordered }
@@ -33,7 +33,7 @@ it.effect("an order survives a restart, and is placed once", () =>
 
     yield* fake.up
     yield* TestClock.adjust("5 seconds")
-    assert.strictEqual(yield* Fiber.join(call), "Thank you")
+    assert.strictEqual(yield* Fiber.join(call), "Your basket: cake")
     assert.deepStrictEqual(ordered, ["tea", "cake"])
   })
 )

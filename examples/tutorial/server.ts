@@ -1,24 +1,28 @@
-import { agentServer, createSessionHost } from "mcp-sessions/promise"
+import { Console, Effect } from "effect"
+import { Conversations, SessionHost, ToolkitServer } from "mcp-sessions/server"
+import { Shop } from "./shop.ts"
 
-const baskets = new Map<string, Array<string>>()
-
-const host = await createSessionHost({
-  server: agentServer({
-    name: "order",
-    run: ({ request, conversation }) => {
-      console.log(`Ordered ${request}`)
-      const basket = [...(baskets.get(conversation.id) ?? []), request]
-      baskets.set(conversation.id, basket)
-      return `Your basket: ${basket.join(", ")}`
-    }
-  }),
-  conversations: {
-    delete: ({ id }) => {
-      baskets.delete(id)
-      console.log("Dropped a basket")
-    }
-  }
+const Baskets = Conversations.make({
+  open: () => Effect.succeed<Array<string>>([]),
+  delete: () => Console.log("Dropped a basket")
 })
 
-const { url } = await host.listen({ port: Number(process.env.PORT ?? 3001) })
-console.log(`Listening at ${url}`)
+const Handlers = Shop.toLayer({
+  order: ({ item }) =>
+    Effect.gen(function* () {
+      const { value: basket } = yield* Baskets.current
+      basket.push(item)
+      yield* Console.log(`Ordered ${item}`)
+      return basket
+    })
+})
+
+const serve = Effect.gen(function* () {
+  const server = ToolkitServer.make({ name: "shop", toolkit: Shop })
+  const host = yield* SessionHost.make({ server, conversations: Baskets })
+  const { url } = yield* host.listen({ port: Number(process.env.PORT ?? 3001) })
+  yield* Console.log(`Listening at ${url}`)
+  return yield* Effect.never
+})
+
+await Effect.runPromise(serve.pipe(Effect.scoped, Effect.provide(Handlers)))
