@@ -4,8 +4,9 @@ import type * as Tool from "effect/ai/Tool"
 import type * as Toolkit from "effect/ai/Toolkit"
 import * as Opt from "../core/internal/options.ts"
 import type { ServerFactory } from "./Connection.ts"
-import { catalogFields, catalogs, readCatalog } from "./internal/toolkit/catalog.ts"
+import { catalogs } from "./internal/toolkit/catalog.ts"
 import { CurrentCall } from "./internal/toolkit/current.ts"
+import { catalogFields, readCatalog } from "./internal/toolkit/readCatalog.ts"
 import type { Turn } from "./Turn.ts"
 
 // The types that are not exported are spelt out in a user's declaration files.
