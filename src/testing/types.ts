@@ -10,7 +10,7 @@ type Params = Session.Params
 
 /** What goes wrong with one request. */
 export type Fault = {
-  /** The JSON-RPC method, or `"GET"` or `"DELETE"`. Default: the next call, which is any request but a handshake or a subscription. */
+  /** The JSON-RPC method, or `"GET"` or `"DELETE"`. Default: the next request that is no handshake or subscription. */
   readonly method?: string | undefined
 } & (
   | {

@@ -14,12 +14,12 @@ export const isMeant = (method: string | undefined, { record, isDefaultTarget }:
 
 /** Hands each request to at most one `nextRequest`. A request that nobody waited for is kept while it is unanswered. */
 export class Arrivals {
-  private untaken: Array<Arrival> = []
+  private readonly untaken = new Set<Arrival>()
   private readonly waiters = new Set<(arrival: Arrival) => boolean>()
 
   add(arrival: Arrival): void {
     for (const take of this.waiters) if (take(arrival)) return
-    this.untaken = [...this.untaken, arrival].filter(({ response }) => response.isOpen)
+    if (arrival.response.isOpen) this.untaken.add(arrival)
   }
 
   next(method: string | undefined): Effect.Effect<RequestRecord> {
@@ -27,11 +27,14 @@ export class Arrivals {
       const take = (arrival: Arrival): boolean => {
         if (!isMeant(method, arrival)) return false
         this.waiters.delete(take)
-        this.untaken = this.untaken.filter((other) => other !== arrival)
+        this.untaken.delete(arrival)
         resume(Effect.succeed(arrival))
         return true
       }
-      if (this.untaken.some((arrival) => arrival.response.isOpen && take(arrival))) return
+      for (const arrival of this.untaken) {
+        if (!arrival.response.isOpen) this.untaken.delete(arrival)
+        else if (take(arrival)) return
+      }
       this.waiters.add(take)
       return Effect.sync(() => this.waiters.delete(take))
     })
