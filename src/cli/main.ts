@@ -5,13 +5,14 @@ import { PROXY_INFO } from "../proxy/introductions.ts"
 import { check } from "./internal/commands/check.ts"
 import { login } from "./internal/commands/login.ts"
 import { proxy } from "./internal/commands/proxy.ts"
+import { types } from "./internal/commands/types.ts"
 import { cliEnvironment } from "./internal/environment.ts"
 import { useNetworkProxy } from "./internal/networkProxy.ts"
 import { exit, oneLine } from "./internal/output.ts"
 
 const command = Command.make("mcp-sessions").pipe(
   Command.withDescription("MCP sessions that heal, for clients in any language."),
-  Command.withSubcommands([proxy, check, login]),
+  Command.withSubcommands([proxy, check, login, types]),
   Command.withExamples([
     {
       command: "mcp-sessions proxy http://127.0.0.1:8000/mcp --listen 8931",

@@ -17,7 +17,11 @@ export const keepNumbersExact = (): void => {
 const MAY_BE_INEXACT = /[:,[]\s*-?(?:[\d.]{16}|[\d.]+[eE][-+]?\d{3})/
 const NUMBER = /-?\d[-+.\deE]*/g
 
-const isInexact = (number: string): boolean => MAY_BE_INEXACT.test(`:${number}`) && String(Number(number)) !== number
+/** An integer beyond 2^53 counts even if it would be written as it came, since the protocol's schemas refuse it as an id. */
+const isInexact = (text: string): boolean => {
+  const number = Number(text)
+  return MAY_BE_INEXACT.test(`:${text}`) && (String(number) !== text || Math.abs(number) > Number.MAX_SAFE_INTEGER)
+}
 
 /** The index after the string that starts at `start`. A regular expression would overflow its stack on a long one. */
 const endOfString = (json: string, start: number): number => {

@@ -1,4 +1,5 @@
 /** The hub through which the command reaches its target, be that one server or many. */
+import { basename } from "node:path"
 import { Context, Effect, Record, Schedule, type Scope } from "effect"
 import { refusedHeaders } from "../client/internal/auth/accounts.ts"
 import { Interceptor } from "../client/internal/call/model.ts"
@@ -10,6 +11,7 @@ import { type HubExtensions, makeHub } from "../hub/internal/hub.ts"
 import type { SessionHub } from "../hub/SessionHub.ts"
 import type { HeaderMap } from "../protocol/headers.ts"
 import type { Unauthorized } from "../transport/Failures.ts"
+import { OnStderr } from "../transport/internal/stdio/stdio.ts"
 import { ProxiedCall } from "./calls/call.ts"
 import { isReportedLoss } from "./calls/continuity.ts"
 import type { ServerSettings } from "./settings.ts"
@@ -85,5 +87,9 @@ export const makeServers = (
       ({ input, attempt }) => !isReportedLoss(input) && (attempt === 1 || !isImpatient)
     )
   }
-  return makeHub(options, { rules, onListsChanged })
+  return Effect.contextWith((services: Context.Context<Scope.Scope>) => {
+    const log = (command: string, line: string): void =>
+      void (line.trim() && Effect.runForkWith(services)(Effect.logInfo(`${basename(command)}: ${line}`)))
+    return Effect.provideService(makeHub(options, { rules, onListsChanged }), OnStderr, log)
+  })
 }

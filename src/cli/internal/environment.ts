@@ -9,7 +9,7 @@ const describe = (error: CliError.CliError): string => {
   switch (error._tag) {
     case "InvalidValue": {
       const name = error.kind === "flag" ? `--${error.option}` : error.option
-      return `${name} must be ${error.expected.replace(/^Expected:? /, "")}.`
+      return `${name} must be ${error.expected.replaceAll(" | ", " or ")}.`
     }
     case "UnrecognizedOption": {
       const [meant] = error.suggestions

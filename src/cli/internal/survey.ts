@@ -1,6 +1,6 @@
 /** Connects to each server of a target, and lists its tools. */
 import type { Implementation, Tool } from "@modelcontextprotocol/client"
-import { Effect, Latch, type Scope } from "effect"
+import { Effect, Latch, LogLevel, References, type Scope } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import { withLoginFailure } from "../../proxy/failures.ts"
 import { makeServers } from "../../proxy/servers.ts"
@@ -27,7 +27,13 @@ export const survey = Effect.fnUntraced(function* (
 ): Effect.fn.Return<ReadonlyArray<Finding>, InvalidConfig | CommandError, Scope.Scope> {
   const stopped = Latch.makeUnsafe()
   yield* onSignals(["SIGTERM", "SIGINT"], () => stopped.openUnsafe())
-  const hub = yield* makeServers({ ...settings, isImpatient: true })
+  // The findings say all that the pools would warn of, so their logs are left to `--log-level debug`.
+  const logs = (yield* LogLevel.isEnabled("Debug")) ? "All" : "Error"
+  const hub = yield* Effect.provideService(
+    makeServers({ ...settings, isImpatient: true }),
+    References.MinimumLogLevel,
+    logs
+  )
   const visit = (name: string): Effect.Effect<Finding> => {
     const session = hub.server(name)
     return Effect.match(Effect.all([session.info, session.listTools()]), {

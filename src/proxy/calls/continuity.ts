@@ -1,5 +1,5 @@
 /** Tells a client that its session with a server is not the one that it last used. */
-import { Effect } from "effect"
+import { Effect, identity } from "effect"
 import { SessionTerminated } from "../../transport/Failures.ts"
 import { LISTS, listChanged } from "../clients/client.ts"
 import type { Member } from "./link.ts"
@@ -17,13 +17,16 @@ const reportedLoss = (server: string): SessionTerminated => {
   return loss
 }
 
-const announce = ({ client, link }: Member): void => {
+const announce = ({ client, link, uris, translate = identity }: Member): void => {
   const { capabilities = {} } = link.connection.handshake
   const data = `${link.server}: the session with the server was replaced by a fresh one. What the old one held is gone.`
   if (client.kind === "session" && isWanted("warning", client.memory.current.logLevel)) {
     client.notify({ method: "notifications/message", params: { level: "warning", logger: "mcp-sessions", data } })
   }
   for (const list of LISTS) if (list === "tools" || capabilities[list]) client.notify(listChanged(list))
+  // A listener gets no log line, so nothing else would tell it that changes may have been missed.
+  if (client.kind !== "listener") return
+  for (const uri of uris) client.notify(translate({ method: "notifications/resources/updated", params: { uri } }))
 }
 
 export interface ContinuityParts {

@@ -65,7 +65,7 @@ const cannotListen = ({ message }: { readonly message: string }): CommandError =
   failure(
     message
       .replace(/^proxy: c/, "C")
-      .replace("(EADDRINUSE)", "(EADDRINUSE: it is in use)")
+      .replace("(EADDRINUSE)", "(EADDRINUSE: the port is taken)")
       .replace(/\.$/, " with --listen.")
   )
 

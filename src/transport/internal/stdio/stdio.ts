@@ -1,6 +1,6 @@
 /** Messages as lines on a child's pipes. The process is the session. */
 import { getDefaultEnvironment } from "@modelcontextprotocol/client/stdio"
-import { Effect, Predicate, Result, type Scope } from "effect"
+import { Context, Effect, Predicate, Result, type Scope } from "effect"
 import type { Timer } from "../../../core/internal/timers.ts"
 import { parseMessages } from "../../../protocol/messages.ts"
 import type { Channel, ChannelInput, Environment, Fault } from "../channel.ts"
@@ -26,6 +26,17 @@ const withInherited = (env: Command["env"]): Command["env"] => {
   const inherited = Object.entries(getDefaultEnvironment()).filter(([name]) => !given.has(name))
   return { ...Object.fromEntries(inherited), ...env }
 }
+
+/** Longer lines are not passed to `OnStderr`: a part of one may hold a part of a secret, which cannot be masked. */
+const MAX_STDERR_LINE = 64 * 1024
+
+/** Read from the context in which a pool is made. It is given each line of a child's stderr, with `env` values masked. */
+export const OnStderr = Context.Reference<((command: string, line: string) => void) | undefined>(
+  "mcp-sessions/OnStderr",
+  {
+    defaultValue: () => undefined
+  }
+)
 
 export const openStdio = Effect.fnUntraced(function* (
   { timers, maxMessageSize: limit }: Environment,
@@ -56,6 +67,12 @@ export const openStdio = Effect.fnUntraced(function* (
   child.stderr.setEncoding("utf8").on("data", (text: string) => {
     stderr = (stderr + text).slice(-kept)
   })
+  const onStderr = yield* OnStderr
+  if (onStderr) {
+    const onLine = (line: string): void => onStderr(command.command, mask(line, secrets))
+    const split = splitLines(MAX_STDERR_LINE, { onLine, onOverlong: () => {}, onEndless: () => {} })
+    child.stderr.on("data", (text: string) => split(Buffer.from(text)))
+  }
   const onData = splitLines(limit, {
     onLine: (line) => {
       const messages = parseMessages(line)

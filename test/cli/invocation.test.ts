@@ -1,0 +1,149 @@
+import { once } from "node:events"
+import { writeFileSync } from "node:fs"
+import { createServer } from "node:http"
+import { type AddressInfo, connect } from "node:net"
+import { join } from "node:path"
+import { describe, expect, it, onTestFinished } from "vitest"
+import { version } from "../../package.json" with { type: "json" }
+import { freePort } from "../support/storeServers.ts"
+import { eventually, run, scratch } from "./support/command.ts"
+import { configOf, startPuppet } from "./support/puppets.ts"
+import { connected } from "./support/rawClient.ts"
+
+const URL = "http://127.0.0.1:1/mcp"
+
+const expectOneLine = async (args: ReadonlyArray<string>, words: RegExp, env?: NodeJS.ProcessEnv) => {
+  const { code, stdout, stderr } = await run(args, env)
+  expect(stderr).toMatch(/^mcp-sessions: [^\n]+\n$/)
+  expect(stderr).toMatch(words)
+  expect(stderr).not.toContain("s3cret")
+  expect([code === 1 || code === 2, stdout]).toEqual([true, ""])
+}
+
+describe("one line names the cause and the cure of", () => {
+  it.each<[string, RegExp]>([
+    ["", /Give a command/],
+    ["prxy", /no such command.*--help/],
+    ["proxy", /no target. Give a URL/],
+    ["proxy --", /no target/],
+    [`proxy ${URL} --lisen=s3cret`, /no flag --lisen\. Did you mean --listen/],
+    [`proxy ${URL} --listen 70000`, /--listen must be a port/],
+    [`proxy ${URL} --listen 192.0.2.1:80`, /Set MCP_SESSIONS_TOKEN, or give --anonymous/],
+    [`proxy ${URL} --admin 192.0.2.1:80`, /--admin .* Set MCP_SESSIONS_TOKEN/],
+    [`proxy ${URL} --idle 90`, /--idle must be a duration.*90s/],
+    [`proxy ${URL} --max-sessions 0`, /--max-sessions must be a whole number/],
+    [`proxy ${URL} --mode both`, /--mode must be "session" or "shared"/],
+    [`proxy ${URL} --header s3cret`, /--header must look like/],
+    [`proxy ${URL} --header K:\${UNSET}`, /variable UNSET, which is not set/],
+    [`proxy ${URL} --env K=s3cret`, /--env is for a command/],
+    [`proxy ${URL} --listen 0 --forward-header Mcp-Session-Id`, /--forward-header must be/],
+    [`proxy ${URL} --listen 0 --allow-host *`, /--allow-host must be/],
+    [`proxy ${URL} --store mysql://u:s3cret@127.0.0.1:1`, /--store must be a URL that starts with/],
+    [`proxy ${URL} --config mcp.json`, /two targets/],
+    ["proxy http://u:s3cret@127.0.0.1:1", /user name or password.*--header/],
+    ["proxy example.com/mcp?key=s3cret", /not a URL.*put -- before a command/],
+    ["proxy --env UNSET -- node", /variable UNSET/],
+    ["proxy -- no-such-program s3cret", /"no-such-program" was not found.*Install it/],
+    ["check --config no-such-file.json", /does not exist/]
+  ])("%j", (line, words) => expectOneLine(line.split(" ").filter(Boolean), words))
+
+  it("a broken file", async () => {
+    const path = join(scratch(), "mcp.json")
+    writeFileSync(path, '{\n  "mcpServers": { "a": { "env": s3cret } }\n}')
+    await expectOneLine(["proxy", "--config", path], /line 2.*Correct it/)
+  })
+
+  it.each(["--listen", "--admin"])("a port that is taken, in %s", async (flag) => {
+    const server = createServer()
+    await once(server.listen(0, "127.0.0.1"), "listening")
+    onTestFinished(() => void server.close())
+    const { port } = server.address() as AddressInfo
+    await expectOneLine(["proxy", URL, flag, `${port}`], new RegExp(`:${port}.*taken.*Choose another.* with ${flag}`))
+  })
+})
+
+it.each(["", "proxy", "check", "login", "types"])("%j has examples in its help", async (command) => {
+  const { code, stdout } = await run([command, "--help"].filter(Boolean))
+  expect(code).toBe(0)
+  expect(stdout).toMatch(/EXAMPLES\n[\s\S]*mcp-sessions \w+ /)
+})
+
+it("--version is the package's", async () => {
+  expect((await run(["--version"])).stdout).toContain(version)
+})
+
+it("a child gets the variables of --env and no others, and its stderr is logged without them", async () => {
+  const puppet = await startPuppet("stdio")
+  const env = { PUPPET_SAYS: "s3cret\x1b[2J", OTHER: "1" }
+  const script = 'console.error("It has", process.env.OTHER, process.env.PLAIN); import(process.argv[1])'
+  const args = [
+    "--env",
+    "PUPPET_SAYS",
+    "--env",
+    "PLAIN=a=b",
+    "--",
+    process.execPath,
+    "-e",
+    script,
+    ...puppet.target.slice(2)
+  ]
+  const { proxy } = await connected("stdio", args, "legacy", env)
+  await eventually(() => expect(proxy.output.stderr).toMatch(/: It has undefined a=b\n.*: \*\*\*\n/))
+})
+
+it("HTTP_PROXY and NO_PROXY are honoured", async () => {
+  const puppet = await startPuppet("http")
+  let tunnels = 0
+  const gateway = createServer().on("connect", ({ url = "" }, socket) => {
+    tunnels++
+    const onward = connect(Number(url.split(":")[1]), "127.0.0.1", () => socket.write("HTTP/1.1 200 OK\r\n\r\n"))
+    socket
+      .on("error", () => {})
+      .pipe(onward.on("error", () => {}))
+      .pipe(socket)
+  })
+  await once(gateway.listen(0, "127.0.0.1"), "listening")
+  onTestFinished(() => void gateway.close())
+  const HTTP_PROXY = `http://127.0.0.1:${(gateway.address() as AddressInfo).port}`
+
+  expect([(await run(["check", ...puppet.target], { HTTP_PROXY, NO_PROXY: "127.0.0.1" })).code, tunnels]).toEqual([
+    0, 0
+  ])
+  expect([(await run(["check", ...puppet.target], { HTTP_PROXY })).code, tunnels > 0]).toEqual([0, true])
+  tunnels = 0
+  await run(["check", puppet.target[0]!.replace("http:", "https:")], { HTTPS_PROXY: HTTP_PROXY })
+  expect(tunnels).toBeGreaterThan(0)
+})
+
+describe("check", () => {
+  it("prints a server's state and tools, and leaves no session", async () => {
+    const puppet = await startPuppet("stdio")
+    const { code, stdout } = await run(["check", "--deny", "drop", ...puppet.target])
+    expect(stdout).toMatch(/ is up: \d+ 1, 2025-11-25, 2 tools\n {2}read\n {2}write\n$/)
+    expect([code, puppet.sessions()]).toEqual([0, []])
+  })
+
+  it("reports every server of a file, and exits with 1 if one fails", async () => {
+    const [up, off] = [await startPuppet("http", { eras: "modern" }), { url: URL, disabled: true }]
+    expect((await run(["check", ...configOf({ up, off })])).code).toBe(0)
+
+    const down = { url: `http://127.0.0.1:${await freePort()}/mcp?key=s3cret` }
+    const config = configOf({ up, down, absent: { command: "no-such-program" }, off, bad: { url: `\${UNSET}` } })
+    const { code, stdout, stderr } = await run(["check", "--json", ...config])
+    const { servers } = JSON.parse(stdout)
+    expect([code, stderr]).toEqual([1, "mcp-sessions: 3 of 5 failed.\n"])
+    expect(servers.map(({ name, state }: any) => `${name} ${state}`)).toEqual([
+      "up up",
+      "down down",
+      "absent down",
+      "off off",
+      "bad skipped"
+    ])
+    expect(servers[0]).toMatchObject({
+      revision: "2026-07-28",
+      tools: [{ name: "read" }, { name: "write" }, { name: "drop" }]
+    })
+    expect(servers[1].error).toEqual({ tag: "Unavailable", message: "could not reach the server: ECONNREFUSED." })
+    expect(stdout).not.toContain("s3cret")
+  })
+})
