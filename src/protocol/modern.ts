@@ -41,11 +41,6 @@ const encode = (text: string): string =>
     ? text
     : `=?base64?${Buffer.from(text).toString("base64")}?=`
 
-export const decodeHeader = (value: string): string => {
-  const base64 = /^=\?base64\?([\w+/=]*)\?=$/.exec(value)?.[1]
-  return base64 === undefined ? value : Buffer.from(base64, "base64").toString()
-}
-
 const nameOf = (method: string, params: Params | undefined): unknown => {
   if (method === "resources/read") return params?.uri
   if (method.startsWith("tasks/")) return params?.taskId

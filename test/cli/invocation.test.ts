@@ -147,3 +147,15 @@ describe("check", () => {
     expect(stdout).not.toContain("s3cret")
   })
 })
+
+describe("types", () => {
+  it("gives the tools of a config file their merged names", async () => {
+    const { code, stdout } = await run(["types", "--allow", "read", ...configOf({ files: await startPuppet("stdio") })])
+    expect([code, stdout.match(/files__\w+/g)]).toEqual([0, ["files__read"]])
+  })
+
+  it("prints no module if a server fails", async () => {
+    const config = configOf({ files: await startPuppet("http"), absent: { command: "no-such-program" } })
+    await expectOneLine(["types", ...config], /absent: could not start/)
+  })
+})

@@ -5,26 +5,30 @@ import { fileURLToPath } from "node:url"
 import { promisify } from "node:util"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
-import { Endpoint, SessionPool } from "mcp-sessions"
+import { SessionPool } from "mcp-sessions"
 import { typed } from "mcp-sessions/ai"
 import { everythingPath } from "../../examples/demo/everything.ts"
 import { toolkitModule } from "../../src/cli/internal/types/toolkitModule.ts"
+import { run } from "../cli/support/command.ts"
 import { compiled } from "../cli/support/generated.ts"
 import { hostShop, NOON, Shop } from "../server/toolkit/support.ts"
 import { gopls } from "./support/gopls.ts"
 import { binOf, skips } from "./support/installed.ts"
-import { scratchFolder, stdioOf } from "./support/realServer.ts"
+import { type Program, scratchFolder, stdioOf } from "./support/realServer.ts"
 
 const programAt = (name: string): string => fileURLToPath(new URL(`programs/${name}`, import.meta.url))
 
-/** Generates the server's module, compiles it with `uses`, and gives the typed functions. */
-const generatedFor = Effect.fnUntraced(function* (endpoint: Endpoint, uses: string) {
-  const session = (yield* SessionPool.make({ endpoint })).session()
+/** Has the command print the server's module, compiles that with `uses`, and gives the typed functions. */
+const generatedFor = Effect.fnUntraced(function* (program: Program, uses: string) {
+  const variables = Object.entries(program.env).flatMap(([name, value]) => ["--env", `${name}=${value}`])
+  const args = ["types", ...variables, "--", program.command, ...program.args]
+  const { code, stdout, stderr } = yield* Effect.promise(() => run(args))
+  expect([code, stderr]).toEqual([0, ""])
+
+  const session = (yield* SessionPool.make({ endpoint: stdioOf(program) })).session()
   const listed = yield* session.listTools()
-  const module = toolkitModule(listed)
-  expect(module.warnings).toEqual([])
-  expect(toolkitModule((yield* session.listTools()).toReversed())).toEqual(module)
-  const toolkit = yield* Effect.promise(() => compiled(module.source, uses))
+  expect(toolkitModule(listed.toReversed()).source).toBe(stdout)
+  const toolkit = yield* Effect.promise(() => compiled(stdout, uses))
   expect(Object.keys(toolkit.tools)).toEqual(listed.map(({ name }) => name).sort())
   return typed(session, toolkit) as any
 })
@@ -33,7 +37,7 @@ describe("a generated module compiles, and typed calls its server", () => {
   it.live("server-everything", () =>
     Effect.gen(function* () {
       const tools = yield* generatedFor(
-        Endpoint.stdio(process.execPath, [everythingPath, "stdio"]),
+        { command: process.execPath, args: [everythingPath, "stdio"], cwd: ".", env: {} },
         `gives<{ temperature: number }>(tools["get-structured-content"]({ location: "Chicago" }))
         // @ts-expect-error
         tools["get-structured-content"]({ location: "Atlantis" })`
@@ -52,7 +56,7 @@ describe("a generated module compiles, and typed calls its server", () => {
       // FastMCP would otherwise ask the network for a newer version.
       const env = { HOME: cwd, FASTMCP_CHECK_FOR_UPDATES: "off" }
       const tools = yield* generatedFor(
-        stdioOf({ command: join(binOf("python"), "python"), args: [programAt("typedServer.py")], cwd, env }),
+        { command: join(binOf("python"), "python"), args: [programAt("typedServer.py")], cwd, env },
         `gives<number>(tools.add({ a: 1 }))
         gives<ReadonlyArray<readonly [string, number]>>(tools.pairs({ counts: { a: 1 } }))
         // @ts-expect-error
@@ -67,7 +71,7 @@ describe("a generated module compiles, and typed calls its server", () => {
 
   it.live.skipIf(skips("go"))("gopls", () =>
     Effect.gen(function* () {
-      const tools = yield* generatedFor(stdioOf(gopls()), "// @ts-expect-error\ntools.go_search({ query: 1 })")
+      const tools = yield* generatedFor(gopls(), "// @ts-expect-error\ntools.go_search({ query: 1 })")
       expect(yield* tools.go_search({ query: "CheckOut" })).toContain("shop.go")
       expect(yield* tools.go_workspace()).toContain("shop")
     })

@@ -1,3 +1,4 @@
+import { whyNoChromium } from "../cli/support/chromium.ts"
 import { ENVIRONMENTS, type Environment, whyNotInstalled } from "../foreign/support/installed.ts"
 import { whyMissing } from "./storeServers.ts"
 
@@ -8,6 +9,7 @@ export default () => (): void => {
     const reason = whyMissing(kind)
     if (reason) console.warn(`Skipped the tests that need ${kind}: ${reason}.`)
   }
+  if (whyNoChromium) console.warn(`Skipped the tests that need Chromium: ${whyNoChromium}.`)
   for (const [environment, servers] of Object.entries(ENVIRONMENTS)) {
     const reason = whyNotInstalled(environment as Environment)
     if (reason) console.warn(`Skipped the tests that need ${servers}: ${reason}.`)

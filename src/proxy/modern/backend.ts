@@ -4,23 +4,30 @@ import { Effect, Exit } from "effect"
 import type { HeaderMap } from "../../protocol/headers.ts"
 import { stringifyJson } from "../../protocol/json.ts"
 import { Code, type RpcError } from "../../protocol/messages.ts"
+import { MODERN_REVISION } from "../../protocol/revisions.ts"
+import { NOT_FOUND, unsupportedRevision } from "../../server/internal/backend/answers.ts"
 import type { Backend, InboundRequest } from "../../server/internal/backend/backend.ts"
 import { errorResponse } from "../../server/internal/backend/messages.ts"
 import { HttpOutbox, type KeepAlive, makeKeepAlive } from "../../server/internal/http/httpOutbox.ts"
+import { answerUnlessRequest } from "../../server/internal/http/modernPost.ts"
 import type { ModernPost } from "../../server/internal/http/readRequest.ts"
 import { JSON_TYPE } from "../../server/internal/http/refusal.ts"
 import type { RoundTrip } from "../../server/internal/http/roundTrip.ts"
 import type { Route } from "../routes.ts"
 import type { Upstream } from "../upstream.ts"
-import { checkPost, checkRevision } from "./checks.ts"
 import { makeForward } from "./forward.ts"
 import { type ListenRequest, listen } from "./listen.ts"
 import { REMOVED_METHODS, statusOf, toModernError } from "./translation.ts"
 
 const MAX_LISTENERS = 10_000
 
-const NOT_FOUND: RpcError = { code: Code.methodNotFound, message: "Method not found" }
 const TOO_MANY_LISTENERS: RpcError = { code: Code.internalError, message: "Subscription limit reached" }
+
+const refusalOf = ({ method, params }: Sdk.JSONRPCRequest): RpcError | undefined => {
+  const revision = params?._meta?.[Sdk.PROTOCOL_VERSION_META_KEY]
+  if (revision !== MODERN_REVISION) return unsupportedRevision(revision)
+  return REMOVED_METHODS.has(method) ? NOT_FOUND : undefined
+}
 
 /** Gives an error the code and the HTTP status that it has in this revision. */
 const inThisRevision = ({ message, http }: InboundRequest, given: Sdk.JSONRPCResponse): Sdk.JSONRPCResponse => {
@@ -53,7 +60,7 @@ export class ModernClients {
 
   answer(route: Route, request: InboundRequest): Effect.Effect<Sdk.JSONRPCResponse> {
     const { message, http } = request
-    const refusal = checkRevision(message) ?? (REMOVED_METHODS.has(message.method) ? NOT_FOUND : undefined)
+    const refusal = refusalOf(message)
     if (refusal) return Effect.sync(() => inThisRevision(request, errorResponse(message.id, refusal)))
     const headers = this.upstream.headersOf(http)
     if (message.method === "subscriptions/listen") return this.listen(route, headers, request)
@@ -63,11 +70,8 @@ export class ModernClients {
 
   /** Answers a POST that is wrong, a notification, or a subscription. It leaves a valid request to `answer`. */
   private answerOther(route: Route, http: RoundTrip, { body, messages }: ModernPost): void {
-    const message = Sdk.isJSONRPCRequest(body) ? body : undefined
-    const error = checkPost(http, body)
-    if (error) http.reply(400, JSON_TYPE, stringifyJson({ jsonrpc: "2.0", id: message?.id ?? null, error }))
-    else if (!message) http.reply(202, {})
-    else if (messages.length === 0) this.holdStream(route, http, message)
+    answerUnlessRequest(http, body)
+    if (!http.isAnswered && messages.length === 0) this.holdStream(route, http, body as Sdk.JSONRPCRequest)
   }
 
   /** Like a GET stream, a subscription takes no place on the host, and holds up no shutdown. */

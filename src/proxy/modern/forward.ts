@@ -6,6 +6,7 @@ import type { Session } from "../../client/Session.ts"
 import type { HeaderMap } from "../../protocol/headers.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
 import { withoutMeta } from "../../protocol/modern.ts"
+import { discovery } from "../../server/internal/backend/answers.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import type { ReturnPath } from "../calls/caller.ts"
@@ -16,7 +17,7 @@ import { offerOf, PROXY_INFO } from "../introductions.ts"
 import type { Route } from "../routes.ts"
 import type { Upstream } from "../upstream.ts"
 import { type CallInRounds, NOT_WAITING, namesWaitingCall, Rounds, TAKES_ROUNDS } from "./rounds.ts"
-import { discovery, ENVELOPE, introductionOf, toModernResult } from "./translation.ts"
+import { ENVELOPE, introductionOf, toModernResult } from "./translation.ts"
 
 type Outcome = Effect.Effect<Params, SessionError>
 

@@ -1,11 +1,11 @@
 /** What changes between a client of revision 2026-07-28 and a server that has sessions. Pure. */
 import * as Sdk from "@modelcontextprotocol/server"
-import { Predicate, Struct } from "effect"
+import { Struct } from "effect"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
-import { MODERN_REVISION } from "../../protocol/revisions.ts"
+import { toModern } from "../../server/internal/backend/answers.ts"
 import type { Introduction } from "../calls/call.ts"
 import { isLogLevel } from "../calls/logLevels.ts"
-import { type Offer, SHARED_INITIALIZE } from "../introductions.ts"
+import { SHARED_INITIALIZE } from "../introductions.ts"
 
 /** The members of `_meta` that belong to one hop. */
 export const ENVELOPE: ReadonlyArray<string> = [
@@ -24,10 +24,6 @@ export const REMOVED_METHODS: ReadonlySet<string> = new Set([
   "resources/unsubscribe"
 ])
 
-const CACHEABLE = /^(server\/discover|(tools|prompts|resources|resources\/templates)\/list|resources\/read)$/
-/** A session's lists can change at any time, and may be one user's. */
-const UNCACHED = { ttlMs: 0, cacheScope: "private" }
-
 const RESOURCE_NOT_FOUND = -32002
 
 export const introductionOf = (params: Params | undefined): Introduction => {
@@ -37,18 +33,9 @@ export const introductionOf = (params: Params | undefined): Introduction => {
   return { initialize: SHARED_INITIALIZE, isOwnHandshake: false, isModern: true, envelope, logLevel }
 }
 
-export const discovery = ({ capabilities, instructions }: Offer): Params => ({
-  supportedVersions: [MODERN_REVISION],
-  capabilities,
-  instructions
-})
-
 /** A result that has its `resultType` came from a server of the same revision, and stays as it is. */
-export const toModernResult = (method: string, result: Params, server: Sdk.Implementation): Params => {
-  if (result.resultType !== undefined) return result
-  const _meta = { [Sdk.SERVER_INFO_META_KEY]: server, ...(Predicate.isObject(result._meta) && result._meta) }
-  return { ...(CACHEABLE.test(method) && UNCACHED), ...result, resultType: "complete", _meta }
-}
+export const toModernResult = (method: string, result: Params, server: Sdk.Implementation): Params =>
+  result.resultType === undefined ? toModern(server, method, result) : result
 
 export const toModernError = (method: string, error: RpcError): RpcError =>
   method === "resources/read" && error.code === RESOURCE_NOT_FOUND ? { ...error, code: Code.invalidParams } : error

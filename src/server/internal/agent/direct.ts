@@ -3,6 +3,7 @@ import * as Sdk from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
 import { Code, type RpcError } from "../../../protocol/messages.ts"
 import { MODERN_REVISION } from "../../../protocol/revisions.ts"
+import { discovery, NOT_FOUND, type ServerDescription, toModern, unsupportedRevision } from "../backend/answers.ts"
 import type { Backend, InboundRequest } from "../backend/backend.ts"
 import { errorResponse } from "../backend/messages.ts"
 import { JSON_TYPE } from "../http/refusal.ts"
@@ -20,21 +21,11 @@ export interface DirectRequest {
   readonly detach: <A, E>(work: (caller: TurnCaller) => Effect.Effect<A, E>) => Effect.Effect<A, E>
 }
 
-/** What a server says of itself in its handshake. */
-export interface ServerDescription {
-  readonly serverInfo: Sdk.Implementation
-  readonly capabilities: Sdk.ServerCapabilities
-  readonly instructions?: string | undefined
-}
-
 export interface DirectServer extends ServerDescription {
   /** Gives nothing for a method that it does not have. */
   readonly answer: (request: DirectRequest) => Answer | undefined
 }
 
-export const NOT_FOUND: RpcError = { code: Code.methodNotFound, message: "Method not found" }
-
-const UNCACHED = { ttlMs: 0, cacheScope: "private" }
 const MAX_ISSUES_LENGTH = 8192
 
 export const invalidParams = (message: string): Answer<never> => Effect.fail({ code: Code.invalidParams, message })
@@ -44,26 +35,6 @@ export const decode = <A>(schema: Sdk.StandardSchemaV1Sync<unknown, A>, value: u
   if (!result.issues) return Effect.succeed(result.value)
   return invalidParams(`Invalid ${subject}: ${JSON.stringify(result.issues, null, 2).slice(0, MAX_ISSUES_LENGTH)}`)
 }
-
-/** The result of `server/discover`. */
-export const discovery = ({ capabilities, instructions }: ServerDescription): Sdk.Result => ({
-  supportedVersions: [MODERN_REVISION],
-  capabilities,
-  ...(instructions && { instructions })
-})
-
-/** Adds what revision 2026-07-28 requires of a result of `method`. */
-export const toModern = (serverInfo: Sdk.Implementation, method: string, result: Sdk.Result): Sdk.Result => {
-  const isCacheable = method.endsWith("/list") || method === "resources/read" || method === "server/discover"
-  const _meta = { [Sdk.SERVER_INFO_META_KEY]: serverInfo, ...result._meta }
-  return { resultType: "complete", ...(isCacheable && UNCACHED), ...result, _meta }
-}
-
-export const unsupportedRevision = (requested: unknown): RpcError => ({
-  code: Code.unsupportedRevision,
-  message: "Unsupported protocol version",
-  data: { supported: [MODERN_REVISION], requested }
-})
 
 /** Without `client`, the request is of revision 2026-07-28, and itself says all that is known of its sender. */
 const callerOf = (

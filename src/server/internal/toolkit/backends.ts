@@ -1,12 +1,18 @@
 /** Serves a catalog from a host, on every way in, with no SDK server. */
+
+import type { JSONRPCRequest } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import { type DirectRequest, directBackends } from "../agent/direct.ts"
 import { noAnswer } from "../agent/elicitation.ts"
 import { type PlayTurn, progressOf } from "../agent/play.ts"
+import { NOT_FOUND } from "../backend/answers.ts"
+import { errorResponse } from "../backend/messages.ts"
+import { answerUnlessRequest } from "../http/modernPost.ts"
+import { JSON_TYPE } from "../http/refusal.ts"
+import type { RoundTrip } from "../http/roundTrip.ts"
 import type { BackendFactory } from "../session/registry.ts"
 import type { Catalog } from "./catalog.ts"
 import { answerFrom } from "./methods.ts"
-import { answerUnlessRequest } from "./modernPost.ts"
 import type { Runner } from "./runner.ts"
 
 const runnerOf = ({ isModern, detach }: DirectRequest, playTurn: PlayTurn): Runner => ({
@@ -23,6 +29,14 @@ const runnerOf = ({ isModern, detach }: DirectRequest, playTurn: PlayTurn): Runn
     })
 })
 
+/** A toolkit's lists never change, and it declares nothing to subscribe to. */
+const answerOther = (http: RoundTrip, body: unknown): void => {
+  answerUnlessRequest(http, body)
+  if (http.isAnswered) return
+  const { id, method } = body as JSONRPCRequest
+  if (method === "subscriptions/listen") http.reply(404, JSON_TYPE, JSON.stringify(errorResponse(id, NOT_FOUND)))
+}
+
 export const toolkitBackends = (catalog: Catalog, playTurn: PlayTurn): BackendFactory => {
   const direct = directBackends({
     ...catalog,
@@ -34,7 +48,7 @@ export const toolkitBackends = (catalog: Catalog, playTurn: PlayTurn): BackendFa
       Effect.sync(() => {
         const backend = direct.modern(session)
         if (isWellFormedRequest) return backend
-        return { ...backend, precheck: () => Effect.sync(() => answerUnlessRequest(http, body)) }
+        return { ...backend, precheck: () => Effect.sync(() => answerOther(http, body)) }
       }),
     transport: (session) => Effect.sync(() => direct.either(session))
   }

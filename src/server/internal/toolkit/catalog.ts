@@ -1,7 +1,7 @@
 /** The tools, resources and prompts of a server. Every host loads this file, so it must not import `effect/ai`. */
 import type { Effect } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
-import type { ServerDescription } from "../agent/direct.ts"
+import type { ServerDescription } from "../backend/answers.ts"
 import type { ServedPrompt } from "./prompts.ts"
 import type { ServedResource, ServedTemplate } from "./resources.ts"
 import type { ServedTool } from "./tool.ts"

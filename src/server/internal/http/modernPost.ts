@@ -1,12 +1,13 @@
 /** Answers the POSTs of revision 2026-07-28 that hold no request for a server, as the SDK's handler would. */
 import * as Sdk from "@modelcontextprotocol/server"
 import { Predicate } from "effect"
+import { stringifyJson } from "../../../protocol/json.ts"
 import { Code, type RpcError } from "../../../protocol/messages.ts"
 import { mirroredHeaders } from "../../../protocol/modern.ts"
 import { MODERN_REVISION } from "../../../protocol/revisions.ts"
-import { NOT_FOUND, unsupportedRevision } from "../agent/direct.ts"
-import { JSON_TYPE } from "../http/refusal.ts"
-import type { RoundTrip } from "../http/roundTrip.ts"
+import { unsupportedRevision } from "../backend/answers.ts"
+import { JSON_TYPE } from "./refusal.ts"
+import type { RoundTrip } from "./roundTrip.ts"
 
 /** A client may put any value in base64, even one that needs none. */
 const decodeHeader = (value: string | undefined): string | undefined => {
@@ -34,16 +35,16 @@ const refusalOf = (http: RoundTrip, body: unknown): readonly [status: number, er
   if (revision !== MODERN_REVISION) return [400, unsupportedRevision(revision)]
   if (!Sdk.isJSONRPCRequest(body)) return undefined
   const header = mismatchOf(http, body)
-  if (header) return [400, { code: Code.headerMismatch, message: `The ${header} header does not match the body.` }]
-  // A toolkit's lists never change, and it declares nothing to subscribe to.
-  return body.method === "subscriptions/listen" ? [404, NOT_FOUND] : undefined
+  return header
+    ? [400, { code: Code.headerMismatch, message: `The ${header} header does not match the body.` }]
+    : undefined
 }
 
-/** Answers a notification, a subscription, or a POST whose envelope or headers are wrong. Leaves any other unanswered. */
+/** Answers a notification, or a POST whose envelope or headers are wrong. Leaves any other unanswered. */
 export const answerUnlessRequest = (http: RoundTrip, body: unknown): void => {
   const [status, error] = refusalOf(http, body) ?? []
   const given = Predicate.hasProperty(body, "id") ? body.id : null
   const id = Predicate.isString(given) || Predicate.isNumber(given) ? given : null
-  if (status) http.reply(status, JSON_TYPE, JSON.stringify({ jsonrpc: "2.0", id, error }))
+  if (status) http.reply(status, JSON_TYPE, stringifyJson({ jsonrpc: "2.0", id, error }))
   else if (!Sdk.isJSONRPCRequest(body)) http.reply(202, {})
 }
