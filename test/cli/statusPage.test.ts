@@ -9,7 +9,7 @@ import type { Browser } from "playwright-core"
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest"
 import { reply, sdkServer } from "../support/httpServer.ts"
 import { launchChromium, skipsChromium } from "./support/chromium.ts"
-import { scratch, startProxy } from "./support/command.ts"
+import { eventually, scratch, startProxy } from "./support/command.ts"
 import { colours, expectText, openAllTools, openPage, overflowing } from "./support/statusPage.ts"
 
 const MARKUP = `<img src="/injected" onerror="alert(1)"><script>alert(2)</script>`
@@ -37,14 +37,15 @@ const start = async (token?: string) => {
   const config = join(scratch(), "mcp.json")
   const mcpServers = { healthy: entry(healthy), dead: entry(dead), "<i>marked": entry(marked) }
   writeFileSync(config, JSON.stringify({ mcpServers }))
-  const args = ["--config", config, "--timeout", "2s"]
+  const args = ["--config", config]
   const proxy = await startProxy([...args, "--admin", "0"], token ? { MCP_SESSIONS_TOKEN: token } : {})
+  // It has no child to end, and a drain would wait for the dead server.
+  onTestFinished(async () => void (await proxy.stop("SIGKILL")))
 
+  const headers: Record<string, string> = token ? { authorization: `Bearer ${token}` } : {}
   const connect = async (name: string) => {
-    const requestInit = { headers: token ? { authorization: `Bearer ${token}` } : {} }
-    const transport = new StreamableHTTPClientTransport(new URL(`${proxy.url}/${encodeURIComponent(name)}`), {
-      requestInit
-    })
+    const url = new URL(`${proxy.url}/${encodeURIComponent(name)}`)
+    const transport = new StreamableHTTPClientTransport(url, { requestInit: { headers } })
     const client = new Client({ name: MARKUP, version: "1" })
     onTestFinished(() => client.close())
     await client.connect(transport as any)
@@ -53,13 +54,15 @@ const start = async (token?: string) => {
   }
   /** Calls each server, and gives the clients of the two that let them in. */
   const callAll = async () => {
-    const [good, bad] = await Promise.all([
-      connect("healthy"),
-      connect("<i>marked"),
-      expect(connect("dead")).rejects.toThrow()
-    ])
+    // The proxy goes on retrying the dead one for longer than a test lasts.
+    connect("dead").catch(() => {})
+    const [good, bad] = await Promise.all([connect("healthy"), connect("<i>marked")])
     await good.callTool({ name: "count" })
     await expect(bad.callTool({ name: "<b>bold</b>" })).rejects.toThrow()
+    await eventually(async () => {
+      const { servers }: any = await (await fetch(`${proxy.admin}status`, { headers })).json()
+      expect(servers).toContainEqual(expect.objectContaining({ name: "dead", state: "down" }))
+    })
     return [good, bad]
   }
   return { proxy, args, healthy, marked, connect, callAll }

@@ -153,6 +153,12 @@ describe.skipIf(skipsChromium)("in Chromium", () => {
     }
   })
 
+  it("says so when its token is no longer taken", async () => {
+    const { page } = await show({})
+    await page.route("**/status", (route) => route.fulfill({ status: 401 }))
+    await expectText(page, "#verdict", /wants another token\s+Reload the page/)
+  })
+
   it("takes a proxy that hangs or fails for gone, and recovers", async () => {
     const { page, answer, change } = await show({})
     answer(Effect.die("broken"))
