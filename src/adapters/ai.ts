@@ -105,7 +105,8 @@ const toToolError = (tool: string, text: string): Failures.ToolError =>
 
 /**
  * A `recover` for the failures after which the tool is known not to have run, so that a model may safely call it again.
- * The text names no server. `PoolClosed`, and an `Unauthorized` that needs a login, are left for the program.
+ * The text names no server. `PoolClosed`, `SessionTerminated`, bad `callOptions`, and an `Unauthorized` that needs a login,
+ * are left for the program.
  *
  * ```ts
  * import type { Session } from "mcp-sessions"
@@ -114,8 +115,14 @@ const toToolError = (tool: string, text: string): Failures.ToolError =>
  * export const tools = (session: Session) => toolkit(session, { recover: recoverIfNotRun })
  * ```
  */
-export const recoverIfNotRun = ({ error }: { readonly error: Failures.SessionError }): string | undefined => {
-  const advice = adviceIfNotRun(error)
+export const recoverIfNotRun = ({
+  error,
+  args
+}: {
+  readonly error: Failures.SessionError
+  readonly args?: unknown
+}): string | undefined => {
+  const advice = adviceIfNotRun(error, args)
   return advice && `The tool did not run. ${advice}`
 }
 

@@ -59,9 +59,10 @@ export type Convert = (value: unknown) => Effect.Effect<unknown, Schema.SchemaEr
 
 /**
  * Each conversion is tried with these options first. Otherwise a union takes the first member that fits, and drops the
- * properties that only a later member has.
+ * properties that only a later member has. `errors: "all"` must not be added: with it a member that has failed still reads
+ * its children, so each level of a recursive union doubles the time.
  */
-const EXACT: SchemaAST.ParseOptions = { onExcessProperty: "error", errors: "all" }
+const EXACT: SchemaAST.ParseOptions = { onExcessProperty: "error" }
 
 /**
  * Encodes a value as JSON. A member that is `undefined` is left out where the schema allows that: Effect would send
@@ -76,9 +77,9 @@ export const encoderOf = (schema: Schema.Constraint): Convert => {
     )
 }
 
-/** Unless `isStrict`, properties that the schema does not know are dropped. */
+/** Unless `isStrict`, properties that the schema does not know are dropped. A failure names the first problem only. */
 export const decoderOf = (schema: Schema.Constraint, isStrict = false): Convert => {
   const decode = Schema.decodeUnknownEffect(jsonCodecOf(schema))
   if (isStrict) return (json) => decode(json, EXACT)
-  return (json) => Effect.catch(decode(json, EXACT), () => decode(json, { errors: "all" }))
+  return (json) => Effect.catch(decode(json, EXACT), () => decode(json))
 }

@@ -11,7 +11,8 @@ import type { Turn } from "./Turn.ts"
 
 // The types that are not exported are spelt out in a user's declaration files.
 
-type Answer<A, R> = A | Effect.Effect<A, unknown, R>
+/** A failure is the text that the client is shown. */
+type Answer<A, R> = A | Effect.Effect<A, string, R>
 
 type Contents = string | Uint8Array | ReadResourceResult
 
@@ -155,6 +156,7 @@ export const current: Effect.Effect<Call> = Effect.flatMap(CurrentCall, (call) =
 
 /**
  * A resource template, whose `content` is typed by its `parameters`. A resource with a fixed `uri` is a plain object.
+ * Variables are percent-decoded, so any of them can hold `/` and `..`: check one before you join it to a path.
  *
  * ```ts
  * import { Schema } from "effect"

@@ -39,7 +39,8 @@ export interface FakeServer {
   readonly removeTool: (name: string) => Effect.Effect<void>
   /**
    * Gives the oldest request of this method that is unanswered and has not been given before, or else waits for the next.
-   * Once it has, moving `TestClock` runs that request's time out. Default: any call.
+   * Once it has, moving `TestClock` runs that request's time out. Default: any call. A request that has been answered
+   * is not given, and a notification is answered at once: fork this first, or read `requests`.
    */
   readonly nextRequest: (method?: string) => Effect.Effect<RequestRecord>
   /** Every session that the server has opened, oldest first. */
@@ -56,7 +57,7 @@ type ItemOf<List> = List extends ReadonlyArray<infer Item> ? Item : never
 type ToolsOf<T> = T extends Toolkit.Toolkit<infer Tools> ? Tools : never
 
 /** What the options `O` require. Like a handler, a tool is given a `Scope` of its own. */
-type Requirements<O> = 0 extends 1 & O
+type RequiredBy<O> = 0 extends 1 & O
   ? never
   :
       | Session.Requirements<{ readonly handlers: Given<O, "tools"> | Given<O, "conversations"> }>
@@ -64,6 +65,12 @@ type Requirements<O> = 0 extends 1 & O
           [ToolsOf<Given<O, "toolkit">>] extends [never] ? Record<never, never> : ToolsOf<Given<O, "toolkit">>,
           ItemOf<Given<O, "resources"> | Given<O, "prompts">>
         >
+
+/**
+ * This distributes over `O`, so for a caller's own type parameter the compiler works it out from the constraint. It
+ * discards an outcome of `never` there, which is why `Scope` is repeated here.
+ */
+type Requirements<O> = O extends unknown ? Scope.Scope | RequiredBy<O> : never
 
 /**
  * Infers `O` from the argument, in a branch that is never taken, and checks the argument as `Options`. So the compiler
@@ -130,15 +137,17 @@ export const make = Effect.fnUntraced(function* <O = Options>(
   const supervisor = yield* Supervisor.make(SUBJECT)
   const offer = new Offer(catalog, protocol === "modern", callbacks, supervisor)
   yield* Scope.addFinalizer(last, offer.closeConversations)
-  for (const [name, tool] of Object.entries(tools)) offer.setTool(name, tool)
+  const setTool = (name: string, tool: Tool | undefined): Effect.Effect<void, InvalidConfig> =>
+    Effect.try({
+      try: () => offer.setTool(name, tool),
+      catch: (error) => Opt.invalid(SUBJECT, `tools.${name}.inputSchema`, `a JSON Schema (${String(error)})`)
+    })
+  for (const [name, tool] of Object.entries(tools)) yield* setTool(name, tool)
   const era = protocol === "modern" ? new ModernEra(offer, supervisor) : new LegacyEra(offer, supervisor)
   const fake = new Fake(era, authorize, supervisor)
 
   const changeTools = (name: string, tool: Tool | undefined): Effect.Effect<void> =>
-    Effect.sync(() => {
-      offer.setTool(name, tool)
-      era.notify({ method: "notifications/tools/list_changed" })
-    })
+    Effect.map(Effect.orDie(setTool(name, tool)), () => era.notify({ method: "notifications/tools/list_changed" }))
 
   const url = `http://fake-${++fakeCount}.invalid/mcp`
   return {

@@ -1,6 +1,7 @@
 import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber, Schema, Stream } from "effect"
 import { LanguageModel, Prompt, Response, Tool, Toolkit } from "effect/ai"
+import { Retry } from "mcp-sessions"
 import { merge, recoverIfNotRun, toolkit } from "mcp-sessions/ai"
 import { fakeNamed, hubOf, namesOf } from "../hub/support/hub.ts"
 import { advance, never, settle, textOf, withFake } from "../support/pool.ts"
@@ -92,7 +93,7 @@ describe("toolkit", () => {
   it.effect.each([
     [{ type: "status", status: 429 }, "busy"],
     [{ type: "status", status: 401 }, "credentials"],
-    [{ type: "status", status: 404 }, "session was lost"],
+    [{ type: "status", status: 404 }, undefined],
     [{ type: "cut" }, undefined],
     [{ type: "status", status: 500 }, undefined],
     [{ type: "status", status: 400, body: '{"jsonrpc":"2.0","error":{"code":-32602,"message":"Bad"}}' }, undefined]
@@ -102,11 +103,37 @@ describe("toolkit", () => {
       const tools = yield* toolkit(pool.session(), { recover: recoverIfNotRun })
       yield* fake.failNext({ ...fault, method: "tools/call" })
       const results = (yield* scripted(["count"])).readBack(tools)
-      if (!advice) return assert.oneOf((yield* Effect.flip(results))._tag, ["OutcomeUnknown", "RequestError"])
+      if (!advice)
+        return assert.oneOf((yield* Effect.flip(results))._tag, ["OutcomeUnknown", "RequestError", "SessionTerminated"])
       const [part] = yield* results
       assert.match(read(part), new RegExp(`^The tool did not run.*${advice}`))
       assert.notInclude(JSON.stringify(part), "fake-")
       assert.strictEqual(yield* runs, 0)
+    })
+  )
+
+  it.live("recoverIfNotRun leaves a lost lease to the program, whose workflow then starts again", () =>
+    Effect.gen(function* () {
+      const { pool, fake } = yield* withFake()
+      let attempts = 0
+      const [part] = yield* Retry.workflow(
+        Effect.gen(function* () {
+          const tools = yield* toolkit(yield* pool.lease(), { recover: recoverIfNotRun })
+          if (attempts++ === 0) yield* fake.forgetSessions
+          return yield* Stream.runCollect(yield* tools.handle("count", {}))
+        })
+      )
+      assert.deepStrictEqual([read(part), attempts], ["1", 2])
+    })
+  )
+
+  it.effect("recoverIfNotRun takes the model's bad arguments, and not the program's bad options", () =>
+    Effect.gen(function* () {
+      const session = (yield* withFake()).pool.session()
+      const tools = toolkit(session, { recover: recoverIfNotRun })
+      assert.include(read((yield* (yield* scripted(["echo", "text"])).readBack(tools))[0]), "must be a JSON object")
+      const misused = toolkit(session, { recover: recoverIfNotRun, callOptions: () => ({ timeout: -1 }) })
+      assert.strictEqual((yield* Effect.flip((yield* scripted(["count"])).generate(misused)))._tag, "RequestError")
     })
   )
 

@@ -1,12 +1,12 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { InMemoryTransport } from "@modelcontextprotocol/sdk/inMemory.js"
-import { Effect, Schema } from "effect"
+import { Effect, Ref, Schema } from "effect"
 import { Tool, Toolkit } from "effect/ai"
 import fc from "fast-check"
 import { type CallToolResult, Endpoint, SessionPool } from "mcp-sessions"
 import { typed } from "mcp-sessions/ai"
-import { SessionHost, ToolkitServer } from "mcp-sessions/server"
+import { AgentServer, SessionHost, ToolkitServer } from "mcp-sessions/server"
 import { hubOf } from "../hub/support/hub.ts"
 import { fakeShop, NOON, Receipt, Shop, SoldOut } from "../server/toolkit/support.ts"
 import { withFake } from "../support/pool.ts"
@@ -109,6 +109,8 @@ describe("typed, at a server that was not made from the toolkit", () => {
   const image = { type: "image", data: "AQID", mimeType: "image/png" } as const
   const Point = Schema.Struct({ x: Schema.Int })
 
+  const Profile = Schema.Struct({ nick: Schema.optionalKey(Schema.String) })
+
   const outcomeOf = Effect.fnUntraced(function* (options: object, result: CallToolResult) {
     const { pool } = yield* withFake({}, { tools: { it: () => result } })
     const call = typed(pool.session(), Toolkit.make(Tool.make("it", options))).it()
@@ -127,6 +129,13 @@ describe("typed, at a server that was not made from the toolkit", () => {
     ["unknown text", Schema.Unknown, said("12"), "12"],
     ["unknown content", Schema.Unknown, { content: [image] }, [image]],
     ["the text beside an image", Schema.String, { content: [image, ...said("a cat").content] }, "a cat"],
+    ["an empty list as no content", Schema.Array(Point), { content: [] }, []],
+    [
+      "a list beside an image",
+      Schema.Array(Profile),
+      { content: [image, ...said('[{"nick":"a"}]').content] },
+      [{ nick: "a" }]
+    ],
     ["nothing", Schema.Void, said("done"), undefined]
   ] as const)("reads %j", ([, success, result, value]) =>
     Effect.map(outcomeOf({ success }, result as CallToolResult), (outcome) => expect(outcome).toStrictEqual({ value }))
@@ -135,7 +144,12 @@ describe("typed, at a server that was not made from the toolkit", () => {
   it.effect.each([
     [Point, structured({ x: "one" })],
     [Point, said("x is 1")],
-    [Schema.String, structured({ result: 12 })]
+    [Schema.String, structured({ result: 12 })],
+    [Schema.NullOr(Profile), structured({ result: { nick: 5 } })],
+    [Schema.NullOr(Schema.Record(Schema.String, Schema.Unknown)), structured({ result: "oops" })],
+    [Schema.Array(Schema.Struct({ text: Schema.String })), said("Error: no such folder")],
+    [Schema.Array(Profile), said('[{"nick":1},{"nick":2}]')],
+    [Schema.Array(Profile), { content: [image] } as CallToolResult]
   ] as const)("a result that does not fit is InvalidResult (%#)", ([success, result]) =>
     Effect.map(outcomeOf({ success }, result), (outcome) =>
       expect(outcome).toMatchObject({ error: { _tag: "InvalidResult", reason: "schema", result } })
@@ -182,5 +196,20 @@ it.effect("typed reaches a server of a hub by its prefix", () =>
     const shop = typed(hub.session(), Shop, { prefix: "shop__" })
     expect(yield* shop.buy({ item: "tea" })).toEqual(new Receipt({ item: "tea", at: NOON }))
     expect(yield* Effect.flip(shop.buy({ item: "rum" }))).toBeInstanceOf(SoldOut)
+  })
+)
+
+it.live("typed follows the conversation of a multiTurn agent", () =>
+  Effect.gen(function* () {
+    const server = AgentServer.make({ name: "agent", multiTurn: true, run: ({ conversation }) => conversation.id })
+    const { url } = yield* (yield* SessionHost.make({ server, anonymous: true })).listen({ port: 0 })
+    const session = (yield* SessionPool.make({ endpoint: Endpoint.http(url) })).session()
+    const conversationId = yield* Ref.make<string | undefined>(undefined)
+    const parameters = Schema.Struct({ request: Schema.String })
+    const { agent } = typed(session, Toolkit.make(Tool.make("agent", { parameters, success: Schema.String })), {
+      conversationId
+    })
+    const first = yield* agent({ request: "a" })
+    expect([yield* agent({ request: "b" }), yield* Ref.get(conversationId)]).toEqual([first, first])
   })
 )

@@ -100,6 +100,24 @@ it("bounds a schema that copies itself, and keeps the first of two tools with on
   expect(warnings.length).toBeLessThanOrEqual(102)
 })
 
+const long = "x".repeat(100_000)
+
+it.each([
+  ["description", object({ _: { ...string, description: long } })],
+  ["constant", object({ _: { enum: [long] } })],
+  ["name", object({ [`_${long}`]: string })],
+  ["required list", { required: Array.from({ length: 10_000 }, (_, n) => `n${n}`) }]
+])("bounds a schema that copies a long %s", (_, Base) => {
+  const tool: any = { name: "a", inputSchema: object({ value: ref("Bomb") }, { $defs: { ...$defs, Base } }) }
+  expect(toolkitModule([tool]).source.length).toBeLessThan(10_000_000)
+})
+
+it("takes any number for an integer of a result, which may be beyond 2^53", () => {
+  const schema: any = object({ ns: integer })
+  const { source } = toolkitModule([{ name: "a", inputSchema: schema, outputSchema: schema }])
+  expect(source).toMatch(/parameters: [^}]*ns: Schema\.Int.*success: [^}]*ns: Schema\.Finite/s)
+})
+
 it("keeps names and descriptions as text, whatever they hold", async () => {
   const hostile = [
     "__proto__",

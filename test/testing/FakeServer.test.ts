@@ -171,7 +171,37 @@ it.effect.each([
   ["protocol", { protocol: "auto" }],
   ["toolkit", { toolkit: Shop }],
   ["tools", { tools: { a: FakeServer.tool({} as never) } }],
+  [
+    "tools.a.inputSchema",
+    { tools: { a: FakeServer.tool({ inputSchema: { type: "object", $schema: "other" }, run: () => "" }) } }
+  ],
   ["conversations.close", { conversations: { close: () => {} } }]
 ] as const)("a bad option is named: %j", ([option, options]) =>
   Effect.map(Effect.flip(FakeServer.make(options as never)), (error) => expect(error.option).toBe(option))
+)
+
+it.effect("an inputSchema whose fault only a call finds is logged, and the tool does not run", () =>
+  Effect.gen(function* () {
+    const { lines, layer } = captureLogs()
+    const inputSchema = { type: "object", properties: { x: { $ref: "#/$defs/none" } } } as const
+    const made = FakeServer.make({ tools: { a: FakeServer.tool({ inputSchema, run: () => "ran" }) } })
+    const session = (yield* SessionPool.make({ endpoint: (yield* Effect.provide(made, layer)).endpoint })).session()
+    expect((yield* Effect.flip(session.callTool("a", { x: 1 })))._tag).toBe("ToolError")
+    expect(lines).toEqual(['FakeServer: the inputSchema of the tool "a" is not valid.'])
+  })
+)
+
+it.effect("nextRequest gives a notification only to one who waits already, and requests has it either way", () =>
+  Effect.gen(function* () {
+    const fake = yield* FakeServer.make()
+    const next = () => Effect.forkChild(fake.nextRequest("notifications/initialized"), { startImmediately: true })
+    const [early, pool] = [yield* next(), yield* SessionPool.make({ endpoint: fake.endpoint })]
+    yield* pool.session({ principal: "a" }).ping()
+    yield* Fiber.join(early)
+    yield* pool.session({ principal: "b" }).ping()
+    const late = yield* next()
+    yield* pool.session({ principal: "b" }).ping()
+    expect(late.pollUnsafe()).toBeUndefined()
+    expect((yield* fake.requests).filter(({ method }) => method === "notifications/initialized")).toHaveLength(2)
+  })
 )

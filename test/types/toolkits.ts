@@ -112,6 +112,9 @@ void ToolkitServer.prompt({
   content: () => ""
 })
 
+// @ts-expect-error A failure is shown to the client, so its author must put it in words.
+void ToolkitServer.prompt({ name: "p", content: () => Effect.fail(new SoldOut({ item: "tea" })) })
+
 // The fake
 needs<Handlers | Files | Scope.Scope>()(
   FakeServer.make({ toolkit: Shop, conversations: Clocks, protocol: "modern" }),

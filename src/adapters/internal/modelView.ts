@@ -1,5 +1,6 @@
 /** How a tool's result, or a failed call, looks to a language model. */
 import type { CallToolResult, ContentBlock } from "@modelcontextprotocol/client"
+import { Predicate } from "effect"
 import * as Prompt from "effect/ai/Prompt"
 import type { SessionError } from "../../transport/Failures.ts"
 
@@ -38,13 +39,14 @@ export const modelOutput = ({ content, structuredContent }: CallToolResult): Arr
     : [text(JSON.stringify(structuredContent)), ...content.map(toPart)]
 
 /** What a model may do after a failure, if that failure shows that the tool did not run. No text of the error is used. */
-export const adviceIfNotRun = (error: SessionError): string | undefined => {
+export const adviceIfNotRun = (error: SessionError, args: unknown): string | undefined => {
   switch (error._tag) {
     case "Unavailable":
     case "PoolExhausted":
       return "Its server is busy or cannot be reached. Try again later, or go on without it."
     case "SessionTerminated":
-      return "Its session was lost, and with it any state that earlier calls had set up."
+      // A lost lease never heals, and only the program can take a new one.
+      return undefined
     case "Unauthorized":
       // Only the program can send its user to the error's `authorizationUrl`.
       return error.reason === "login-required" ? undefined : "Its server refused the credentials. Go on without it."
@@ -52,7 +54,10 @@ export const adviceIfNotRun = (error: SessionError): string | undefined => {
       return "The call could not be prepared. Try again later, or go on without it."
     case "RequestError":
       // A server's refusal shows nothing: the SDK sends "invalid params" after it has run a tool, too.
-      return error.reason === "arguments" ? "The call was not valid. Its arguments must be a JSON object." : undefined
+      // The program's own bad options have the reason `arguments` as well, and a model cannot mend those.
+      return error.reason === "arguments" && args !== undefined && !Predicate.isObject(args)
+        ? "The call was not valid. Its arguments must be a JSON object."
+        : undefined
     default:
       return undefined
   }

@@ -17,6 +17,8 @@ interface Codecs {
   readonly form: ResultForm
   readonly encodeArguments: Convert
   readonly decodeSuccess: Convert
+  /** Drops no property, since the content blocks would then fit any list of objects whose members are optional. */
+  readonly decodeBlocks: Convert
   readonly decodeFailure: Convert
 }
 
@@ -28,6 +30,7 @@ const codecsOf = (tool: Tool.Any): Codecs => {
     form: formOf(tool.successSchema),
     encodeArguments: encoderOf(tool.parametersSchema),
     decodeSuccess: decoderOf(tool.successSchema),
+    decodeBlocks: decoderOf(tool.successSchema, true),
     decodeFailure: decoderOf(tool.failureSchema)
   }
   derived.set(tool, codecs)
@@ -67,9 +70,10 @@ export const callTyped = Effect.fnUntraced(function* (
   options: Session.CallOptions | undefined
 ): Effect.fn.Return<unknown, unknown> {
   const name = prefix + tool.name
-  const { form, encodeArguments, decodeSuccess, decodeFailure } = codecsOf(tool)
+  const { form, encodeArguments, decodeSuccess, decodeBlocks, decodeFailure } = codecsOf(tool)
+  const idIn = (result: CallToolResult) => conversationIdOf(result, conversationId !== undefined)
   const follow = (result: CallToolResult): Effect.Effect<void> => {
-    const id = conversationIdOf(result)
+    const id = idIn(result)
     return conversationId && id !== undefined ? Ref.set(conversationId, id) : Effect.void
   }
 
@@ -80,6 +84,7 @@ export const callTyped = Effect.fnUntraced(function* (
     Effect.andThen(follow(error.result), Effect.flip(failureIn(error, decodeFailure)))
   )
   yield* follow(result)
-  const value = firstFit(decodeSuccess, successReadings(result, form))
+  const decode: Convert = (reading) => (reading === result.content ? decodeBlocks : decodeSuccess)(reading)
+  const value = firstFit(decode, successReadings(result, form, idIn(result) !== undefined))
   return yield* Effect.mapError(value, (error) => badResult(name, result, error))
 })

@@ -15,27 +15,32 @@ const parsed = (text: string): Readings =>
     () => []
   )
 
-export const conversationIdOf = ({ _meta }: CallToolResult): string | undefined => {
-  const id = _meta?.[CONVERSATION_KEY]
+/** An agent names its conversation in `structuredContent` only, which is trusted if the caller says it `isMultiTurn`. */
+export const conversationIdOf = (result: CallToolResult, isMultiTurn: boolean): string | undefined => {
+  const { _meta, structuredContent: whole } = result
+  const id = _meta?.[CONVERSATION_KEY] ?? (isMultiTurn && Predicate.isObject(whole) && whole.conversationId)
   return Predicate.isString(id) ? id : undefined
 }
 
-const structuredReadings = (result: CallToolResult, form: ResultForm): Readings => {
-  const { structuredContent: whole } = result
+const structuredReadings = (whole: unknown, form: ResultForm, hasId: boolean): Readings => {
   if (!Predicate.isObject(whole)) return [whole]
   const { conversationId: _, ...rest } = whole
-  const own = conversationIdOf(result) === undefined ? whole : rest
-  const isWrapper = form === "wrapped" && Object.keys(own).length === 1 && "result" in own
-  return [...(isWrapper ? [own.result] : []), own, ...(own === whole ? [] : [whole])]
+  const own = hasId ? rest : whole
+  // The wrapper itself is no reading: a lenient schema would take it in place of a value that does not fit.
+  if (form === "wrapped" && Object.keys(own).length === 1 && "result" in own) return [own.result]
+  return hasId ? [own, whole] : [whole]
 }
 
-export const successReadings = (result: CallToolResult, form: ResultForm): Readings => {
+/** `hasId` says whether `conversationIdOf` found one. */
+export const successReadings = (result: CallToolResult, form: ResultForm, hasId: boolean): Readings => {
+  const { content, structuredContent } = result
   if (form === "absent") return [null]
-  if (result.structuredContent !== undefined) return structuredReadings(result, form)
+  if (structuredContent !== undefined) return structuredReadings(structuredContent, form, hasId)
   const text = textOf(result)
   if (form === "object") return [...parsed(text), text]
-  const isAllText = result.content.every(({ type }) => type === "text")
-  return isAllText ? [text, ...parsed(text), result.content] : [result.content, text, ...parsed(text)]
+  // Python servers send an empty list as no content.
+  if (content.length === 0) return [text, content]
+  return content.every(({ type }) => type === "text") ? [text, ...parsed(text)] : [content, text, ...parsed(text)]
 }
 
 /** Plain text is never read as a declared failure: a schema of strings would take every error of the server for one. */

@@ -2,7 +2,24 @@
 import { Cause, Effect, Exit } from "effect"
 import { type CallbackResult, runCallback } from "../../core/internal/callback.ts"
 import type { Supervisor } from "../../core/internal/supervisor.ts"
+import type { HostError } from "../HostError.ts"
 import { hostError, whenAborted } from "./failures.ts"
+
+/**
+ * An abort interrupts `work`, and waits for its finalizers. The race discards how `work` then ends, so a defect in a
+ * finalizer is logged here.
+ */
+export const interruptOnAbort = <A, E>(
+  work: Effect.Effect<A, E>,
+  signal: AbortSignal
+): Effect.Effect<A, E | HostError> => {
+  const logged = Effect.onError(work, (cause) =>
+    Cause.hasDies(cause) && (signal.aborted || Cause.hasInterrupts(cause))
+      ? Effect.logError("A handler failed with a defect while it was being interrupted.", cause)
+      : Effect.void
+  )
+  return Effect.raceFirst(logged, whenAborted(signal))
+}
 
 /**
  * Runs a handler until it has settled. If it gives an effect, an abort interrupts that and waits for its finalizers. A
@@ -11,7 +28,7 @@ import { hostError, whenAborted } from "./failures.ts"
 export const runUntilAborted = <A>(handler: () => CallbackResult<A>, signal: AbortSignal): Effect.Effect<A, unknown> =>
   runCallback(() => {
     const result = handler()
-    return Effect.isEffect(result) ? Effect.raceFirst(result as Effect.Effect<A, unknown>, whenAborted(signal)) : result
+    return Effect.isEffect(result) ? interruptOnAbort(result as Effect.Effect<A, unknown>, signal) : result
   })
 
 /** Runs an effect for code that uses promises, in a fiber that only the host's teardown interrupts. */

@@ -11,11 +11,11 @@ import { awaitAnswer, ELICIT, noAnswer, TurnQuestions, withId } from "../../serv
 import { type Call, errorResult, progressOf, type TurnPlan } from "../../server/internal/agent/play.ts"
 import { NOT_FOUND, type ServerDescription } from "../../server/internal/backend/answers.ts"
 import { fail } from "../../server/internal/failures.ts"
-import { byJsonSchema } from "../../server/internal/toolkit/arguments.ts"
+import { byJsonSchema, type ReadArguments } from "../../server/internal/toolkit/arguments.ts"
 import type { Catalog } from "../../server/internal/toolkit/catalog.ts"
 import { answerFrom } from "../../server/internal/toolkit/methods.ts"
-import { invalidArgumentsResult } from "../../server/internal/toolkit/results.ts"
-import type { Runner } from "../../server/internal/toolkit/runner.ts"
+import { DEFECT_RESULT, invalidArgumentsResult } from "../../server/internal/toolkit/results.ts"
+import { nextTurnOf, type Runner } from "../../server/internal/toolkit/runner.ts"
 import type { ServedTool } from "../../server/internal/toolkit/tool.ts"
 import type { Question } from "../../server/Turn.ts"
 import type { Tool, ToolDefinition, ToolInput } from "../types.ts"
@@ -41,7 +41,17 @@ const toResult = (exit: Exit.Exit<string | CallToolResult, unknown>): CallToolRe
   return typeof exit.value === "string" ? { content: [{ type: "text", text: exit.value }] } : exit.value
 }
 
-const runTool = (name: string, tool: Tool, call: FakeCall, connection: FakeConnection): Answer => {
+interface OwnTool {
+  readonly tool: Tool
+  readonly readArguments: ReadArguments
+}
+
+const runTool = (
+  name: string,
+  { tool, readArguments }: OwnTool,
+  call: FakeCall,
+  connection: FakeConnection
+): Answer => {
   const { record } = call.request
   const input: ToolInput = {
     args: (record.params?.arguments ?? {}) as Params,
@@ -57,13 +67,16 @@ const runTool = (name: string, tool: Tool, call: FakeCall, connection: FakeConne
       ),
     ask: call.ask
   }
-  const schema = definitions.get(tool)?.inputSchema
-  return Effect.matchEffect(schema ? byJsonSchema(schema)(input.args) : Effect.void, {
+  const answer = Effect.matchEffect(readArguments(input.args), {
     onFailure: (problem) => Effect.succeed(invalidArgumentsResult(name, problem)),
     onSuccess: () => {
       record.ran = true
       return Effect.map(Effect.exit(Effect.scoped(runCallback(() => tool(input)))), toResult)
     }
+  })
+  return Effect.catchDefect(answer, (defect) => {
+    const message = `FakeServer: the inputSchema of the tool ${JSON.stringify(name)} is not valid.`
+    return Effect.as(Effect.logError(message, Cause.die(defect)), DEFECT_RESULT)
   })
 }
 
@@ -77,7 +90,7 @@ const callOf = (call: FakeCall, conversation: Conversation, elicit: Call["elicit
 export class Offer {
   readonly description: ServerDescription
   private readonly catalog: Catalog & { readonly tools: Map<string, ServedTool> }
-  private readonly ownTools = new Map<unknown, Tool>()
+  private readonly ownTools = new Map<unknown, OwnTool>()
   private readonly isModern: boolean
   private readonly callbacks: Conversations
   private readonly supervisor: Supervisor
@@ -99,11 +112,12 @@ export class Offer {
     this.supervisor = supervisor
   }
 
-  /** Adds a tool, or puts it in the place of the one with that name. Without `tool`, removes that one. */
+  /** Adds a tool, or puts it in the place of the one with that name. Without `tool`, removes that one. Throws for a bad schema. */
   setTool(name: string, tool: Tool | undefined): void {
-    this.catalog.tools.delete(name)
-    if (tool) this.ownTools.set(name, tool)
+    const schema = tool && definitions.get(tool)?.inputSchema
+    if (tool) this.ownTools.set(name, { tool, readArguments: schema ? byJsonSchema(schema) : Effect.succeed })
     else this.ownTools.delete(name)
+    this.catalog.tools.delete(name)
   }
 
   newConversation(): FakeConversation {
@@ -131,7 +145,7 @@ export class Offer {
   }
 
   private listTools(): Array<McpTool> {
-    const own = [...this.ownTools].map(([name, tool]) => {
+    const own = [...this.ownTools].map(([name, { tool }]) => {
       const { inputSchema = { type: "object" }, ...rest } = definitions.get(tool) ?? {}
       return { name, inputSchema, ...rest } as McpTool
     })
@@ -159,7 +173,10 @@ export class Offer {
       call.request.record.ran = true
     }
     const played = conversation.use((loaded) => Effect.ensuring(plan.run(callOf(call, loaded, elicit), onStart), end))
-    return plan.isExclusive ? conversation.lock.withPermit(played) : played
+    return Effect.flatMap(plan.isExclusive ? conversation.lock.withPermit(played) : played, (result) => {
+      const next = nextTurnOf(result)
+      return next ? this.play(next, call, connection) : Effect.succeed(result)
+    })
   }
 
   private conversationNamed(id: string | undefined): FakeConversation | undefined {

@@ -1,8 +1,12 @@
 /** What a caller sees of a toolkit. Every test runs against a real host and against the fake, so that they cannot drift. */
 import { describe, expect, it } from "@effect/vitest"
-import { Deferred, Effect, Fiber, Ref } from "effect"
-import { type Session, SessionPool } from "mcp-sessions"
+import { Deferred, Effect, Fiber, Ref, Schema, SchemaGetter } from "effect"
+import { Prompt, Tool, Toolkit } from "effect/ai"
+import { TestClock } from "effect/testing"
+import { Endpoint, type Session, SessionPool } from "mcp-sessions"
 import { typed } from "mcp-sessions/ai"
+import { SessionHost, ToolkitServer } from "mcp-sessions/server"
+import { FakeServer } from "mcp-sessions/testing"
 import { captureLogs } from "../support/app.ts"
 import { fakeShop, hostShop, NOON, Receipt, Shop, SoldOut } from "./support.ts"
 
@@ -27,6 +31,35 @@ describe.each(SETTINGS)("a toolkit on the %s (%s)", (kind, era) => {
   })
 
   const answering = (elicitation: Session.Handlers["elicitation"]) => ({ handlers: { elicitation } })
+
+  /** Serves one tool, named `it`, whose result is by default the JSON of its parameters. */
+  const serveOne = Effect.fnUntraced(function* (
+    tool: object,
+    { handler = (params: unknown) => Effect.succeed(JSON.stringify(params)), multiTurn = false, pool = {} }: any = {}
+  ) {
+    const { logs, layer } = captureLogs()
+    const toolkit = Toolkit.make(Tool.make("it", { success: Schema.String, ...tool }))
+    const hosted = Effect.gen(function* () {
+      const server = ToolkitServer.make({ name: "one", toolkit, multiTurn })
+      const { url } = yield* (yield* SessionHost.make({ server, anonymous: true })).listen({ port: 0 })
+      return { endpoint: Endpoint.http(url, { protocol: era }) }
+    })
+    const made: typeof hosted = kind === "host" ? hosted : FakeServer.make({ toolkit, multiTurn, protocol: era })
+    const { endpoint } = yield* Effect.provide(made, [toolkit.toLayer({ it: handler }), layer])
+    const session = (yield* SessionPool.make({ endpoint, ...(pool as object) })).session()
+    const said = (args?: object) =>
+      Effect.map(
+        Effect.catchTag(session.callTool("it", args), "ToolError", ({ result }) => Effect.succeed(result)),
+        ({ content }: any): string => content[0].text
+      )
+    return { session, logs, said }
+  })
+
+  /** A user who never answers. */
+  const absentUser = () => {
+    const asked = Deferred.makeUnsafe<void>()
+    return { asked, options: answering(() => Effect.andThen(Deferred.succeed(asked, undefined), Effect.never)) }
+  }
 
   it.live("is listed with its schemas and annotations", () =>
     Effect.gen(function* () {
@@ -123,6 +156,185 @@ describe.each(SETTINGS)("a toolkit on the %s (%s)", (kind, era) => {
         item: "tea"
       })
       expect(yield* shop.raw({ n: 1 })).toEqual({ n: 1 })
+    })
+  )
+
+  it.live("leaves out only the nulls that the schema refuses, at any depth", () =>
+    Effect.gen(function* () {
+      const [note, nullable] = [Schema.optionalKey(Schema.String), Schema.NullOr(Schema.String)]
+      const Step = Schema.Union([
+        Schema.Struct({ kind: Schema.Literal("set"), note }),
+        Schema.Struct({ kind: Schema.Literal("clear"), note: Schema.optionalKey(nullable) })
+      ]).annotate({ identifier: "a/Step" })
+      const parameters = Schema.Struct({
+        parent: nullable,
+        owner: Schema.optionalKey(nullable),
+        note,
+        steps: Schema.optionalKey(Schema.Array(Step)),
+        env: Schema.optionalKey(Schema.Record(Schema.String, Schema.String))
+      })
+      const { said } = yield* serveOne({ parameters })
+      const steps = [
+        { kind: "set", note: null },
+        { kind: "clear", note: null }
+      ]
+      expect(JSON.parse(yield* said({ parent: null, owner: null, note: null, steps }))).toEqual({
+        parent: null,
+        owner: null,
+        steps: [{ kind: "set" }, { kind: "clear", note: null }]
+      })
+      expect(yield* said({ parent: null, note: null, env: { A: null } })).toMatch(
+        /run: Expected string\s+at \["env"\]\["A"\]$/
+      )
+    })
+  )
+
+  it.live("reads each level of a recursive union once, and names only the first problem of large arguments", () =>
+    Effect.gen(function* () {
+      let reads = 0
+      const tag = Schema.String.check(Schema.makeFilter(() => ++reads > 0))
+      const and = Schema.optionalKey(Schema.suspend(() => Filter))
+      const Filter: Schema.Codec<any> = Schema.Union([
+        Schema.Struct({ field: Schema.String, and }),
+        Schema.Struct({ tag, and })
+      ]).annotate({ identifier: "Filter" })
+      const rows = Schema.optionalKey(Schema.Array(Schema.Struct({ a: Schema.String })))
+      const { said } = yield* serveOne({ parameters: Schema.Struct({ filter: Filter, rows }) })
+      const of = (depth: number): object => ({ tag: "a", ...(depth > 1 && { and: of(depth - 1) }) })
+      expect([JSON.parse(yield* said({ filter: of(12) })), reads]).toEqual([{ filter: of(12) }, 12])
+      const problems = (count: number) =>
+        Effect.map(said({ filter: of(1), rows: Array(count).fill({}) }), (text) => text.match(/Missing key/g)?.length)
+      expect([yield* problems(3), yield* problems(1000)]).toEqual([3, 1])
+    })
+  )
+
+  it.live.each([false, true])("asks approval for just what the handler gets, visibly (decodes only: %s)", (isOneWay) =>
+    Effect.gen(function* () {
+      const asked: Array<string> = []
+      const pool = answering(({ params }) => ({ action: asked.push(params.message) ? "accept" : "decline" }))
+      const oneWay = {
+        decode: SchemaGetter.passthrough<string>(),
+        encode: SchemaGetter.forbidden<string, string>(() => "no")
+      }
+      const table = isOneWay ? Schema.decodeTo(Schema.String, oneWay)(Schema.String) : Schema.String
+      const { said } = yield* serveOne({ parameters: Schema.Struct({ table }), needsApproval: true }, { pool })
+      expect(yield* said({ dryRun: true, table: "\u202eusers" })).toBe('{"table":"\u202eusers"}')
+      expect(asked).toEqual(['Allow the tool "it" to run with these arguments?\n{"table":"\\u202eusers"}'])
+    })
+  )
+
+  it.live("logs a finalizer that dies when its call is cancelled", () =>
+    Effect.gen(function* () {
+      const started = Deferred.makeUnsafe<void>()
+      const handler = () =>
+        Effect.onInterrupt(Effect.andThen(Deferred.succeed(started, undefined), Effect.never), () =>
+          Effect.die("no rollback")
+        )
+      const { said, logs } = yield* serveOne({}, { handler })
+      const call = yield* Effect.forkChild(said())
+      yield* Deferred.await(started)
+      yield* Fiber.interrupt(call)
+      yield* Effect.promise(() =>
+        expect.poll(() => logs, { interval: 5, timeout: 4000 }).toEqual([expect.stringContaining("being interrupted")])
+      )
+    })
+  )
+
+  it.live("embeds a file that is no image or audio, and links to one that is elsewhere", () =>
+    Effect.gen(function* () {
+      const mimeType = "application/pdf"
+      const files = [new Uint8Array([1, 2, 3]), new URL("s3://bills/1")]
+      const toModelOutput = () => files.map((data) => Prompt.filePart({ mediaType: mimeType, fileName: "a b", data }))
+      const { session } = yield* serveOne({ toModelOutput })
+      expect((yield* session.callTool("it")).content).toEqual([
+        { type: "resource", resource: { uri: "attachment:a%20b", mimeType, blob: "AQID" } },
+        { type: "resource_link", uri: "s3://bills/1", name: "a b", mimeType }
+      ])
+    })
+  )
+
+  it.live("does not overwrite a record's own conversationId, with multiTurn", () =>
+    Effect.gen(function* () {
+      const handler = () => Effect.succeed({ conversationId: "mine" })
+      const success = Schema.Record(Schema.String, Schema.String)
+      const { said, logs } = yield* serveOne({ success }, { handler, multiTurn: true })
+      expect([yield* said(), logs.length]).toEqual(["The tool failed unexpectedly.", 1])
+    })
+  )
+
+  it.effect("interrupts a handler whose call times out, and the outcome is unknown", () =>
+    Effect.gen(function* () {
+      const { shop, waiting, interrupted } = yield* setUp()
+      const call = yield* Effect.forkChild(Effect.flip(shop.wait({}, { timeout: "1 second" })))
+      yield* Deferred.await(waiting)
+      yield* TestClock.adjust("1 second")
+      expect(yield* Fiber.join(call)).toMatchObject({ _tag: "OutcomeUnknown", reason: "timeout" })
+      yield* Deferred.await(interrupted)
+    })
+  )
+
+  // Revision 2026-07-28 has no session to lose, and no request to cancel between two rounds.
+  if (era === "legacy") {
+    it.live("ends the conversation of a session that is lost, and runs nothing in it", () =>
+      Effect.gen(function* () {
+        const { session, shop, lose, deleted, events } = yield* setUp({ onLost: "fail" })
+        yield* shop.add({ item: "tea" })
+        yield* lose((yield* session.info).sessionId!)
+        yield* Deferred.await(deleted)
+        expect(yield* Effect.flip(shop.buy({ item: "tea" }))).toMatchObject({ _tag: "SessionTerminated" })
+        expect(events).toEqual(["create", "close", "delete"])
+        expect(yield* shop.add({ item: "gin" })).toEqual(["gin"])
+      })
+    )
+
+    it.live("frees a multiTurn conversation whose call is cancelled during its handler's question", () =>
+      Effect.gen(function* () {
+        const { asked, options } = absentUser()
+        const { session } = yield* setUp(options, true)
+        const shop = typed(session, Shop, { conversationId: yield* Ref.make<string | undefined>(undefined) })
+        yield* shop.add({ item: "tea" })
+        const call = yield* Effect.forkChild(shop.ask())
+        yield* Deferred.await(asked)
+        yield* Fiber.interrupt(call)
+        expect(yield* shop.add({ item: "rum" })).toEqual(["tea", "rum"])
+      })
+    )
+  }
+
+  it.live("keeps a multiTurn conversation free during an approval, and after its call is cancelled", () =>
+    Effect.gen(function* () {
+      const { asked, options } = absentUser()
+      const { session, events } = yield* setUp(options, true)
+      const shop = typed(session, Shop, { conversationId: yield* Ref.make<string | undefined>(undefined) })
+      yield* shop.add({ item: "tea" })
+      const call = yield* Effect.forkChild(shop.refund({ amount: 20 }))
+      yield* Deferred.await(asked)
+      yield* shop.add({ item: "rum" })
+      yield* Fiber.interrupt(call)
+      expect(yield* shop.add({ item: "gin" })).toEqual(["tea", "rum", "gin"])
+      expect(events).not.toContain("refund 20")
+    })
+  )
+
+  it.live("asks once for a multiTurn call's approval, and then runs a handler that asks too", () =>
+    Effect.gen(function* () {
+      const asked: Array<string> = []
+      const actions = ["decline", "decline", "accept", "accept"] as const
+      const pool = answering(({ params }) => ({ action: actions[asked.push(params.message) - 1]! }))
+      const handler = () =>
+        Effect.flatMap(ToolkitServer.current, ({ elicit }) =>
+          Effect.map(
+            elicit({ message: "Sure?", requestedSchema: { type: "object", properties: {} } }),
+            ({ action }) => action
+          )
+        )
+      const { session, said } = yield* serveOne({ needsApproval: true }, { handler, pool, multiTurn: true })
+      const { result }: any = yield* Effect.flip(session.callTool("it"))
+      const conversationId = result._meta["mcp-sessions/conversationId"]
+      expect(yield* said({ conversationId })).toContain("did not approve")
+      const { structuredContent } = yield* session.callTool("it", { conversationId })
+      expect(structuredContent).toEqual({ result: "accept", conversationId })
+      expect(asked.map((message) => message.slice(0, 5))).toEqual(["Allow", "Allow", "Allow", "Sure?"])
     })
   )
 
@@ -242,7 +454,8 @@ describe.each(SETTINGS)("a toolkit on the %s (%s)", (kind, era) => {
       }
       expect([yield* refused("shop://closed"), logs]).toMatchObject([{ serverMessage: "Closed today." }, []])
       expect(yield* refused("shop://broken")).toMatchObject({ serverMessage: "The server failed unexpectedly." })
-      expect(logs).toEqual([expect.stringContaining('the resource "broken" failed')])
+      expect(yield* refused("shop://lost")).toMatchObject({ serverMessage: "The server failed unexpectedly." })
+      expect(logs).toEqual(["broken", "lost"].map((name) => expect.stringContaining(`the resource "${name}" failed`)))
     })
   )
 

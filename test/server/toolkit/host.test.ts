@@ -3,11 +3,14 @@ import { describe, expect, it } from "@effect/vitest"
 import * as Sdk2 from "@modelcontextprotocol/client"
 import { Client as Client1 } from "@modelcontextprotocol/sdk/client/index.js"
 import { StreamableHTTPClientTransport as Transport1 } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
-import { Server } from "@modelcontextprotocol/server"
-import { Effect, Layer, Schema } from "effect"
+import { Server, UriTemplate } from "@modelcontextprotocol/server"
+import { Deferred, Effect, Layer, Schema } from "effect"
 import { Tool, Toolkit } from "effect/ai"
+import fc from "fast-check"
 import { AgentServer, SessionHost, ToolkitServer } from "mcp-sessions/server"
 import { onTestFinished, vi } from "vitest"
+import { uriMatcherOf } from "../../../src/server/internal/toolkit/uriMatcher.ts"
+import { captureLogs } from "../support/app.ts"
 import { ENVELOPE, Wire } from "../support/wire.ts"
 import { hostShop, NOON, Shop } from "./support.ts"
 
@@ -170,4 +173,65 @@ it.effect("a tool that its caller runs is not offered, and current dies outside 
     expect(result.tools).toMatchObject([{ name: "agent" }])
     expect(yield* Effect.catchDefect(ToolkitServer.current, Effect.succeed)).toBeInstanceOf(TypeError)
   }).pipe(Effect.provide(AgentHandlers))
+)
+
+describe("a URI template", () => {
+  it.each(["{a}-{b}-{c}", "{+a}/{b}", "{a}{.b}", "{a}{/b}-", "{a}{?a,b}", "é/{a} {b}"])(
+    "%s matches as the SDK's does",
+    (text) => {
+      const [match, sdk] = [uriMatcherOf(text), new UriTemplate(text)]
+      const pieces = fc.constantFrom("x", "-", "-", "/", ".", ",", " ", "%20", "?a=", "&b=", "é/", "%C3%A9/")
+      const noise = fc.array(pieces, { minLength: 1, maxLength: 3 }).map((all) => all.join(""))
+      const filled = fc.tuple(noise, noise, noise).map(([a, b, c]) => sdk.expand({ a, b, c }))
+      const same = fc.property(fc.oneof(noise, filled, filled.map(decodeURIComponent)), (uri) => {
+        expect(match(uri)).toEqual(sdk.match(uri) ?? undefined)
+      })
+      fc.assert(same, { seed: 1, numRuns: 200 })
+    }
+  )
+
+  it("reads lists, fragments and several variables in one expression", () => {
+    expect(uriMatcherOf("a://{x,y}{/all*}{#at}")("a://1,2/3,4#top")).toEqual({
+      x: "1",
+      y: "2",
+      all: ["3", "4"],
+      at: "top"
+    })
+  })
+
+  it("is matched with work that is linear in the URI, however many variables share a segment", () => {
+    const uri = `logs://${"-".repeat(200)}/`
+    const compared = vi.spyOn(String.prototype, "startsWith")
+    const variables = uriMatcherOf("logs://{year}-{month}-{day}")(uri)
+    const comparisons = compared.mock.calls.length
+    compared.mockRestore()
+    expect([variables, comparisons > 0, comparisons < 20 * uri.length]).toEqual([undefined, true, true])
+  })
+
+  it.live("gives variables decoded, so that one may hold a slash", () =>
+    Effect.gen(function* () {
+      const wire = new Wire((yield* hostShop("legacy")).host.fetch)
+      const uri = "shop://items/..%2Ftea/1"
+      const { result } = yield* Effect.promise(async () => (await wire.open()).request("resources/read", { uri }))
+      expect(result.contents[0].text).toBe("../tea: 3")
+    })
+  )
+})
+
+it.live("an agent's finalizer that dies on cancellation is logged", () =>
+  Effect.gen(function* () {
+    const [{ logs, layer }, started] = [captureLogs(), Deferred.makeUnsafe<void>()]
+    const wait = Effect.andThen(Deferred.succeed(started, undefined), Effect.never)
+    const server = AgentServer.make({ name: "agent", run: () => Effect.ensuring(wait, Effect.die("no rollback")) })
+    const host = yield* Effect.provide(SessionHost.make({ server }), layer)
+    yield* Effect.promise(async () => {
+      const session = await new Wire(host.fetch).open()
+      const asked = session.ask("a", {}, { id: "a" })
+      await Effect.runPromise(Deferred.await(started))
+      await Promise.all([session.cancel("a"), asked])
+      await expect
+        .poll(() => logs, { interval: 5, timeout: 4000 })
+        .toEqual([expect.stringContaining("being interrupted")])
+    })
+  })
 )

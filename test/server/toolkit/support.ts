@@ -96,7 +96,8 @@ export const makeShop = () => {
       { uri: "shop://terms", name: "terms", mimeType: "text/plain", content: "No returns." },
       { uri: "shop://logo", name: "logo", content: new Uint8Array([1, 2, 3]) },
       { uri: "shop://cart", name: "cart", content: Effect.map(conversations.current, ({ value }) => value.join()) },
-      { uri: "shop://closed", name: "closed", content: Effect.fail(new Error("Closed today.")) },
+      { uri: "shop://closed", name: "closed", content: Effect.fail("Closed today.") },
+      { uri: "shop://lost", name: "lost", content: Effect.fail(new Error("secret") as never) },
       { uri: "shop://broken", name: "broken", content: Effect.die("secret") },
       ToolkitServer.resource({
         uriTemplate: "shop://items/{item}/{count}",
@@ -129,7 +130,9 @@ export const hostShop = Effect.fnUntraced(function* (protocol: Era, multiTurn = 
   const made = SessionHost.make({ server, conversations: shop.conversations, anonymous: true })
   const host = yield* Effect.provide(made, shop.layer)
   const { url } = yield* host.listen({ port: 0 })
-  return { ...shop, host, url, endpoint: Endpoint.http(url, { protocol }) }
+  const lose = (id: string): Effect.Effect<unknown> =>
+    Effect.promise(() => host.fetch(new Request(url, { method: "DELETE", headers: { "mcp-session-id": id } })))
+  return { ...shop, host, url, lose, endpoint: Endpoint.http(url, { protocol }) }
 })
 
 /** The same shop on a fake. */
@@ -137,5 +140,5 @@ export const fakeShop = Effect.fnUntraced(function* (protocol: Era, multiTurn = 
   const shop = makeShop()
   const made = FakeServer.make({ ...shop.offered, conversations: shop.conversations, protocol, multiTurn })
   const fake = yield* Effect.provide(made, shop.layer)
-  return { ...shop, fake, endpoint: fake.endpoint }
+  return { ...shop, fake, lose: (_id: string): Effect.Effect<unknown> => fake.forgetSessions, endpoint: fake.endpoint }
 })

@@ -1,4 +1,5 @@
 /** The pieces of a generated module. A server's text gets into one only through `quote`, and never into a comment. */
+import { visibleJson } from "../../../protocol/visibleJson.ts"
 
 /** A schema as source text, and the TypeScript type of its values. */
 export interface Code {
@@ -16,11 +17,8 @@ export interface Property {
   readonly isRequired: boolean
 }
 
-const escapeUnits = (character: string): string =>
-  character.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
-
-/** A string literal. What is invisible, ends a line or turns the direction of writing is escaped, for editors and terminals. */
-export const quote = (text: string): string => JSON.stringify(text).replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, escapeUnits)
+/** A string literal that is safe to show in editors and terminals. */
+export const quote: (text: string) => string = visibleJson
 
 /** Sorts the same in every locale. */
 export const byName = (a: { readonly name: string }, b: { readonly name: string }): number =>
@@ -46,6 +44,12 @@ export const PRIMITIVES: ReadonlyMap<unknown, Code> = new Map([
   ["integer", { schema: "Schema.Int", type: "number" }],
   ["boolean", { schema: "Schema.Boolean", type: "boolean" }],
   ["null", NULL]
+])
+
+/** `Schema.Int` refuses what is beyond 2^53, and one such timestamp would cost a caller the whole result. */
+export const RESULT_PRIMITIVES: typeof PRIMITIVES = new Map([
+  ...PRIMITIVES,
+  ["integer", { schema: "Schema.Finite", type: "number" }]
 ])
 
 export const literals = (values: ReadonlyArray<string | number | boolean>): Code => {

@@ -1,7 +1,7 @@
 /** Writes a server's tools as a TypeScript module that exports them as an `effect/ai` toolkit. */
 import { Predicate } from "effect"
 import type { Tool } from "../../../protocol/types.ts"
-import { block, byName, type Code, quote, record, UNKNOWN } from "./code.ts"
+import { block, byName, type Code, PRIMITIVES, quote, RESULT_PRIMITIVES, record, UNKNOWN } from "./code.ts"
 import { Definitions } from "./definitions.ts"
 import { isFalse, othersOf, Translator } from "./translator.ts"
 
@@ -60,8 +60,8 @@ const annotationsOf = ({ title, annotations }: Tool): Array<string> => {
 
 const toolOf = (tool: Tool, definitions: Definitions, warnings: Set<string>): string => {
   const limit = warnings.size + MAX_WARNINGS
-  const translatorOf = (root: unknown, side: string): Translator =>
-    new Translator(root, definitions, (path, problem) => {
+  const translatorOf = (root: unknown, side: "arguments" | "result"): Translator =>
+    new Translator(root, definitions, side === "result" ? RESULT_PRIMITIVES : PRIMITIVES, (path, problem) => {
       const warning =
         warnings.size < limit
           ? `${shown(side + path)} is typed as unknown, because ${problem}`

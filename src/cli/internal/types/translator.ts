@@ -3,6 +3,7 @@
  * becomes unknown. Keywords that narrow a value and not its type, such as `pattern`, are left for the server to check.
  */
 import { Predicate, Result } from "effect"
+import { visibleJson } from "../../../protocol/visibleJson.ts"
 import * as C from "./code.ts"
 import type { Definitions } from "./definitions.ts"
 
@@ -12,6 +13,10 @@ type Json = Readonly<Record<string, unknown>>
 const MAX_DEPTH = 24
 /** `allOf` copies what it refers to, so a small schema can have a huge translation. */
 const MAX_PARTS = 20_000
+/** Each copy repeats its descriptions, names and constants, too. In characters. */
+const MAX_TEXT = 2_000_000
+/** What is charged for the code around a name or a schema. */
+const ITEM_LENGTH = 32
 
 const OBJECT_KEYWORDS = ["properties", "additionalProperties", "patternProperties", "required"]
 const ARRAY_KEYWORDS = ["items", "prefixItems"]
@@ -49,26 +54,46 @@ const into = ({ path, depth }: At, step = ""): At => ({ path: path + step, depth
 export class Translator {
   private readonly root: unknown
   private readonly definitions: Definitions
+  private readonly primitives: typeof C.PRIMITIVES
   private readonly warn: (path: string, problem: string) => void
   /** The name of each target of a `$ref`. */
   private readonly names = new Map<unknown, string>()
   private parts = 0
+  private text = 0
 
-  constructor(root: unknown, definitions: Definitions, warn: (path: string, problem: string) => void) {
+  constructor(
+    root: unknown,
+    definitions: Definitions,
+    primitives: typeof C.PRIMITIVES,
+    warn: (path: string, problem: string) => void
+  ) {
     this.root = root
     this.definitions = definitions
+    this.primitives = primitives
     this.warn = warn
   }
 
   /** `json` is the root, or a part of it. */
   translate(json: unknown, at: At = { path: "", depth: 0 }): C.Code {
+    this.text += ITEM_LENGTH
     if (json === true) return C.UNKNOWN
     if (isFalse(json)) return C.NEVER
     if (!Predicate.isObject(json)) return this.unknown(at, "it is not a schema")
     if (at.depth > MAX_DEPTH) return this.unknown(at, `it is nested more than ${MAX_DEPTH} deep`)
     if (++this.parts > MAX_PARTS) return this.unknown({ ...at, path: "" }, `it has more than ${MAX_PARTS} parts`)
+    if (!this.affords([json.description, json.const, json.enum, json.type])) return this.tooLong(at)
     const code = this.shapeOf(json, at)
     return C.described(json.nullable === true ? C.union([code, C.NULL]) : code, json.description)
+  }
+
+  /** Charges for texts that are about to be written. */
+  private affords(texts: ReadonlyArray<unknown>): boolean {
+    if (this.text <= MAX_TEXT) this.text += visibleJson(texts).length
+    return this.text <= MAX_TEXT
+  }
+
+  private tooLong(at: At): C.Code {
+    return this.unknown({ ...at, path: "" }, `it has more than ${MAX_TEXT} characters`)
   }
 
   private unknown({ path }: At, problem: string): C.Code {
@@ -144,7 +169,7 @@ export class Translator {
     const agrees = (part: Json): boolean =>
       !has(part, ["anyOf", "oneOf", ...ARRAY_KEYWORDS]) &&
       Object.entries(propertiesOf(part)).every(
-        ([name, each]) => JSON.stringify(each) === JSON.stringify(properties.get(name))
+        ([name, each]) => each === properties.get(name) || JSON.stringify(each) === JSON.stringify(properties.get(name))
       )
     const hasShape = all.some((part) => has(part, ["type", ...OBJECT_KEYWORDS]))
     if (!hasShape || otherTypes.length > 0 || !all.every(agrees)) return this.unknown(at, "its allOf cannot be joined")
@@ -163,7 +188,7 @@ export class Translator {
     const codeOf = (name: unknown): C.Code => {
       if (name === "object") return this.object(json, at)
       if (name === "array") return this.array(json, at)
-      return C.PRIMITIVES.get(name) ?? this.unknown(at, "its type is not one of JSON Schema's")
+      return this.primitives.get(name) ?? this.unknown(at, "its type is not one of JSON Schema's")
     }
     return C.union([...new Set([type].flat())].map(codeOf))
   }
@@ -179,6 +204,8 @@ export class Translator {
   private object(json: Json, at: At): C.Code {
     const [given, required] = [propertiesOf(json), new Set(requiredOf(json))]
     const names = [...new Set([...Object.keys(given), ...required])].sort()
+    this.text += names.length * ITEM_LENGTH
+    if (!this.affords(names)) return this.tooLong(at)
     const { additionalProperties = true, patternProperties } = json
     const others = othersOf(json)
     const hasTypedOthers =

@@ -2,6 +2,7 @@
 
 import type { JSONRPCRequest } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
+import type { TurnCaller } from "../agent/caller.ts"
 import { type DirectRequest, directBackends } from "../agent/direct.ts"
 import { noAnswer } from "../agent/elicitation.ts"
 import { type PlayTurn, progressOf } from "../agent/play.ts"
@@ -13,11 +14,21 @@ import type { RoundTrip } from "../http/roundTrip.ts"
 import type { BackendFactory } from "../session/registry.ts"
 import type { Catalog } from "./catalog.ts"
 import { answerFrom } from "./methods.ts"
-import type { Runner } from "./runner.ts"
+import { nextTurnOf, type Runner } from "./runner.ts"
+
+/** The same request, as one that starts a turn and resumes none. */
+const asFirstRound = (caller: TurnCaller): TurnCaller =>
+  caller.era._tag === "Modern" ? { ...caller, era: { ...caller.era, requestState: undefined } } : caller
 
 const runnerOf = ({ isModern, detach }: DirectRequest, playTurn: PlayTurn): Runner => ({
   isModern,
-  play: (plan) => detach((caller) => playTurn(plan, caller)),
+  play: (plan) =>
+    detach((caller) =>
+      Effect.flatMap(playTurn(plan, caller), (result) => {
+        const next = nextTurnOf(result)
+        return next ? playTurn(next, asFirstRound(caller)) : Effect.succeed(result)
+      })
+    ),
   use: (run) =>
     detach((caller) => {
       const { session, authInfo } = caller

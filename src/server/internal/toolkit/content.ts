@@ -39,8 +39,8 @@ const internalError = (error: unknown): RpcError => ({
 })
 
 /**
- * Runs users' code, which gives a value or an effect, and converts its value. A failure's message goes to the client. A
- * defect, or a throw, is logged under `subject` instead.
+ * Runs users' code, which gives a value or an effect, and converts its value. A failure that is a string goes to the
+ * client. Any other, a defect or a throw is logged under `subject` instead.
  */
 export const produce = <A>(
   runner: Runner,
@@ -53,8 +53,9 @@ export const produce = <A>(
     return Effect.isEffect(given) ? (given as Effect.Effect<unknown, unknown>) : Effect.succeed(given)
   })
   const reported = Effect.catchCause(Effect.map(Effect.scoped(produced), convert), (cause) => {
-    if (Cause.hasFails(cause) && !Cause.hasDies(cause)) return Effect.fail(Cause.squash(cause))
-    const log = Effect.logError(`${subject} failed with a defect.`, cause)
+    const failure = Cause.squash(cause)
+    if (Cause.hasFails(cause) && !Cause.hasDies(cause) && Predicate.isString(failure)) return Effect.fail(failure)
+    const log = Effect.logError(`${subject} failed with a defect, or with a failure that is no string.`, cause)
     return Effect.andThen(log, Effect.fail("The server failed unexpectedly."))
   })
   return Effect.mapError(

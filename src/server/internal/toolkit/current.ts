@@ -1,7 +1,7 @@
 import { Context, Effect } from "effect"
 import type { HostError } from "../../HostError.ts"
 import type { Call } from "../agent/play.ts"
-import { whenAborted } from "../failures.ts"
+import { interruptOnAbort } from "../callbacks.ts"
 
 /** The call of the handler that is running. A reference, so that reading it requires no service. */
 export const CurrentCall = Context.Reference<Call | undefined>("mcp-sessions/CurrentCall", {
@@ -10,4 +10,4 @@ export const CurrentCall = Context.Reference<Call | undefined>("mcp-sessions/Cur
 
 /** Runs users' code for `call`. An abort interrupts it, and waits for its finalizers. */
 export const duringCall = <A, E>(call: Call, work: Effect.Effect<A, E>): Effect.Effect<A, E | HostError> =>
-  Effect.raceFirst(Effect.provideService(work, CurrentCall, call), whenAborted(call.signal))
+  interruptOnAbort(Effect.provideService(work, CurrentCall, call), call.signal)

@@ -6,6 +6,7 @@ import { Code, type Params } from "../../../protocol/messages.ts"
 import type { Answer } from "../agent/direct.ts"
 import { type Complete, completerOf, labelFields, parameterFields, parametersReaderOf, produce } from "./content.ts"
 import type { Runner } from "./runner.ts"
+import { uriMatcherOf } from "./uriMatcher.ts"
 
 type Read = (runner: Runner, uri: string) => Answer<Sdk.ReadResourceResult>
 
@@ -21,7 +22,7 @@ export interface ServedTemplate {
   readonly complete: Complete | undefined
 }
 
-/** A template is matched by a regular expression, whose time may grow faster than the URI's length. */
+/** Each template is tried in turn, at a cost that grows with the URI's length. */
 const MAX_MATCHED_LENGTH = 2048
 
 /** The code for an unknown resource, up to revision 2025-11-25. */
@@ -64,8 +65,8 @@ const toResult = (uri: string, mimeType: string | undefined, content: unknown): 
 }
 
 /** The template's variables in `uri`, with their percent-encoding undone. A URI whose encoding is broken matches nothing. */
-const match = (template: Sdk.UriTemplate, uri: string): Params | undefined => {
-  const variables = uri.length <= MAX_MATCHED_LENGTH && template.match(uri)
+const match = (matcher: ReturnType<typeof uriMatcherOf>, uri: string): Params | undefined => {
+  const variables = uri.length <= MAX_MATCHED_LENGTH && matcher(uri)
   if (!variables) return undefined
   const decode = (value: string | Array<string>) =>
     Array.isArray(value) ? value.map(decodeURIComponent) : decodeURIComponent(value)
@@ -94,9 +95,10 @@ export const readTemplate = Effect.fnUntraced(function* (owner: string, path: st
   if (Object.keys(parameters ?? {}).some((name) => !template.variableNames.includes(name))) {
     return yield* Opt.invalid(owner, `${path}parameters`, "schemas for variables of the template")
   }
+  const matcher = uriMatcherOf(definition.uriTemplate)
   const readParameters = parameters ? parametersReaderOf(parameters) : Effect.succeed<unknown>
   const read: ServedTemplate["read"] = (runner, uri) => {
-    const variables = match(template, uri)
+    const variables = match(matcher, uri)
     if (!variables) return undefined
     const convert = (value: unknown) => toResult(uri, definition.mimeType, value)
     return Effect.flatMap(readParameters(variables), (params) =>

@@ -16,11 +16,16 @@ const toBlock = (part: Prompt.ToolModelOutputPart): ContentBlock => {
   if (part.type === "text") return textOf(part.text)
   const { data, mediaType: mimeType, fileName } = part
   const text = data instanceof Uint8Array ? Buffer.from(data).toString("base64") : String(data)
-  if (/^https?:\/\//i.test(text)) return { type: "resource_link", uri: text, name: fileName ?? text, mimeType }
-  const type = mimeType.startsWith("image/") ? "image" : mimeType.startsWith("audio/") ? "audio" : undefined
   const base64 = text.replace(/^data:[^,]*;base64,/i, "")
-  const isBase64 = base64.length % 4 === 0 && /^[A-Za-z\d+/]*={0,2}$/.test(base64)
-  return type && isBase64 ? { type, data: base64, mimeType } : textOf(Prompt.toolModelOutputToText([part]))
+  if (base64.length % 4 !== 0 || !/^[A-Za-z\d+/]*={0,2}$/.test(base64)) {
+    if (URL.canParse(text)) return { type: "resource_link", uri: text, name: fileName ?? text, mimeType }
+    return textOf(Prompt.toolModelOutputToText([part]))
+  }
+  const type = mimeType.startsWith("image/") ? "image" : mimeType.startsWith("audio/") ? "audio" : undefined
+  if (type) return { type, data: base64, mimeType }
+  // An embedded resource must have a URI, though nothing can be read from this one. `Buffer` replaces lone surrogates.
+  const uri = `attachment:${encodeURIComponent(Buffer.from(fileName ?? "file").toString())}`
+  return { type: "resource", resource: { uri, mimeType, blob: base64 } }
 }
 
 export const successResult = (form: ResultForm, json: unknown, output: ModelOutput | undefined): CallToolResult => {

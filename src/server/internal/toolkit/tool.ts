@@ -1,16 +1,19 @@
 /** One call of a toolkit's tool: check the arguments, ask for approval, run the handler, encode its outcome. */
 import { randomUUID } from "node:crypto"
 import type { CallToolResult, Tool as McpTool } from "@modelcontextprotocol/server"
-import { Cause, Context, Effect, Predicate, Schema } from "effect"
+import { Cause, Context, Effect, type JsonSchema, Predicate, Schema } from "effect"
 import type * as Tool from "effect/ai/Tool"
 import type * as Toolkit from "effect/ai/Toolkit"
 import type { Params } from "../../../protocol/messages.ts"
-import { encoderOf, formOf } from "../../../protocol/toolFormat.ts"
+import { decoderOf, encoderOf, formOf } from "../../../protocol/toolFormat.ts"
+import { visibleJson } from "../../../protocol/visibleJson.ts"
 import { type Call, errorResult, type TurnPlan } from "../agent/play.ts"
 import { argumentsReaderOf } from "./arguments.ts"
 import { duringCall } from "./current.ts"
 import { definitionOf } from "./definition.ts"
+import { nullDropperOf } from "./nulls.ts"
 import * as Results from "./results.ts"
+import { continueWith, nextTurnOf } from "./runner.ts"
 
 export interface ServedTool {
   readonly definition: McpTool
@@ -20,20 +23,38 @@ export interface ServedTool {
 
 const NO_FORM = { type: "object", properties: {} } as const
 
-/** Gives the result that refuses the call, or nothing if it may run. */
-const refusalOf = Effect.fnUntraced(function* (tool: Tool.Any, call: Call, args: Params, params: unknown, id: string) {
-  const { name, needsApproval } = tool
-  const need = Predicate.isFunction(needsApproval)
-    ? needsApproval(params, { toolCallId: id, messages: [] })
-    : needsApproval
-  if (!(Effect.isEffect(need) ? yield* need : need)) return undefined
-  const message = `Allow the tool ${JSON.stringify(name)} to run with these arguments?\n${JSON.stringify(args)}`
-  return yield* Effect.match(call.elicit({ message, requestedSchema: NO_FORM }), {
+/** One call whose arguments have been checked. */
+interface Checked {
+  readonly id: string
+  readonly args: Params
+  readonly params: unknown
+}
+
+const needsApproval = ({ needsApproval: given }: Tool.Any, { id, params }: Checked): Effect.Effect<boolean> =>
+  Effect.suspend(() => {
+    const need = Predicate.isFunction(given) ? given(params, { toolCallId: id, messages: [] }) : given
+    return Effect.isEffect(need) ? need : Effect.succeed(Boolean(need))
+  })
+
+/** What the handler will get, as JSON. For a schema that only decodes, it is the arguments that the schema knows. */
+const shownArguments = (
+  { parametersSchema }: Tool.Any,
+  { args, params }: Checked,
+  inputSchema: JsonSchema.JsonSchema
+) =>
+  Effect.catch(encoderOf(parametersSchema)(params), () =>
+    decoderOf(Schema.toEncoded(Schema.toCodecJson(parametersSchema)))(nullDropperOf(inputSchema)(args))
+  )
+
+/** Asks the user. Gives the result that refuses the call, or nothing if it may run. */
+const refusalOf = (name: string, shown: unknown, call: Call): Effect.Effect<CallToolResult | undefined> => {
+  const message = `Allow the tool ${visibleJson(name)} to run with these arguments?\n${visibleJson(shown)}`
+  return Effect.match(call.elicit({ message, requestedSchema: NO_FORM }), {
     onSuccess: ({ action }) =>
       action === "accept" ? undefined : errorResult(`The user did not approve, so the tool ${name} did not run.`),
     onFailure: (error) => errorResult(`The tool ${name} needs the user's approval, and did not run. ${error.message}`)
   })
-})
+}
 
 /** Throws if the tool cannot be served, with the reason. */
 export const serveTool = (
@@ -45,7 +66,7 @@ export const serveTool = (
   const { multiTurn } = server
   const form = formOf(tool.successSchema)
   const definition = definitionOf(tool, form, multiTurn)
-  const readArguments = argumentsReaderOf(tool)
+  const readArguments = argumentsReaderOf(tool, definition.inputSchema)
   const [encodeSuccess, encodeFailure] = [encoderOf(tool.successSchema), encoderOf(tool.failureSchema)]
   const isDeclared = Schema.is(tool.failureSchema)
 
@@ -78,24 +99,36 @@ export const serveTool = (
     return Effect.matchCauseEffect(Effect.scoped(Effect.suspend(() => handler(params, given))), {
       onFailure: reportFailure,
       onSuccess: (value) =>
-        Effect.map(encodeSuccess(value), (json) =>
-          Results.successResult(form, json, output ?? tool.toModelOutput?.(value))
+        Effect.flatMap(encodeSuccess(value), (json) =>
+          // `definitionOf` refuses a property of that name, but cannot see the members of a record.
+          multiTurn && form === "object" && Predicate.hasProperty(json, "conversationId")
+            ? Effect.die(new TypeError("With multiTurn, a result may not have a member conversationId."))
+            : Effect.succeed(Results.successResult(form, json, output ?? tool.toModelOutput?.(value)))
         )
     })
   }
 
-  const run = (args: Params, params: unknown, call: Call, onStart?: () => void): Effect.Effect<CallToolResult> => {
-    const id = randomUUID()
-    const approved = Effect.flatMap(refusalOf(tool, call, args, params, id), (refusal) => {
-      if (refusal) return Effect.succeed(refusal)
-      onStart?.()
-      return handle(params, id)
-    })
-    return duringCall(call, Effect.catchCause(withServices(approved), reportDefect)).pipe(
+  /** A call that needs no approval is neither refused nor approved: the need may depend on state that changes. */
+  const approvalOf = Effect.fnUntraced(function* (checked: Checked, call: Call) {
+    if (!(yield* needsApproval(tool, checked))) return { refusal: undefined, isApproved: false }
+    const refusal = yield* refusalOf(name, yield* shownArguments(tool, checked, definition.inputSchema), call)
+    return { refusal, isApproved: !refusal }
+  })
+
+  const run = Effect.fnUntraced(function* (checked: Checked, isApproved: boolean, call: Call, onStart?: () => void) {
+    const refusal = isApproved || !tool.needsApproval ? undefined : (yield* approvalOf(checked, call)).refusal
+    if (refusal) return refusal
+    onStart?.()
+    return yield* handle(checked.params, checked.id)
+  })
+
+  const resultOf = (call: Call, work: Effect.Effect<CallToolResult, unknown>): Effect.Effect<CallToolResult> =>
+    duringCall(call, Effect.catchCause(withServices(work), reportDefect)).pipe(
       Effect.catch((aborted) => Effect.succeed(errorResult(aborted))),
-      Effect.map((result) => (multiTurn ? Results.withConversationId(result, call.conversation.id) : result))
+      Effect.map((result) =>
+        multiTurn && !nextTurnOf(result) ? Results.withConversationId(result, call.conversation.id) : result
+      )
     )
-  }
 
   const plan = Effect.fnUntraced(
     function* (given: Params) {
@@ -106,8 +139,22 @@ export const serveTool = (
         return yield* Effect.fail("conversationId must be a string")
       }
       const params = yield* withServices(readArguments(args))
-      const runWith: TurnPlan["run"] = (call, onStart) => run(args, params, call, onStart)
-      return { name, isExclusive: multiTurn, multiTurn, conversationId, run: runWith }
+      const checked = { id: randomUUID(), args, params }
+      const turn = (isApproved: boolean): TurnPlan => ({
+        name,
+        isExclusive: multiTurn,
+        multiTurn,
+        conversationId,
+        run: (call, onStart) => resultOf(call, run(checked, isApproved, call, onStart))
+      })
+      if (!conversationId || !tool.needsApproval) return turn(false)
+      // A question that its caller has given up on stays open, so it must not hold a lock that other calls wait for.
+      const beforeLock: TurnPlan["run"] = (call) =>
+        resultOf(
+          call,
+          Effect.map(approvalOf(checked, call), ({ refusal, isApproved }) => refusal ?? continueWith(turn(isApproved)))
+        )
+      return { ...turn(false), isExclusive: false, run: beforeLock }
     },
     Effect.mapError((problem) => Results.invalidArgumentsResult(name, problem)),
     Effect.catchDefect((defect) => Effect.flip(reportDefect(Cause.die(defect))))

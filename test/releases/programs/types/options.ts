@@ -48,6 +48,7 @@ export const fakes: Array<Fake> = [
   FakeServer.make({ tools: { rich: () => ({ content: [{ type: "text", text: "a" }] }), anything: () => untyped } })
 ]
 export const fake = (own?: FakeServer.Options): Fake => FakeServer.make(own)
+export const fakeOf = <O extends FakeServer.Options>(own: O): Fake => FakeServer.make(own)
 export const fakeWith = <T extends Record<string, FakeServer.Tool>>(own: T): Fake => FakeServer.make({ tools: own })
 export const run = (input: FakeServer.ToolInput): Effect.Effect<unknown, unknown> => {
   const answer = greet(input)
