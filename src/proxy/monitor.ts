@@ -13,7 +13,7 @@ const NOTHING: Counts = { calls: 0, heals: 0, failures: 0 }
 
 type Tally = Record<keyof Counts, number>
 
-const SENTENCES: Readonly<Record<HubEvent["reason"], string>> = {
+const SENTENCES: Readonly<Record<Exclude<HubEvent["reason"], "lost">, string>> = {
   fresh: "A session was opened.",
   stored: "A stored session was resumed.",
   attached: "A session was attached.",
@@ -26,7 +26,6 @@ const SENTENCES: Readonly<Record<HubEvent["reason"], string>> = {
   lifetime: "A session was closed for its age.",
   invalidated: "A session was closed.",
   closed: "A session was closed with its client's.",
-  lost: "A lost session was cleared away.",
   released: "A session was closed.",
   shutdown: "A session was closed at shutdown or by a reload."
 }
@@ -71,17 +70,25 @@ export class Monitor {
     if (this.steps.size > STEPS) this.steps.delete(this.steps.keys().next().value as number)
   }
 
-  /** An event that repeats the last one only moves its time, so that a burst does not push out all others. */
+  /** An event that repeats the last one is only counted, so that a burst does not push out all others. */
   note(type: StatusEvent["type"], server: string | undefined, message: string): void {
-    const last = this.events.at(-1)
-    if (last?.type === type && last.server === server && last.message === message) this.events.pop()
-    const at = this.clock.currentTimeMillisUnsafe()
-    if (this.events.push({ at, type, ...(server !== undefined && { server }), message }) > MAX_EVENTS)
-      this.events.shift()
+    const { events, clock } = this
+    const last = events.at(-1)
+    const isRepeat = last?.type === type && last.server === server && last.message === message
+    const count = isRepeat ? { times: (events.pop()?.times ?? 1) + 1 } : {}
+    events.push({
+      at: clock.currentTimeMillisUnsafe(),
+      type,
+      ...(server !== undefined && { server }),
+      message,
+      ...count
+    })
+    if (events.length > MAX_EVENTS) events.shift()
   }
 
   noteSession({ type, reason, server }: HubEvent): void {
-    this.note(type, server, SENTENCES[reason])
+    // The loss itself has had its event.
+    if (reason !== "lost") this.note(type, server, SENTENCES[reason])
   }
 
   noteFailure(server: string | undefined, tag: string, message: string): void {

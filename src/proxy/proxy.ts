@@ -21,7 +21,7 @@ import { ProxiedCall } from "./calls/call.ts"
 import { Link } from "./calls/link.ts"
 import { listChanged } from "./clients/client.ts"
 import type { SessionClient } from "./legacy/sessionClient.ts"
-import { SessionClients } from "./legacy/sessionClients.ts"
+import { CLIENT_TIME_TO_LIVE, MAX_CLIENTS, SessionClients } from "./legacy/sessionClients.ts"
 import { ModernClients } from "./modern/backend.ts"
 import { Monitor } from "./monitor.ts"
 import { makeReload } from "./reload.ts"
@@ -34,7 +34,6 @@ import { Upstream } from "./upstream.ts"
 
 /** As the pool's `maxMessageSize`. */
 export const MAX_MESSAGE_BYTES = 32 * 1024 * 1024
-const MAX_CLIENTS = 100_000
 
 export interface Proxy {
   readonly listen: (address: {
@@ -52,7 +51,7 @@ const hostOptions = ({ front, allowedHosts, allowedOrigins }: ProxySettings): ob
   // Session ids are random, so proxies for different servers can share it.
   namespace: "mcp-sessions-proxy",
   capacity: MAX_CLIENTS,
-  idleTimeToLive: front === "stdio" ? Infinity : "7 days",
+  idleTimeToLive: front === "stdio" ? Infinity : CLIENT_TIME_TO_LIVE,
   maxBodySize: MAX_MESSAGE_BYTES,
   refuseWith: "error",
   // The command has seen to it that there is a token, or that none is wanted.
@@ -91,7 +90,11 @@ const assemble = Effect.fnUntraced(function* (
   const clients = new SessionClients(upstream)
   const modern = new ModernClients(upstream)
   const host = yield* makeHostParts(ofHost, store)
-  const sessions = yield* makeSessionRegistry(ofHost, host, host.telemetry.occupancy)
+  const sessions = yield* makeSessionRegistry(
+    ofHost,
+    { ...host, records: clients.within(host.records) },
+    host.telemetry.occupancy
+  )
   const serving = yield* Scope.fork(yield* Effect.scope)
   const isDraining = (): boolean => serving.state._tag === "Closed"
 

@@ -53,4 +53,6 @@ export interface StatusEvent {
   readonly server?: string
   /** One sentence. */
   readonly message: string
+  /** If it has happened more than once in a row. `at` is then the latest time. */
+  readonly times?: number
 }

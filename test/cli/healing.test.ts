@@ -175,6 +175,35 @@ it("--timeout limits the server's silence", async () => {
   })
 })
 
+it("a client that has been quiet while many others came keeps its session, its handshake and its subscriptions", async () => {
+  const puppet = await startPuppet("http")
+  const { url, admin } = await startProxy([
+    "--admin",
+    "0",
+    "--max-sessions",
+    "5",
+    "--evict-after",
+    "0",
+    ...puppet.target
+  ])
+  const hello = { ...HELLO, odd: "mine" }
+  const quiet = await new HttpClient(url).open(hello)
+  await quiet.request("resources/subscribe", { uri: "a://1" })
+  const listening = await (await new HttpClient(url).open()).listen()
+  for (let count = 0; count < 410; count++) await new HttpClient(url).request("initialize", HELLO)
+  // Only the loaded ones are the host's.
+  const metrics = await (await fetch(`${admin}metrics`)).text()
+  expect(Number(/host_sessions\{.*idle.*\} (\d+)/.exec(metrics)![1])).toBeLessThan(300)
+  expect((await (await fetch(`${admin}status`)).json()).clients).toBe(412)
+
+  const [{ result }] = await Promise.all([quiet.call(), quiet.call(), listening.call()])
+  const sent = puppet.received().filter(({ session }) => session === result.server)
+  expect(sent.slice(0, 3).map(({ message }) => message.params)).toEqual([hello, undefined, { uri: "a://1" }])
+  expect(quiet.paramsOf("notifications/message")).toHaveLength(1)
+  await listening.hear("notifications/message")
+  expect([await quiet.end(), (await quiet.call()).status]).toEqual([200, 404])
+})
+
 it("the clients that were used longest ago give way, when too much is remembered of them all", async () => {
   const puppet = await startPuppet("http")
   const { url } = await startProxy(["--mode", "shared", ...puppet.target])

@@ -3,10 +3,11 @@ import { writeFileSync } from "node:fs"
 import { createServer } from "node:http"
 import { type AddressInfo, connect } from "node:net"
 import { join } from "node:path"
+import { setTimeout as sleep } from "node:timers/promises"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { version } from "../../package.json" with { type: "json" }
 import { freePort } from "../support/storeServers.ts"
-import { eventually, run, scratch } from "./support/command.ts"
+import { eventually, launch, run, scratch } from "./support/command.ts"
 import { configOf, startPuppet } from "./support/puppets.ts"
 import { connected } from "./support/rawClient.ts"
 
@@ -152,6 +153,20 @@ describe("types", () => {
   it("gives the tools of a config file their merged names", async () => {
     const { code, stdout } = await run(["types", "--allow", "read", ...configOf({ files: await startPuppet("stdio") })])
     expect([code, stdout.match(/files__\w+/g)]).toEqual([0, ["files__read"]])
+  })
+
+  it("gives a slow reader the whole module", async () => {
+    const tools = Array.from({ length: 200 }, (_, n) => ({
+      name: `t${n}`,
+      description: "x".repeat(2000),
+      inputSchema: {}
+    }))
+    const { child, output, exited } = launch(["types", ...(await startPuppet("http", { tools })).target])
+    child.stdout.pause()
+    // Longer than the command waits for its last output when it exits.
+    await once(child.stdout, "readable").then(() => sleep(2500))
+    child.stdout.removeAllListeners("readable").resume()
+    expect([await exited, output.stdout.includes("t99"), output.stdout.length > 400_000]).toEqual([0, true, true])
   })
 
   it("prints no module if a server fails", async () => {

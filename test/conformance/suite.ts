@@ -24,7 +24,7 @@ interface Run {
   readonly required: boolean
 }
 
-interface Result extends Run {
+export interface Result extends Run {
   readonly passed: boolean
   readonly checks: number
 }
@@ -78,7 +78,7 @@ const tally = (results: ReadonlyArray<Result>): string => {
 }
 
 /** Runs the scenarios whose names contain the program's argument. Sets the exit code to 1 unless all of them pass. */
-export const runSuite = async (leg: Leg): Promise<void> => {
+export const runSuite = async (leg: Leg): Promise<ReadonlyArray<Result>> => {
   const queue = REVISIONS.flatMap((revision) => runsOf(leg, revision)).filter(({ scenario }) =>
     scenario.includes(process.argv[2] ?? "")
   )
@@ -98,4 +98,5 @@ export const runSuite = async (leg: Leg): Promise<void> => {
     console.log(`${revision}: required ${tally(of(true))}, optional ${tally(of(false))}`)
   }
   if (results.length === 0 || results.some(({ passed }) => !passed)) process.exitCode = 1
+  return results
 }

@@ -1,6 +1,7 @@
-/** What the command writes for people. It all goes to stderr, since a proxy's stdout carries the protocol. */
-import { Cause, Logger } from "effect"
+/** What the command writes. Logs and errors go to stderr, since a proxy's stdout carries the protocol. */
+import { Cause, Effect, Logger } from "effect"
 import { inCommandsWords } from "../../proxy/failures.ts"
+import { type CommandError, failure } from "./failures.ts"
 
 /** How long the last output may take to leave, if its reader is slow. */
 const FLUSH_TIMEOUT = 2000
@@ -13,6 +14,15 @@ export const logger: Logger.Logger<unknown, void> = Logger.make(({ date, logLeve
   const parts = [...[message].flat(), ...(cause.reasons.length > 0 ? [Cause.pretty(cause)] : [])]
   process.stderr.write(`${date.toISOString()} ${logLevel.toLowerCase()} ${oneLine(inCommandsWords(parts.join(" ")))}\n`)
 })
+
+/** A command's result, for stdout. It waits for its reader, however slow, since a part would pass for the whole. */
+export const print = (text: string): Effect.Effect<void, CommandError> =>
+  Effect.callback((resume) => {
+    process.stdout.write(text, (error?: NodeJS.ErrnoException | null) => {
+      const isLost = error && error.code !== "EPIPE"
+      resume(isLost ? Effect.fail(failure(`The output could not be written (${error.code}).`)) : Effect.void)
+    })
+  })
 
 /** A write to a pipe may still be waiting when the program ends. */
 export const exit = async (code: number): Promise<never> => {

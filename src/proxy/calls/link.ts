@@ -44,9 +44,10 @@ const memberships = new WeakMap<Client, Map<string, Member>>()
 
 export const linkOf = (connection: Connection): Link => links.get(connection) as Link
 
+export const membersOf = (client: Client): ReadonlyArray<Member> => [...(memberships.get(client)?.values() ?? [])]
+
 /** Takes a client that has gone out of its sessions. */
-export const leaveAll = (client: Client): void =>
-  memberships.get(client)?.forEach((member) => member.link.leave(member))
+export const leaveAll = (client: Client): void => membersOf(client).forEach((member) => member.link.leave(member))
 
 export class Link implements PeerReceiver {
   readonly connection: Connection

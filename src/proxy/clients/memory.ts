@@ -24,9 +24,9 @@ export interface OfServer {
 
 const decode = (text: string): Remembered => parseJson(text) as Remembered
 
-/** With a `record`, changes are saved in it, and those of other replicas are seen once the host has read them. */
+/** With a `record` in a store, changes are saved in it, and those of other replicas are seen once the host has read them. */
 export class Memory {
-  /** Roughly, in bytes. */
+  /** Of `current`, roughly, in bytes. */
   size = 0
   private readonly record: StoredRecord | undefined
   private value: Remembered = {}
@@ -35,17 +35,12 @@ export class Memory {
   private unsaved = 0
 
   constructor(record?: StoredRecord) {
-    this.record = record?.policy.isShared ? record : undefined
+    this.record = record
+    this.catchUp()
   }
 
   get current(): Remembered {
-    const text = this.record?.value.relayed
-    // While a change is on its way, the record lacks it.
-    if (text !== undefined && text !== this.text && this.unsaved === 0) {
-      this.text = text
-      this.value = decode(text)
-      this.size = text.length
-    }
+    this.catchUp()
     return this.value
   }
 
@@ -59,7 +54,7 @@ export class Memory {
     this.value = change(this.current)
     this.size = JSON.stringify(this.value).length
     const { record } = this
-    if (!record) return Effect.void
+    if (!record?.policy.isShared) return Effect.void
     const saved = record.save((stored) => ({
       ...stored,
       relayed: stringifyJson(change(stored.relayed === undefined ? {} : decode(stored.relayed)))
@@ -76,5 +71,14 @@ export class Memory {
       const before = (Object.hasOwn(servers, server) && servers[server]) || {}
       return { ...rest, servers: { ...servers, [server]: { ...before, ...change(before) } } }
     })
+  }
+
+  private catchUp(): void {
+    const text = this.record?.value.relayed
+    // While a change is on its way, the record lacks it.
+    if (text === undefined || text === this.text || this.unsaved > 0) return
+    this.text = text
+    this.value = decode(text)
+    this.size = text.length
   }
 }

@@ -20,7 +20,7 @@ import type { HostedSession } from "../../server/internal/session/hostedSession.
 import { RequestError, type SessionError } from "../../transport/Failures.ts"
 import type { CallInput, Introduction, ProxiedCall } from "../calls/call.ts"
 import type { ReturnPath } from "../calls/caller.ts"
-import { leaveAll, linkOf } from "../calls/link.ts"
+import { leaveAll, linkOf, membersOf } from "../calls/link.ts"
 import { isLogLevel, LOG_LEVELS } from "../calls/logLevels.ts"
 import { refusalOfQuestion } from "../calls/questions.ts"
 import type { Client } from "../clients/client.ts"
@@ -78,6 +78,13 @@ export class SessionClient implements Client, Backend {
     return revision === undefined || LEGACY_REVISIONS.includes(revision)
       ? LEGACY_REVISIONS
       : [...LEGACY_REVISIONS, revision]
+  }
+
+  /** Whether it has no request, no stream, and nothing on a server's session that may have something to tell it. */
+  get canBeUnloaded(): boolean {
+    const { session, isOwner } = this
+    if (!session.isIdle || session.requests.isListening) return false
+    return !membersOf(this).some(({ uris }) => isOwner || uris.size > 0)
   }
 
   /** Whether it and one server shake hands with each other. */

@@ -1,58 +1,140 @@
-/** The clients that have a session in this process, within a bound on what is remembered of them. */
+/**
+ * The clients that have a session with this process. A loaded one takes some 10 KB, and most never come back. So those
+ * that nothing can happen to are unloaded: a store has their records, or else they are kept here as a line of JSON.
+ */
 import { Effect, type Scope } from "effect"
+import { stringifyJson } from "../../protocol/json.ts"
+import { fail } from "../../server/internal/failures.ts"
+import { keyOf } from "../../server/internal/records/format.ts"
+import type { RecordRepository } from "../../server/internal/records/repository.ts"
 import type { HostedSession } from "../../server/internal/session/hostedSession.ts"
 import type { Upstream } from "../upstream.ts"
 import { SessionClient } from "./sessionClient.ts"
 
-/** For handshakes and subscriptions together. The host bounds the number of clients. */
+export const MAX_CLIENTS = 100_000
+export const CLIENT_TIME_TO_LIVE = 7 * 24 * 60 * 60_000
+/** For what is remembered of all of them: their handshakes and subscriptions. */
 const MAX_BYTES = 64 * 1024 * 1024
+
+/** This many of the latest to be used stay loaded. A sweep runs whenever as many again have been loaded. */
+const KEPT_LOADED = 200
+const SWEEP_INTERVAL = 60_000
+
+interface Use {
+  readonly usedAt: number
+  readonly bytes: number
+}
+
+interface Unloaded extends Use {
+  readonly principal: string | undefined
+  readonly relayed: string
+}
 
 export class SessionClients {
   private readonly upstream: Upstream
-  /** The size of each when it was last used, the least recently used first. */
-  private readonly sizes = new Map<SessionClient, number>()
+  /** The least recently used first. */
+  private readonly loaded = new Map<SessionClient, Use>()
+  /** By their records' keys, in the order in which they were unloaded. Empty if there is a store. */
+  private readonly unloaded = new Map<string, Unloaded>()
   private bytes = 0
+  private loadsSinceSweep = 0
 
   constructor(upstream: Upstream) {
     this.upstream = upstream
+    upstream.supervisor.every(
+      "client sweep",
+      SWEEP_INTERVAL,
+      Effect.sync(() => {
+        this.sweep()
+        for (const [key, each] of this.unloaded) if (this.hasExpired(each)) this.forget(this.unloaded, key)
+      })
+    )
   }
 
+  /** Those that can be sent something. */
   get all(): Iterable<SessionClient> {
-    return this.sizes.keys()
+    return this.loaded.keys()
   }
 
   get size(): number {
-    return this.sizes.size
+    return this.loaded.size + this.unloaded.size
   }
 
   /** The session's client, until the scope closes. */
   open(session: HostedSession): Effect.Effect<SessionClient, never, Scope.Scope> {
     const client = new SessionClient(this.upstream, session, this.noteUse)
-    const close = Effect.sync(() => {
-      this.forget(client)
-      client.close(session.hasEnded)
-    })
-    this.sizes.set(client, 0)
+    this.forget(this.unloaded, session.owner.record.key)
+    this.remember(client)
+    if (++this.loadsSinceSweep >= KEPT_LOADED) this.sweep()
+    const close = Effect.sync(() => client.close(this.forget(this.loaded, client) && session.hasEnded))
     return Effect.as(
       Effect.addFinalizer(() => close),
       client
     )
   }
 
+  /** The host's records, among which it then also finds the clients that were unloaded here. */
+  within(records: RecordRepository): RecordRepository {
+    const load: RecordRepository["load"] = (kind, id, principal) => {
+      const found = this.unloaded.get(keyOf(kind, id))
+      if (!found) return records.load(kind, id, principal)
+      if (found.principal !== principal || this.hasExpired(found)) return fail("gone")
+      return Effect.succeed(records.draft(kind, id, { principal, handshake: {}, relayed: found.relayed }))
+    }
+    return { ...records, load }
+  }
+
   private readonly noteUse = (client: SessionClient): void => {
-    if (!this.forget(client)) return
-    this.sizes.set(client, client.memory.size)
-    this.bytes += client.memory.size
-    for (const oldest of this.sizes.keys()) {
-      if (this.bytes <= MAX_BYTES) return
-      if (!oldest.session.isIdle) continue
-      this.forget(oldest)
-      oldest.session.close("capacity")
+    if (this.forget(this.loaded, client)) this.remember(client)
+  }
+
+  private remember(client: SessionClient): void {
+    const bytes = client.memory.size
+    this.loaded.set(client, { usedAt: this.upstream.timers.now(), bytes })
+    this.bytes += bytes
+    if (this.isOverLimit) this.makeRoom()
+  }
+
+  private forget<Key>(clients: Map<Key, Use>, key: Key): boolean {
+    this.bytes -= clients.get(key)?.bytes ?? 0
+    return clients.delete(key)
+  }
+
+  private get isOverLimit(): boolean {
+    return this.bytes > MAX_BYTES || this.size > MAX_CLIENTS
+  }
+
+  private hasExpired({ usedAt }: Use): boolean {
+    return this.upstream.timers.now() - usedAt >= CLIENT_TIME_TO_LIVE
+  }
+
+  /** Ends the sessions of the oldest. With a store, that only unloads them. */
+  private makeRoom(): void {
+    for (const key of this.unloaded.keys()) {
+      if (!this.isOverLimit) return
+      this.forget(this.unloaded, key)
+    }
+    for (const client of this.loaded.keys()) {
+      if (!this.isOverLimit) return
+      if (!client.session.isIdle) continue
+      this.forget(this.loaded, client)
+      client.session.close("capacity")
+      client.close(client.session.hasEnded)
     }
   }
 
-  private forget(client: SessionClient): boolean {
-    this.bytes -= this.sizes.get(client) ?? 0
-    return this.sizes.delete(client)
+  private sweep(): void {
+    this.loadsSinceSweep = 0
+    for (const [client, use] of [...this.loaded].slice(0, -KEPT_LOADED)) {
+      if (!client.canBeUnloaded) continue
+      const { session, memory } = client
+      const { key, policy } = session.owner.record
+      this.forget(this.loaded, client)
+      if (!policy.isShared) {
+        this.unloaded.set(key, { ...use, principal: session.principal, relayed: stringifyJson(memory.current) })
+        this.bytes += use.bytes
+      }
+      session.close("capacity")
+    }
   }
 }

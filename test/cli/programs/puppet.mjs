@@ -16,7 +16,7 @@ const TOOLS = ["read", "write", "drop"].map((name) => ({ name, inputSchema: { ty
 const NOT_FOUND = '"error":{"code":-32601,"message":"Method not found"}'
 
 /** One session, or all of a server that has none. `eras` is `legacy`, `modern` or `both`. */
-export const makePuppet = ({ name, eras, sendUnasked, crash, greeting }) => {
+export const makePuppet = ({ name, eras, sendUnasked, crash, greeting, tools = TOOLS }) => {
   const questions = new Map()
   const waiting = []
   const listens = new Map()
@@ -65,7 +65,7 @@ export const makePuppet = ({ name, eras, sendUnasked, crash, greeting }) => {
     const uncached = isModern && { ttlMs: 0, cacheScope: "private" }
     if (method === "server/discover")
       return result({ supportedVersions: [MODERN], capabilities: CAPABILITIES, ...uncached })
-    if (method === "tools/list") return result({ tools: TOOLS, ...uncached })
+    if (method === "tools/list") return result({ tools, ...uncached })
     if (method !== "subscriptions/listen") return result({ content: [], received: text, server: name })
     const _meta = { "io.modelcontextprotocol/subscriptionId": id }
     const acknowledged = { notifications: params.notifications, _meta }

@@ -41,6 +41,8 @@ interface Options {
   /** Over HTTP: answers a request in the server's place, if it gives true. */
   readonly intercept?: (headers: IncomingHttpHeaders, response: ServerResponse) => boolean
   readonly port?: number
+  /** Over HTTP: what it lists. */
+  readonly tools?: ReadonlyArray<object>
 }
 
 const only = (all: Array<Omit<Received, "message">>, method?: string): Array<Received> =>
@@ -72,7 +74,10 @@ const onStdio = ({ eras = "legacy", greeting = "" }: Options): Puppet => {
 const STREAM = { "content-type": "text/event-stream" }
 const event = (text: string): string => `event: message\ndata: ${text}\n\n`
 
-const onHttp = async (isSse: boolean, { eras = "legacy", greeting, intercept, port = 0 }: Options): Promise<Puppet> => {
+const onHttp = async (
+  isSse: boolean,
+  { eras = "legacy", greeting, intercept, tools, port = 0 }: Options
+): Promise<Puppet> => {
   const journal: Array<Omit<Received, "message">> = []
   const sessions = new Map<string, ReturnType<typeof open>>()
   const open = (name: string) => {
@@ -88,7 +93,13 @@ const onHttp = async (isSse: boolean, { eras = "legacy", greeting, intercept, po
       stream = response
       unsent.splice(0).forEach(sendUnasked)
     }
-    return { take: makePuppet({ name, eras, sendUnasked, crash, greeting }), responses, listen, crash, sendUnasked }
+    return {
+      take: makePuppet({ name, eras, sendUnasked, crash, greeting, tools }),
+      responses,
+      listen,
+      crash,
+      sendUnasked
+    }
   }
   const sessionless = open("none")
 

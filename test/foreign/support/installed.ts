@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url"
 
 /** Each of the script's environments, and the servers in it. */
 export const ENVIRONMENTS = {
-  python: "the Python SDK 1.28 and FastMCP",
+  python: "the Python SDK 1.28, FastMCP and OpenAI Agents",
   "python-old": "the Python SDK 1.9",
   go: "gopls"
 } as const

@@ -1,13 +1,13 @@
 /** `mcp-sessions check TARGET` */
 import type { Implementation } from "@modelcontextprotocol/client"
-import { Console, Effect } from "effect"
+import { Effect } from "effect"
 import { Command } from "effect/cli"
 import { inCommandsWords, withoutServerName } from "../../../proxy/failures.ts"
 import { addressOf, type Entry, type Target } from "../../../proxy/settings.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import { failure } from "../failures.ts"
 import { toggle } from "../flags.ts"
-import { oneLine } from "../output.ts"
+import { oneLine, print } from "../output.ts"
 import { type Finding, survey } from "../survey.ts"
 import { readServerSettings, targetFlags } from "../target.ts"
 
@@ -65,7 +65,7 @@ export const check = Command.make(
     const findings = yield* survey(settings)
     const servers = [...findings.map((each) => reportOf(target, each)), ...target.skipped.map(reportOfSkipped)]
     const failed = servers.filter(({ state }) => state === "down" || state === "skipped")
-    yield* Console.log(flags.json ? JSON.stringify({ servers }, null, 2) : servers.flatMap(linesOf).join("\n"))
+    yield* print(`${flags.json ? JSON.stringify({ servers }, null, 2) : servers.flatMap(linesOf).join("\n")}\n`)
     if (servers.length === 0) return yield* failure("The config file has no servers.")
     if (failed.length > 0) return yield* failure(`${failed.length} of ${servers.length} failed.`)
   })

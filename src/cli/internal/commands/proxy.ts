@@ -8,6 +8,7 @@ import type { ProxySettings, Target } from "../../../proxy/settings.ts"
 import { stdioWire } from "../../../proxy/stdio.ts"
 import { type CommandError, failure, type UsageError, usage } from "../failures.ts"
 import type { Address } from "../flags.ts"
+import { keepHeapSmall } from "../heap.ts"
 import { onSignals } from "../signals.ts"
 import { readConfig } from "../target.ts"
 import { type ProxyFlags, proxyFlags, readProxySettings } from "./proxyFlags.ts"
@@ -89,6 +90,7 @@ const run = Effect.fnUntraced(function* (flags: ProxyFlags) {
   const page = admin && (yield* Scope.provide(serveStatus(admin, settings, proxy.status), outer))
   const served = listen && (yield* Effect.mapError(proxy.listen(listen), cannotListen))
   yield* warnOfSkipped(settings.target)
+  if (served) yield* keepHeapSmall
   if (served) yield* Effect.logInfo(`Serving MCP at ${served.url}`)
   else yield* proxy.connect(stdioWire(process.stdin, process.stdout, MAX_MESSAGE_BYTES, stop))
   if (!served && process.stdin.isTTY) yield* Effect.logInfo("Serving MCP on stdio. To serve HTTP, give --listen PORT.")

@@ -6,7 +6,7 @@ import { byMergedName } from "../../../hub/internal/mergedLists.ts"
 import { namesOf } from "../../../hub/internal/names.ts"
 import { inCommandsWords } from "../../../proxy/failures.ts"
 import { failure } from "../failures.ts"
-import { oneLine } from "../output.ts"
+import { oneLine, print } from "../output.ts"
 import { survey } from "../survey.ts"
 import { readServerSettings, targetFlags } from "../target.ts"
 
@@ -30,7 +30,7 @@ export const types = Command.make(
     const { source, warnings } = toolkitModule(lists.flat())
     const leftOut = skipped.map(({ name, reason }) => `The server ${JSON.stringify(name)} is skipped: ${reason}.`)
     for (const warning of [...leftOut, ...warnings]) yield* Console.error(`warning: ${oneLine(warning)}`)
-    process.stdout.write(source)
+    yield* print(source)
   })
 ).pipe(
   Command.withShortDescription("Print a TypeScript module with the server's tools"),

@@ -5,7 +5,7 @@ import { moment, shorten } from "./format.js"
 const TONES = { failed: "bad", lost: "warn", healed: "good" }
 
 /** A repeat moves the time of the newest event, so a row is identified by the time of the event before it. */
-const row = ({ at, type, server, message }, previous, now) =>
+const row = ({ at, type, server, message, times }, previous, now) =>
   h(
     "li",
     { key: `${previous?.at} ${type} ${server}`, class: "event" },
@@ -15,7 +15,8 @@ const row = ({ at, type, server, message }, previous, now) =>
       {},
       h("span", { class: "type", "data-tone": TONES[type] ?? "off" }, type),
       " ",
-      server && h("b", { class: "foreign" }, shorten(server, 60))
+      server && h("b", { class: "foreign" }, shorten(server, 60)),
+      times && h("span", { class: "muted" }, ` ${times} times`)
     ),
     h("p", { class: "message muted foreign" }, shorten(message, 400))
   )
