@@ -1,11 +1,13 @@
 /** Python's clients, unchanged, at a Python server that restarts: through the built proxy, and without it. */
-import { spawn } from "node:child_process"
+import { execFile, spawn } from "node:child_process"
 import { readFileSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { createInterface } from "node:readline"
 import { fileURLToPath } from "node:url"
+import { promisify } from "node:util"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { BIN, startProxy } from "../cli/support/command.ts"
+import { startPuppet } from "../cli/support/puppets.ts"
 import { isRunning } from "../support/processes.ts"
 import { binOf, skips } from "./support/installed.ts"
 import { eventually, scratchFolder, startServer } from "./support/realServer.ts"
@@ -73,3 +75,12 @@ describe.skipIf(skips("python"))(
     })
   }
 )
+
+it.skipIf(skips("python"))("the recipes for the Python SDK run", async () => {
+  const puppet = await startPuppet("http")
+  const { url } = await startProxy(puppet.target)
+  const section = /## The Python SDK.*?(?=\n## )/s.exec(readFileSync("docs/recipes.md", "utf8"))![0]
+  const code = [...section.matchAll(/```python\n(.*?)```/gs)].map(([, block]) => block).join("\n")
+  await promisify(execFile)(join(binOf("python"), "python"), ["-c", code.replace("http://127.0.0.1:8931/mcp", url)])
+  expect(puppet.received("tools/call").map(({ message }) => message.params.name)).toEqual(["echo"])
+})

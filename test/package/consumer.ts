@@ -1,5 +1,7 @@
 /** A user's program, run where the package is installed without its optional peers. */
 import assert from "node:assert/strict"
+import { execFile } from "node:child_process"
+import { promisify } from "node:util"
 import { Effect } from "effect"
 import { SessionPool } from "mcp-sessions"
 import { toolkit } from "mcp-sessions/ai"
@@ -12,11 +14,17 @@ import { FakeServer } from "mcp-sessions/testing"
 
 const server = agentServer({ name: "shout", run: ({ request }) => request.toUpperCase() })
 const host = await createSessionHost({ server })
-const endpoint = Endpoint.http((await host.listen({ port: 0 })).url)
+const { url } = await host.listen({ port: 0 })
+const endpoint = Endpoint.http(url)
 const pool = await createSessionPool({ endpoint })
 const { content } = await pool.session({ principal: "alice" }).callTool("shout", { request: "hi" })
 assert.deepEqual(content, [{ type: "text", text: "HI" }])
 await pool.shutdown()
+
+const BIN = "node_modules/.bin/mcp-sessions"
+const command = (...args: Array<string>) => promisify(execFile)(BIN, args)
+assert.match((await command("check", "--", BIN, "proxy", url, "--admin", "0")).stdout, /is up: shout.*\n {2}shout/)
+await assert.rejects(command("proxy", url, "--store", "redis://127.0.0.1:1"), /mcp-sessions: .* npm install redis/)
 await host.shutdown()
 
 const { servers } = await Effect.runPromise(McpConfig.parse('{ "a": { "command": "a" } /* with a comment */ }'))
