@@ -36,7 +36,10 @@ import type { Identity } from "./Identity.ts"
  * ```
  */
 export interface Session {
-  /** Fails with `ToolError` if the result has `isError`. With `schema`, `structuredContent` is decoded. */
+  /**
+   * Fails with `ToolError` if the result has `isError`. With `schema`, `structuredContent` is decoded. Where the tool
+   * requires a task or the server starts one, it follows that to its result.
+   */
   readonly callTool: {
     <A, O = Session.CallOptions>(
       name: string,
@@ -48,6 +51,34 @@ export interface Session {
       args?: object,
       options?: Options<O>
     ): Effect.Effect<CallToolResult, SessionError, Session.Requirements<O>>
+  }
+  /**
+   * Calls a tool as a task, and returns once the server has taken it. Where the server does not offer that, it fails
+   * with `RequestError` and sends no call. `timeout` limits the start alone; the other options hold for the task too.
+   */
+  readonly startTask: {
+    <A, O = Session.CallOptions>(
+      name: string,
+      args: object | undefined,
+      options: Options<O> & Decoding<A>
+    ): Effect.Effect<
+      Session.Task<Session.StructuredResult<A>, Session.Requirements<O>>,
+      SessionError,
+      Session.Requirements<O>
+    >
+    <O = Session.CallOptions>(
+      name: string,
+      args?: object,
+      options?: Options<O>
+    ): Effect.Effect<Session.Task<CallToolResult, Session.Requirements<O>>, SessionError, Session.Requirements<O>>
+  }
+  /** The task with this id, which another process may have started. It sends nothing until a member is run. */
+  readonly task: {
+    <A, O = Session.CallOptions>(
+      id: string,
+      options: Options<O> & Decoding<A>
+    ): Session.Task<Session.StructuredResult<A>, Session.Requirements<O>>
+    <O = Session.CallOptions>(id: string, options?: Options<O>): Session.Task<CallToolResult, Session.Requirements<O>>
   }
   readonly listTools: <O = Session.CallOptions>(
     options?: Options<O>
@@ -143,6 +174,17 @@ export declare namespace Session {
   type Answer<A, R = never> = A | Effect.Effect<A, unknown, R>
 
   type StructuredResult<A> = CallToolResult & { readonly structuredContent: A }
+
+  /** A tool call that runs on the server by itself. One that was cancelled, died or is not known gives `OutcomeUnknown`. */
+  interface Task<A = CallToolResult, R = never> {
+    /** Where the server cannot name its callers, whoever has it can read the task. */
+    readonly id: string
+    readonly status: Effect.Effect<"working" | "input_required" | "completed" | "failed" | "cancelled", SessionError>
+    /** Waits for its end, and puts its questions to the handlers. Interrupting this stops the wait, and not the task. */
+    readonly result: Effect.Effect<A, SessionError, R>
+    /** It does nothing to a task that has ended. */
+    readonly cancel: Effect.Effect<void, SessionError>
+  }
 
   /** `R` is what the callbacks may require. */
   interface CallOptions<R = never> {

@@ -3,6 +3,7 @@ import { PROTOCOL_VERSION_META_KEY, type Progress } from "@modelcontextprotocol/
 import type { JSONRPCRequest, JSONRPCResponse } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import { isUnknownMethod } from "../client/internal/call/decision.ts"
+import { FollowsTasks } from "../client/internal/tasks/support.ts"
 import type { Session } from "../client/Session.ts"
 import type { Params } from "../protocol/messages.ts"
 import type { InboundRequest } from "../server/internal/backend/backend.ts"
@@ -25,7 +26,8 @@ const resultOf = Effect.fnUntraced(function* (session: Session, request: JSONRPC
   // The client's token is unique only to that client. The pool sends one of its own.
   const { progressToken, ..._meta } = params?._meta ?? {}
   const sent = progressToken === undefined ? params : { ...params, _meta }
-  return toLegacyResult(method, yield* session.request(method, sent, options))
+  const answered = Effect.provideService(session.request(method, sent, options), FollowsTasks, true)
+  return toLegacyResult(method, yield* answered)
 })
 
 export const forward = (

@@ -45,8 +45,15 @@ export const refuseModern = (method: string, requested: unknown): RpcError =>
     ? { code: Code.methodNotFound, message }
     : { code: Code.unsupportedRevision, message, data: { supported: REVISIONS, requested } }
 
-const toLegacyTool = (tool: unknown): unknown => {
-  if (!Predicate.isObject(tool)) return tool
+/** The pool follows a task for a client that asks for none, and the SDK's client would refuse to call a tool that requires one. */
+const withOptionalTask = (tool: Params): Params =>
+  Predicate.isObject(tool.execution) && tool.execution.taskSupport === "required"
+    ? { ...tool, execution: { ...tool.execution, taskSupport: "optional" } }
+    : tool
+
+const toLegacyTool = (given: unknown): unknown => {
+  if (!Predicate.isObject(given)) return given
+  const tool = withOptionalTask(given)
   const { outputSchema, ...rest } = tool
   return Predicate.isObject(outputSchema) && outputSchema.type === "object" ? tool : rest
 }

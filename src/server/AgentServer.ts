@@ -4,9 +4,10 @@ import * as Opt from "../core/internal/options.ts"
 import type { Connection, ServerFactory } from "./Connection.ts"
 import { type Agent, agents, infoOf, toolOf, validatorOf } from "./internal/agent/agent.ts"
 import { type HostConnection, RUN_TURN } from "./internal/sdk/connection.ts"
-import type { Turn } from "./Turn.ts"
+import { readTaskOptions, serversWithTasks, taskField } from "./internal/tasks/options.ts"
+import type { TaskOption, Turn } from "./Turn.ts"
 
-export type { Progress, Question, Turn } from "./Turn.ts"
+export type { Progress, Question, TaskOption, Turn } from "./Turn.ts"
 
 export interface Options<R = never> {
   /** The name of the server and of its one tool: 1 to 128 letters, digits, `_`, `-` or `.`. */
@@ -23,6 +24,11 @@ export interface Options<R = never> {
    * calls. The host then needs `principal` or `anonymous`. Default: false.
    */
   readonly multiTurn?: boolean | undefined
+  /**
+   * Runs calls as tasks for clients that can follow them, and as plain calls for the rest. The agent must be the host's
+   * `server` itself, and not inside a factory.
+   */
+  readonly task?: TaskOption | undefined
 }
 
 const fields = {
@@ -32,7 +38,8 @@ const fields = {
   ),
   description: Opt.optional(Opt.text),
   run: Opt.callback<Agent["run"]>(),
-  multiTurn: Opt.withDefault(Opt.boolean, false)
+  multiTurn: Opt.withDefault(Opt.boolean, false),
+  task: taskField
 }
 
 /**
@@ -54,7 +61,9 @@ const fields = {
  * ```
  */
 export const make = <R = never>(options: Options<R>): ((connection: Connection) => McpServer) & ServerFactory<R> => {
-  const parsed = Opt.parse("AgentServer", fields, options)
+  const parsed = Result.flatMap(Opt.parse("AgentServer", fields, options), (given) =>
+    Result.map(readTaskOptions("AgentServer", given.task, [given.name]), (task): Agent => ({ ...given, task }))
+  )
   const factory = (connection: Connection): McpServer => {
     const agent = Result.getOrThrow(parsed)
     const runTurn = (connection as Partial<HostConnection> | undefined)?.[RUN_TURN]
@@ -65,5 +74,6 @@ export const make = <R = never>(options: Options<R>): ((connection: Connection) 
     return server
   }
   agents.set(factory, parsed)
+  if (Result.isSuccess(parsed) && parsed.success.task) serversWithTasks.add(factory)
   return factory
 }

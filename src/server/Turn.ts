@@ -1,5 +1,5 @@
 import type { AuthInfo, ElicitRequestFormParams, ElicitResult } from "@modelcontextprotocol/server"
-import type { Effect } from "effect"
+import type { Duration, Effect } from "effect"
 import type { Conversation } from "./Conversations.ts"
 import type { ElicitationError } from "./ElicitationError.ts"
 
@@ -24,6 +24,14 @@ export interface Turn {
 export type Question =
   | Pick<ElicitRequestFormParams, "mode" | "message" | "requestedSchema" | "_meta">
   | { readonly mode: "url"; readonly message: string; readonly url: string }
+
+/** The option `task` of a server. */
+export interface TaskOption {
+  /** How long a task lasts from its start. After that it is unknown, and is stopped if it still runs. */
+  readonly timeToLive: Duration.Input
+  /** The tools that run as tasks. Default: all. */
+  readonly tools?: ReadonlyArray<string> | undefined
+}
 
 export interface Progress {
   readonly progress?: number | undefined

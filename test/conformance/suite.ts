@@ -14,6 +14,8 @@ export interface Leg {
   readonly side: "client" | "server"
   /** The suite's arguments that tell it where to find that side. */
   readonly args: ReadonlyArray<string>
+  /** In place of `args`, for a scenario that needs a server of its own. */
+  readonly argsFor?: (scenario: string) => ReadonlyArray<string> | undefined
   /** Scenarios to run besides those that the revision requires. */
   readonly optional: (revision: Revision) => ReadonlyArray<string>
 }
@@ -54,7 +56,13 @@ const statusesIn = (output: string): Array<string> =>
 const execute = (leg: Leg, run: Run, scratch: string): Promise<Result> => {
   const output = mkdtempSync(join(scratch, "run-"))
   const args = [
-    ["--require", here("client/loopback.cjs"), join(suite, "dist/index.js"), leg.side, ...leg.args],
+    [
+      "--require",
+      here("client/loopback.cjs"),
+      join(suite, "dist/index.js"),
+      leg.side,
+      ...(leg.argsFor?.(run.scenario) ?? leg.args)
+    ],
     ["--scenario", run.scenario, "--spec-version", run.revision, "--force"],
     ["--timeout", "120000", "--output-dir", output]
   ].flat()

@@ -18,6 +18,23 @@ export interface Session {
     ): Promise<EffectSession.StructuredResult<A>>
     (name: string, args?: object, options?: Session.CallOptions): Promise<CallToolResult>
   }
+  /** Calls a tool as a task. `signal` and `timeout` are for the start alone; the other options hold for the task too. */
+  readonly startTask: {
+    <A>(
+      name: string,
+      args: object | undefined,
+      options: Session.CallOptions & { readonly schema: Schema.ConstraintDecoder<A> }
+    ): Promise<Session.Task<EffectSession.StructuredResult<A>>>
+    (name: string, args?: object, options?: Session.CallOptions): Promise<Session.Task>
+  }
+  /** The task with this id, which another process may have started. It sends nothing until a method is called. */
+  readonly task: {
+    <A>(
+      id: string,
+      options: Omit<Session.CallOptions, "signal"> & { readonly schema: Schema.ConstraintDecoder<A> }
+    ): Session.Task<EffectSession.StructuredResult<A>>
+    (id: string, options?: Omit<Session.CallOptions, "signal">): Session.Task
+  }
   readonly listTools: (options?: Session.CallOptions) => Result<"listTools">
   readonly listResources: (options?: Session.CallOptions) => Result<"listResources">
   readonly listResourceTemplates: (options?: Session.CallOptions) => Result<"listResourceTemplates">
@@ -84,6 +101,16 @@ export declare namespace Session {
     readonly handlers?: Handlers | undefined
   }
 
+  /** A tool call that runs on the server by itself. One that was cancelled, died or is not known gives `OutcomeUnknown`. */
+  interface Task<A = CallToolResult> {
+    readonly id: string
+    readonly status: () => Promise<Effect.Success<EffectSession.Task["status"]>>
+    /** Waits for its end, and puts its questions to the handlers. Aborting stops the wait, and not the task. */
+    readonly result: (options?: { readonly signal?: AbortSignal | undefined }) => Promise<A>
+    /** It does nothing to a task that has ended. */
+    readonly cancel: () => Promise<void>
+  }
+
   interface HandlerInput<P> {
     readonly params: P
     readonly identity: Identity
@@ -125,16 +152,29 @@ export const liftHandlers = (handlers: unknown, runner: Runner): unknown =>
 
 /** @internal */
 export const toPromiseSession = (session: EffectSession, runner: Runner): Session => {
+  const liftOptions = ({ handlers, onProgress, ...rest }: Session.CallOptions): EffectSession.CallOptions =>
+    ({ ...rest, handlers: liftHandlers(handlers, runner), onProgress: lift(onProgress) }) as EffectSession.CallOptions
   const call = <A>(
     given: Session.CallOptions | undefined,
     method: (options: EffectSession.CallOptions | undefined) => Effect.Effect<A, unknown>
   ): Promise<A> => {
     if (!Predicate.isObject(given)) return runner.run(method(given as undefined))
-    const { signal, handlers, onProgress, ...rest } = given as Session.CallOptions
-    const options = { ...rest, handlers: liftHandlers(handlers, runner), onProgress: lift(onProgress) }
-    return runner.run(method(options as EffectSession.CallOptions), signal)
+    const { signal, ...rest } = given as Session.CallOptions
+    return runner.run(method(liftOptions(rest)), signal)
   }
+  const toPromiseTask = ({ id, status, result, cancel }: EffectSession.Task): Session.Task => ({
+    id,
+    status: () => runner.run(status),
+    result: (options) => runner.run(result, options?.signal),
+    cancel: () => runner.run(cancel)
+  })
   return {
+    startTask: ((name: string, args?: object, options?: Session.CallOptions) =>
+      call(options, (own) => session.startTask(name, args, own)).then(toPromiseTask)) as Session["startTask"],
+    task: ((id: string, options?: Session.CallOptions) =>
+      toPromiseTask(
+        session.task(id, Predicate.isObject(options) ? liftOptions(options) : (options as undefined))
+      )) as Session["task"],
     callTool: ((name: string, args?: object, options?: Session.CallOptions) =>
       call(options, (own) => session.callTool(name, args, own))) as Session["callTool"],
     listTools: (options) => call(options, session.listTools),

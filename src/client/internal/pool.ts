@@ -10,7 +10,7 @@ import type { PoolEvent, PoolService, PoolStats } from "../PoolService.ts"
 import { makeAccounts } from "./auth/accounts.ts"
 import { makeCredentials } from "./auth/credentials.ts"
 import { makeBorrow } from "./call/borrow.ts"
-import { makeRunCall } from "./call/call.ts"
+import { makeRunCall, type RunCall } from "./call/call.ts"
 import { makeIdentify } from "./call/identify.ts"
 import type { ListCache } from "./call/listCache.ts"
 import { CallPermits } from "./call/permit.ts"
@@ -23,6 +23,7 @@ import { snapshotOf } from "./lifecycle/snapshot.ts"
 import { makeSessionKinds, type SessionKinds } from "./session/kinds.ts"
 import { makeSession } from "./session/methods.ts"
 import { readSettings, type Settings } from "./settings.ts"
+import { makeFollowTask } from "./tasks/follow.ts"
 import { makeTelemetry } from "./telemetry.ts"
 
 /** What a hub adds to each of its pools. */
@@ -93,9 +94,14 @@ export const assemblePool = Effect.fnUntraced(
     })
     const identify = makeIdentify(basics)
     const borrow = makeBorrow(settings, map, sessions.open)
-    const send = makeSend(settings, warn, lists)
+    const followTask = makeFollowTask({
+      ...basics,
+      runCall: (source, operation, options) => runCall(source, operation, options),
+      retain: ({ slot }) => map.retain(slot)
+    })
+    const send = makeSend(settings, warn, lists, followTask)
     const steps = { identify, borrow, callPermits, send, lists, health, onCalled: telemetry.called }
-    const runCall = makeRunCall(steps, { ...basics, identify, keepsDying, dropLost, stopping })
+    const runCall: RunCall = makeRunCall(steps, { ...basics, identify, keepsDying, dropLost, stopping })
     const kinds: SessionKinds = makeSessionKinds({ ...basics, runCall, dropLost })
 
     yield* Effect.addFinalizer(() => Effect.sync(() => timers.end()))

@@ -47,7 +47,8 @@ export const routeCall = (
       onFailure: (error): Effect.Effect<never, SessionError> => {
         if (error._tag !== "ToolError") return Effect.fail(error)
         const result = renameResult(server, error.result) as ToolError["result"]
-        return Effect.fail(new ToolError({ reason: "tool", message: error.message, tool: String(merged), result }))
+        const tool = what === "task" ? error.tool : String(merged)
+        return Effect.fail(new ToolError({ reason: "tool", message: error.message, tool, result }))
       }
     })
   }

@@ -6,6 +6,8 @@ import { makeCreateConversation } from "./conversation/creation.ts"
 import { makeConversationValues } from "./conversation/value.ts"
 import { makeRecordRepository } from "./records/repository.ts"
 import type { CommonSettings } from "./settings.ts"
+import { hasTasks } from "./tasks/options.ts"
+import { makeTasks } from "./tasks/tasks.ts"
 import { makeTelemetry } from "./telemetry.ts"
 
 /** Make the session registries after these, so that every session has closed before the records do. */
@@ -18,5 +20,6 @@ export const makeHostParts = Effect.fnUntraced(function* (
   const records = yield* makeRecordRepository(settings, store, supervisor, telemetry)
   const createConversation = makeCreateConversation(settings, records, telemetry)
   const values = makeConversationValues(settings, records, supervisor)
-  return { records, createConversation, values, supervisor, telemetry }
+  const tasks = hasTasks(settings) ? yield* makeTasks(settings, records.taskSpace, supervisor) : undefined
+  return { records, createConversation, values, tasks, supervisor, telemetry }
 })

@@ -3,7 +3,7 @@ import { appendFileSync } from "node:fs"
 import { setTimeout as sleep } from "node:timers/promises"
 import { agentServer, createSessionHost } from "../../../src/adapters/promise/host.ts"
 
-const { journal, crash, ...options } = JSON.parse(process.argv[2]!)
+const { journal, crash, task, ...options } = JSON.parse(process.argv[2]!)
 
 const note = (event: string, id: string, request?: string): void =>
   appendFileSync(journal, `${JSON.stringify({ event, id, request, pid: process.pid })}\n`)
@@ -19,10 +19,11 @@ const host = await createSessionHost({
   logger: () => {},
   server: agentServer({
     name: "agent",
+    task,
     run: async ({ request, conversation: { id } }) => {
       crashIf("after create", id)
       note("begin", id, request)
-      await sleep(10)
+      await sleep(request === "hang" ? 600_000 : 10)
       note("end", id, request)
       return id
     }

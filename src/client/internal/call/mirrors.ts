@@ -33,14 +33,24 @@ const knownOf = (connection: Connection): Known => {
   return entry
 }
 
-/** Learns from a listing, and gives its tools without those whose declarations are invalid. */
-export const learnMirrors = (connection: Connection, tools: Array<Tool>, warn: Warn): Array<Tool> => {
-  const byTool = new Map<string, ReadonlyArray<Mirror>>()
-  connection.useMirrors(byTool)
+/** From now on `listIfUnknown` takes these tools as known. */
+export const noteListing = (connection: Connection, tools: ReadonlyArray<Tool>): void => {
   Object.assign(knownOf(connection), {
     tools: new Set(tools.map(({ name }) => name)),
     listedAt: connection.timers.now()
   })
+}
+
+/** Makes the next `listIfUnknown` list again. */
+export const forgetListing = (connection: Connection): void => {
+  Object.assign(knownOf(connection), { tools: new Set(), listedAt: -Infinity })
+}
+
+/** Learns from a listing, and gives its tools without those whose declarations are invalid. */
+export const learnMirrors = (connection: Connection, tools: Array<Tool>, warn: Warn): Array<Tool> => {
+  const byTool = new Map<string, ReadonlyArray<Mirror>>()
+  connection.useMirrors(byTool)
+  noteListing(connection, tools)
   return tools.filter((tool) => {
     const mirrors = mirrorsOf(tool.inputSchema)
     if (mirrors?.length) byTool.set(tool.name, mirrors)

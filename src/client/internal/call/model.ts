@@ -60,7 +60,12 @@ export interface ListOperation {
 }
 
 /** `info` and `hold` send nothing: they give the session's `Info`, and its `Connection`. */
-export type Operation = { readonly method: string; readonly params?: Params | undefined } & (
+export type Operation = {
+  readonly method: string
+  readonly params?: Params | undefined
+  /** For the kind `tool`. `start` gives the id of the call's task, and `wait` only follows the task that `params` names. */
+  readonly task?: "start" | "wait"
+} & (
   | { readonly kind: "tool" | "raw" | "notify" | "ping" | "info" | "hold" }
   | { readonly kind: "read"; readonly type: SpecType }
   | ListOperation

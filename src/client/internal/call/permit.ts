@@ -27,6 +27,17 @@ interface Wait {
   until?: number
 }
 
+/** What `send` gives when the rest of its work only waits, as for a task. That runs once the permits are given back. */
+export class AfterPermit {
+  readonly rest: Work<unknown>
+
+  constructor(rest: Work<unknown>) {
+    this.rest = rest
+  }
+}
+
+const finish = (sent: unknown): Work<unknown> => (sent instanceof AfterPermit ? sent.rest : Effect.succeed(sent))
+
 /** The third step of a call: a permit of its session, and one of the pool. */
 export class CallPermits {
   private readonly parts: CallPermitsParts
@@ -40,9 +51,14 @@ export class CallPermits {
     return this.waiters
   }
 
+  permit(attempt: Attempt, since: number, send: () => Work<unknown>): Work<unknown> {
+    const { source, operation } = attempt.call
+    const needsNone = source._tag === "Hook" || sendsNothing(operation) || operation.task === "wait"
+    return Effect.flatMap(needsNone ? send() : this.holdingAll(attempt, since, send), finish)
+  }
+
   /** The session's permit comes first, so that a queue for one session holds none of the pool's. */
-  permit<A>({ call, connection }: Attempt, since: number, send: () => Work<A>): Work<A> {
-    if (call.source._tag === "Hook" || sendsNothing(call.operation)) return send()
+  private holdingAll<A>({ call, connection }: Attempt, since: number, send: () => Work<A>): Work<A> {
     const { timers, permits, sharedPermits, onAdmitted } = this.parts
     const admitted = Effect.suspend(() => {
       onAdmitted(timers.now() - since)

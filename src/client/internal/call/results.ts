@@ -66,7 +66,7 @@ export const decoded = (attempt: Attempt, result: Params, value: unknown): Effec
 }
 
 const toolError = (attempt: Attempt, result: CallToolResult): ToolError => {
-  const tool = String(attempt.call.operation.params?.name)
+  const tool = String(attempt.call.operation.params?.name ?? "task")
   const text = result.content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join(" ")
   const message = `${attempt.connection.poolName}: the tool ${JSON.stringify(tool)} failed: ${quote(attempt, text) || "see its result"}`
   return new ToolError({ reason: "tool", message, tool, result })

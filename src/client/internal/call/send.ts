@@ -7,12 +7,15 @@ import type { SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Settings } from "../settings.ts"
+import type { FollowTask } from "../tasks/follow.ts"
+import { learnTaskSupport, mayStartTask, taskIdOf, taskParams } from "../tasks/support.ts"
 import { isHeaderMismatch, isUnknownMethod } from "./decision.ts"
 import { History } from "./history.ts"
 import type { ListCache, Listing } from "./listCache.ts"
 import { learnMirrors, listIfUnknown } from "./mirrors.ts"
 import { type Attempt, LIST_TOOLS, type ListOperation } from "./model.ts"
 import { notify } from "./notify.ts"
+import { AfterPermit } from "./permit.ts"
 import { request } from "./request.ts"
 import { checked, decoded, invalid, toolResult } from "./results.ts"
 
@@ -33,8 +36,15 @@ const besideCall = ({ call, connection, context: { caller, headers, meta } }: At
   context: { caller, headers, meta }
 })
 
-export const makeSend = (settings: Settings, warn: Warn, lists: ListCache | undefined): Send => {
+export const makeSend = (
+  settings: Settings,
+  warn: Warn,
+  lists: ListCache | undefined,
+  followTask: FollowTask
+): Send => {
   const { maxListPages, connector } = settings
+  /** The task that each call has started. A later attempt of that call only follows it. */
+  const startedTasks = new WeakMap<History, string>()
 
   const send: Send = (attempt) => {
     const { connection } = attempt
@@ -42,9 +52,12 @@ export const makeSend = (settings: Settings, warn: Warn, lists: ListCache | unde
     const { method, params } = operation
     switch (operation.kind) {
       case "tool":
-        return Effect.flatMap(requestWithMirrors(attempt), (result) => toolResult(attempt, result, warn))
-      case "raw":
-        return Effect.flatMap(requestWithMirrors(attempt), (result) => decoded(attempt, result, result))
+      case "raw": {
+        const taskId = operation.task === "wait" ? String(params?.taskId) : startedTasks.get(attempt.call.history)
+        if (taskId !== undefined) return follow(attempt, taskId)
+        if (mayStartTask(attempt)) return callAsTask(attempt)
+        return Effect.flatMap(requestWithMirrors(attempt, params), (result) => resultOf(attempt, result))
+      }
       case "read":
         return Effect.flatMap(request(attempt, method, params), (result) =>
           checked(attempt, operation.type, result, warn)
@@ -62,15 +75,35 @@ export const makeSend = (settings: Settings, warn: Warn, lists: ListCache | unde
     }
   }
 
+  const resultOf = (attempt: Attempt, result: Params): Effect.Effect<unknown, SessionError> =>
+    attempt.call.operation.kind === "raw" ? decoded(attempt, result, result) : toolResult(attempt, result, warn)
+
+  const follow = (attempt: Attempt, taskId: string): Effect.Effect<AfterPermit> =>
+    Effect.succeed(new AfterPermit(Effect.flatMap(followTask(attempt, taskId), (result) => resultOf(attempt, result))))
+
+  const callAsTask = Effect.fnUntraced(function* (attempt: Attempt) {
+    const { call, connection } = attempt
+    const params = yield* taskParams(attempt, listBeside(attempt))
+    const result = yield* requestWithMirrors(attempt, params)
+    const taskId = taskIdOf(connection, result)
+    if (taskId === undefined) return yield* resultOf(attempt, result)
+    if (call.operation.task === "start") return { taskId }
+    startedTasks.set(call.history, taskId)
+    return yield* follow(attempt, taskId)
+  })
+
+  const listBeside = (attempt: Attempt): Effect.Effect<unknown, SessionError> =>
+    Effect.suspend(() => list(besideCall(attempt), LIST_TOOLS))
+
   const hasMirrors = (connection: Connection): boolean => connection.isModern && connector.kind === "http"
 
-  const requestWithMirrors = (attempt: Attempt): Effect.Effect<Params, SessionError> => {
+  const requestWithMirrors = (attempt: Attempt, params: Params | undefined): Effect.Effect<Params, SessionError> => {
     const { call, connection } = attempt
-    const { method, params } = call.operation
+    const { method } = call.operation
     const sent = request(attempt, method, params)
     if (method !== "tools/call" || !hasMirrors(connection) || attempt.context.peer?.paramHeaders) return sent
     // A server refuses a call whose headers are wrong, as they are if the tool has changed since it was listed.
-    const listed = Effect.suspend(() => list(besideCall(attempt), LIST_TOOLS))
+    const listed = listBeside(attempt)
     return Effect.catchIf(
       Effect.andThen(listIfUnknown(attempt, params?.name, listed), sent),
       isHeaderMismatch,
@@ -82,10 +115,12 @@ export const makeSend = (settings: Settings, warn: Warn, lists: ListCache | unde
     const { connection } = attempt
     const isDeclared = operation.capability && connection.handshake.capabilities?.[operation.capability]
     const hasNone = (error: SessionError): boolean => !isDeclared && isUnknownMethod(error)
-    const usable = (listing: Listing): Listing =>
-      operation === LIST_TOOLS && hasMirrors(connection)
-        ? { ...listing, items: learnMirrors(connection, listing.items as Array<Tool>, warn) }
-        : listing
+    const usable = (listing: Listing): Listing => {
+      if (operation !== LIST_TOOLS) return listing
+      const tools = listing.items as Array<Tool>
+      learnTaskSupport(connection, tools)
+      return hasMirrors(connection) ? { ...listing, items: learnMirrors(connection, tools, warn) } : listing
+    }
     const listed = allPages(attempt, operation).pipe(
       Effect.catchIf(hasNone, () => Effect.succeed({ items: [], timeToLive: undefined })),
       Effect.map(usable)

@@ -1,11 +1,12 @@
 /** Turns a method and its parameters into the body and headers of a request. */
 
-import { LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client"
+import { CLIENT_CAPABILITIES_META_KEY, LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client"
 import { Predicate, Result } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import { stringifyJson } from "../../../protocol/json.ts"
 import { exceeds, type Id, type Params } from "../../../protocol/messages.ts"
 import { envelope, type Mirrors, mirroredHeaders } from "../../../protocol/modern.ts"
+import { TASKS_EXTENSION } from "../../../protocol/tasks.ts"
 import { RequestError } from "../../../transport/Failures.ts"
 import type { Settings } from "../settings.ts"
 import type { RequestContext } from "./context.ts"
@@ -18,9 +19,17 @@ export interface EncodedRequest {
   readonly headers: HeaderMap
 }
 
+/** Marks the parameters of a call whose task the pool will follow. As a symbol, it is not sent. */
+export const FOLLOWS_TASK = Symbol("follows task")
+
 /** The `_meta` that revision 2026-07-28 wants on every message. */
 export const envelopeOf = (settings: Settings, { handlers, peer }: RequestContext): Params =>
   peer?.envelope ?? envelope(settings.clientInfo, capabilitiesOf(settings, handlers))
+
+const withTasksExtension = (declared: unknown): Params => {
+  const { extensions, ...rest } = declared as Params
+  return { ...rest, extensions: { [TASKS_EXTENSION]: {}, ...(extensions as Params | undefined) } }
+}
 
 /** `modern` is given for revision 2026-07-28. */
 export const encodeRequest = (
@@ -40,6 +49,9 @@ export const encodeRequest = (
   if (modern || wantsProgress || context.meta) {
     const own = given?._meta as Params
     const _meta: Record<string, unknown> = { ...context.meta, ...own, ...(modern && envelopeOf(settings, context)) }
+    if (modern && ((given && FOLLOWS_TASK in given) || (!context.peer && method.startsWith("tasks/")))) {
+      _meta[CLIENT_CAPABILITIES_META_KEY] = withTasksExtension(_meta[CLIENT_CAPABILITIES_META_KEY] ?? {})
+    }
     if (modern && settings.logLevel) _meta[LOG_LEVEL_META_KEY] ??= settings.logLevel
     if (wantsProgress) _meta.progressToken = id
     params = { ...given, _meta }

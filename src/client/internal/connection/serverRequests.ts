@@ -1,5 +1,6 @@
-import { Context, Effect, type Fiber } from "effect"
+import { Context, Effect, type Fiber, Predicate } from "effect"
 import type { Id, Inbound, Params } from "../../../protocol/messages.ts"
+import { RELATED_TASK_KEY } from "../../../protocol/tasks.ts"
 import type { Session } from "../../Session.ts"
 import type { Basics } from "../basics.ts"
 import { type Tally, Workflows } from "../call/tally.ts"
@@ -26,6 +27,21 @@ interface Running {
 /** For each session: who answers a question that belongs to no call, if the pool has no handler for it. */
 export const standIns = new WeakMap<Responder, WeakRef<Session.Handlers>>()
 
+/** For each session: the calls that follow a task, by its id. */
+const followers = new WeakMap<Responder, Map<unknown, RequestContext>>()
+
+/** Until the result is called, a question that names this task goes to the handlers of `context`, on whichever stream it comes. */
+export const takeQuestionsOf = (connection: Responder, taskId: string, context: RequestContext): (() => void) => {
+  const byTask = followers.get(connection) ?? new Map<unknown, RequestContext>()
+  followers.set(connection, byTask.set(taskId, context))
+  return () => byTask.get(taskId) === context && byTask.delete(taskId)
+}
+
+const relatedTaskOf = ({ _meta }: Params = {}): unknown => {
+  const related = Predicate.isObject(_meta) ? _meta[RELATED_TASK_KEY] : undefined
+  return Predicate.isObject(related) ? related.taskId : undefined
+}
+
 /** The server's requests on one session that may be answered at a time. */
 const MAX_RUNNING = 256
 
@@ -43,9 +59,11 @@ export class ServerRequests {
   start({ id, method, params }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
     // Refusing would cost a request too, so a flood is dropped.
     if (this.running.size >= MAX_RUNNING || this.running.has(id)) return
-    const about = known ?? this.onlyCandidate(method)
+    const named = followers.get(this.connection)?.get(relatedTaskOf(params))
+    const ofTask = named ?? (known ? undefined : this.onlyFollower(method))
+    const about = known ?? (ofTask ? undefined : this.onlyCandidate(method))
     const isPing = method === "ping"
-    const answered = Effect.flatMap(Effect.yieldNow, () => this.respond(id, method, params, about?.context))
+    const answered = Effect.flatMap(Effect.yieldNow, () => this.respond(id, method, params, ofTask ?? about?.context))
     const fiber = this.connection.fork("answer", answered)
     this.running.set(id, { about, isPing, fiber })
     fiber.addObserver(() => {
@@ -99,6 +117,13 @@ export class ServerRequests {
       Context.get(context.services ?? Context.empty(), Workflows)
     )
     return all.filter(({ isSealed }) => !isSealed)
+  }
+
+  /** FastMCP's questions name no task. With no pool handler and no other call, they can only be the one followed task's. */
+  private onlyFollower(method: string): RequestContext | undefined {
+    const [only, another] = followers.get(this.connection)?.values() ?? []
+    if (!only || another || hasHandler(this.parts.settings.handlers, method)) return undefined
+    return this.connection.inFlight.every((request) => request.method.startsWith("tasks/")) ? only : undefined
   }
 
   /** With no pool handler and one request in flight, a question can only be meant for that request's handler. */

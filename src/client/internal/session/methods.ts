@@ -4,6 +4,7 @@ import type { Params } from "../../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
 import { LIST_TOOLS, type ListOperation, type Operation, type SpecType } from "../call/model.ts"
+import { startTask, taskOf } from "../tasks/handles.ts"
 
 export type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
 
@@ -65,6 +66,17 @@ export const makeSession = (poolName: string, { run, notifications, subscribe }:
       isName(name) && isParams(args)
         ? run({ kind: "tool", method: "tools/call", params: { name, arguments: args ?? {} } }, options)
         : refuse("callTool takes the tool's name, and then its arguments as an object")) as Session["callTool"],
+    startTask: ((name: string, args?: Params, options?: unknown) =>
+      isName(name) && isParams(args)
+        ? startTask(poolName, run, { name, arguments: args ?? {} }, options)
+        : refuse("startTask takes the tool's name, and then its arguments as an object")) as Session["startTask"],
+    task: ((id: string, options?: unknown) =>
+      taskOf(
+        poolName,
+        isName(id) ? run : () => refuse("task takes a task's id as a string"),
+        id,
+        options
+      )) as Session["task"],
     listTools: (options) => run(LIST_TOOLS, options),
     listResources: (options) => run(LIST_RESOURCES, options),
     listResourceTemplates: (options) => run(LIST_TEMPLATES, options),

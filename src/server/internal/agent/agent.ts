@@ -4,11 +4,13 @@ import { Predicate, type Result } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
 import type { CallbackResult } from "../../../core/internal/callback.ts"
 import type { Turn } from "../../Turn.ts"
+import type { TaskOptions } from "../tasks/options.ts"
 
 export interface Agent {
   readonly name: string
   readonly description: string | undefined
   readonly multiTurn: boolean
+  readonly task: TaskOptions | undefined
   readonly run: (turn: Turn) => CallbackResult<unknown>
 }
 

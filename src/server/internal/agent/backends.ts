@@ -1,29 +1,20 @@
 /** Serves an agent over HTTP with no SDK server. The answers are those of the `McpServer` that `AgentServer` gives. */
 import * as Sdk from "@modelcontextprotocol/server"
-import { Effect, Predicate } from "effect"
+import { Effect } from "effect"
+import { answerUnlessRequest } from "../http/modernPost.ts"
 import type { BackendFactory } from "../session/registry.ts"
+import { isHandle } from "../tasks/wire.ts"
 import { type Agent, infoOf, toolOf, validatorOf } from "./agent.ts"
 import { type DirectRequest, decode, directBackends, invalidParams } from "./direct.ts"
+import { forEra } from "./eras.ts"
 import { errorResult } from "./play.ts"
 import { namesTurn, type RoundResult } from "./rounds.ts"
 import type { RunTurn } from "./turn.ts"
 
-/** Structured content that is no object is repeated as text, and before 2026-07-28 it must be wrapped in an object. */
-const forEra = (result: Sdk.CallToolResult, isModern: boolean): Sdk.CallToolResult => {
-  const { content, structuredContent: value } = result
-  if (!isModern && result.resultType === "input_required") return errorResult("The agent asked for input, and cannot.")
-  if (value === undefined || (Predicate.isObject(value) && !("toJSON" in value))) return result
-  const hasText = content.some(({ type }) => type === "text")
-  return {
-    ...result,
-    content: hasText ? content : [...content, { type: "text", text: JSON.stringify(value) }],
-    structuredContent: isModern ? value : { result: value }
-  }
-}
-
 /**
  * `sdk` serves the rest with the agent's `McpServer`: a transport given to `connect`, and in revision 2026-07-28 a
- * subscription, a notification, or a POST whose envelope or headers are wrong.
+ * subscription, a notification, or a POST whose envelope or headers are wrong. That server has no tasks, so for an
+ * agent with `task` it serves only the POSTs that hold no request.
  */
 export const agentBackends = (agent: Agent, runTurn: RunTurn, sdk: BackendFactory): BackendFactory => {
   const { CallToolRequest, CallToolResult, ListToolsRequest } = Sdk.specTypeSchemas
@@ -40,13 +31,17 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, sdk: BackendFactor
     const result: RoundResult = yield* detach((caller) =>
       Effect.catchDefect(runTurn(agent, input.value, caller), (defect) => Effect.succeed(errorResult(defect)))
     )
-    if (isModern && namesTurn(result.requestState)) return result
-    return forEra(yield* decode(CallToolResult, result, "tools/call result"), isModern)
+    if (isHandle(result) || (isModern && namesTurn(result.requestState))) return result
+    const checked = yield* decode(CallToolResult, result, "tools/call result")
+    if (!isModern && checked.resultType === "input_required")
+      return errorResult("The agent asked for input, and cannot.")
+    return forEra(checked, isModern)
   })
 
   const direct = directBackends({
     serverInfo: infoOf(agent),
     capabilities: { tools: { listChanged: true } },
+    task: agent.task,
     answer: (request) => {
       const { message } = request
       if (message.method === "tools/call") return callTool(request)
@@ -57,8 +52,12 @@ export const agentBackends = (agent: Agent, runTurn: RunTurn, sdk: BackendFactor
 
   return {
     legacyHttp: (session) => Effect.sync(() => direct.legacy(session)),
-    modernHttp: (session, http, post) =>
-      post.isWellFormedRequest ? Effect.succeed(direct.modern(session)) : sdk.modernHttp(session, http, post),
-    transport: sdk.transport
+    modernHttp: (session, http, post) => {
+      if (post.isWellFormedRequest) return Effect.succeed(direct.modern(session))
+      if (!agent.task || post.messages.length === 0) return sdk.modernHttp(session, http, post)
+      const precheck = (): Effect.Effect<void> => Effect.sync(() => answerUnlessRequest(http, post.body))
+      return Effect.succeed({ ...direct.modern(session), precheck })
+    },
+    transport: agent.task ? (session) => Effect.sync(() => direct.either(session)) : sdk.transport
   }
 }

@@ -5,6 +5,7 @@ import type { ElicitationError } from "../../ElicitationError.ts"
 import type { Question } from "../../Turn.ts"
 import type { InboundRequest } from "../backend/backend.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
+import type { TaskOptions } from "../tasks/options.ts"
 
 /** The request that starts a turn, or that brings it the next round. */
 export interface TurnCaller {
@@ -19,6 +20,8 @@ export interface TurnCaller {
   readonly elicitation: unknown
   readonly notify: (notification: { readonly method: string; readonly params: Params }) => void | Promise<void>
   readonly era: LegacyEra | ModernEra
+  /** Set if the call is to run as a task. */
+  readonly task?: TaskOptions | undefined
 }
 
 /** Up to revision 2025-11-25, a question is a request from the server. Interrupting `send` cancels that request. */

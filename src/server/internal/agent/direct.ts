@@ -8,6 +8,9 @@ import type { Backend, InboundRequest } from "../backend/backend.ts"
 import { errorResponse } from "../backend/messages.ts"
 import { JSON_TYPE } from "../http/refusal.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
+import { answerWithTasks, type TaskClient } from "../tasks/methods.ts"
+import { policyOf, type TaskOptions } from "../tasks/options.ts"
+import { withTasks } from "../tasks/wire.ts"
 import { elicitationIn, type TurnCaller } from "./caller.ts"
 import { SessionClient } from "./sessionClient.ts"
 
@@ -22,6 +25,7 @@ export interface DirectRequest {
 }
 
 export interface DirectServer extends ServerDescription {
+  readonly task?: TaskOptions | undefined
   /** Gives nothing for a method that it does not have. */
   readonly answer: (request: DirectRequest) => Answer | undefined
 }
@@ -41,13 +45,15 @@ const callerOf = (
   session: HostedSession,
   request: InboundRequest,
   client: SessionClient | undefined,
-  signal: AbortSignal
+  signal: AbortSignal,
+  task: TaskOptions | undefined
 ): TurnCaller => {
   const { _meta, requestState, inputResponses } = request.message.params ?? {}
   return {
     session,
     request,
     signal,
+    task,
     _meta,
     authInfo: request.http?.mount.authInfo,
     elicitation: client ? client.elicitation : elicitationIn(_meta),
@@ -56,12 +62,17 @@ const callerOf = (
   }
 }
 
-const requestOf = (session: HostedSession, request: InboundRequest, client?: SessionClient): DirectRequest => ({
+const requestOf = (
+  session: HostedSession,
+  request: InboundRequest,
+  client: SessionClient | undefined,
+  task?: TaskOptions
+): DirectRequest => ({
   message: request.message,
   isModern: !client,
   detach: (work) =>
     Effect.callback((resume, signal) => {
-      const started = Effect.suspend(() => work(callerOf(session, request, client, signal)))
+      const started = Effect.suspend(() => work(callerOf(session, request, client, signal, task)))
       session.supervisor.forkForCaller("handler", started).addObserver(resume)
     })
 })
@@ -76,7 +87,26 @@ const backendOf = (resultOf: (request: InboundRequest) => Answer, client?: Sessi
 })
 
 export const directBackends = (server: DirectServer) => {
-  const { serverInfo, capabilities, instructions } = server
+  const { serverInfo, instructions, task } = server
+  const capabilities = task ? withTasks(server.capabilities, false) : server.capabilities
+  const discovered = discovery(task ? { ...server, capabilities: withTasks(server.capabilities, true) } : server)
+
+  const answerOf = (session: HostedSession, request: InboundRequest, client?: SessionClient): Answer | undefined => {
+    const { tasks, principal } = session
+    if (!task || !tasks) return server.answer(requestOf(session, request, client))
+    const asker: TaskClient = {
+      principal,
+      isModern: !client,
+      ask: client?.elicitation ? client.eraOf(request).send : undefined,
+      onRetryable: (error) => {
+        request.retryableError = error
+      },
+      isRetryable: () => request.retryableError !== undefined
+    }
+    return answerWithTasks(tasks, policyOf(task), request.message, asker, (asTask) =>
+      server.answer(requestOf(session, request, client, asTask))
+    )
+  }
 
   const initialize = Effect.fnUntraced(function* ({ message }: InboundRequest, client: SessionClient) {
     const { params } = yield* decode(Sdk.specTypeSchemas.InitializeRequest, message, "params for initialize")
@@ -90,13 +120,12 @@ export const directBackends = (server: DirectServer) => {
     const { method } = request.message
     if (method === "initialize") return initialize(request, client)
     if (method === "ping") return Effect.succeed({})
-    return server.answer(requestOf(session, request, client)) ?? Effect.fail(NOT_FOUND)
+    return answerOf(session, request, client) ?? Effect.fail(NOT_FOUND)
   }
 
   const modernResult = (session: HostedSession, request: InboundRequest): Answer => {
     const { method, id } = request.message
-    const answer =
-      method === "server/discover" ? Effect.succeed(discovery(server)) : server.answer(requestOf(session, request))
+    const answer = method === "server/discover" ? Effect.succeed(discovered) : answerOf(session, request)
     if (answer) return Effect.map(answer, (result) => toModern(serverInfo, method, result))
     // In this revision an unknown method also has a status of its own.
     request.http?.reply(404, JSON_TYPE, JSON.stringify(errorResponse(id, NOT_FOUND)))

@@ -73,15 +73,16 @@ export const askByRequest = ({ request }: TurnCaller, { send }: LegacyEra): Ask 
     Effect.raceFirst(awaitAnswer(Effect.suspend(() => send({ method: ELICIT, params: withId(question) }))), whenLeft())
 }
 
-/** The questions of one turn. They are asked one at a time, and none outlasts the turn. */
+/** The questions of one turn. They are asked `atOnce` at a time, and none outlasts the turn. */
 export class TurnQuestions {
-  private readonly lock = Semaphore.makeUnsafe(1)
+  private readonly lock: Semaphore.Semaphore
   private readonly ended = Deferred.makeUnsafe<void>()
   private readonly declared: unknown
   private readonly ask: Ask
   private readonly signal: AbortSignal
 
-  constructor(declared: unknown, ask: Ask, signal: AbortSignal) {
+  constructor(declared: unknown, ask: Ask, signal: AbortSignal, atOnce = 1) {
+    this.lock = Semaphore.makeUnsafe(atOnce)
     this.declared = declared
     this.ask = ask
     this.signal = signal

@@ -9,8 +9,12 @@ import { isTransient } from "../failures.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { OpenOptions, SessionRegistry } from "../session/registry.ts"
 import { requireOwners, type Settings } from "../settings.ts"
+import type { TaskOptions } from "../tasks/options.ts"
+import { MAX_OPEN_QUESTIONS, type RunningTask } from "../tasks/runningTask.ts"
+import type { Tasks } from "../tasks/tasks.ts"
+import { handleOf } from "../tasks/wire.ts"
 import type { TurnCaller, TurnClient } from "./caller.ts"
-import { askByRequest, noAnswer, TurnQuestions } from "./elicitation.ts"
+import { askByRequest, awaitAnswer, ELICIT, noAnswer, TurnQuestions } from "./elicitation.ts"
 import { namesTurn, type RoundResult, Rounds } from "./rounds.ts"
 
 /** What users' code is given of the request that it serves. */
@@ -62,6 +66,15 @@ export const progressOf = (callerOf: () => Pick<TurnCaller, "_meta" | "notify"> 
     })
 }
 
+/** `declared` is the `elicitation` capability of the client that started the task. */
+export const questionsOf = (task: RunningTask, declared: unknown): TurnQuestions =>
+  new TurnQuestions(
+    declared,
+    (question) => awaitAnswer(task.ask(ELICIT, question)),
+    task.controller.signal,
+    MAX_OPEN_QUESTIONS
+  )
+
 type TurnSettings = Pick<Settings, "principal" | "anonymous" | "capacity">
 
 /** `conversations` holds those of `multiTurn`, which clients name by id. */
@@ -84,6 +97,35 @@ export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegis
     return yield* Effect.onError(turn(session), () => discard)
   }, Effect.scoped)
 
+  const onConversation = (plan: TurnPlan, session: HostedSession, turnOn: TurnOn): ReturnType<TurnOn> =>
+    plan.multiTurn ? inMultiTurn(plan.conversationId, session.principal, turnOn) : turnOn(session)
+
+  /** Gives the task's handle once it holds its conversation. What stops it before that is answered as for a plain call. */
+  const playAsTask = (
+    plan: TurnPlan,
+    caller: TurnCaller,
+    tasks: Tasks,
+    options: TaskOptions
+  ): Effect.Effect<RoundResult> => {
+    const { session, request, authInfo, elicitation } = caller
+    const work = (task: RunningTask): ReturnType<TurnOn> => {
+      const run: Handler<CallToolResult, never>["run"] = (conversation, signal) => {
+        const { elicit, end } = questionsOf(task, elicitation)
+        return Effect.ensuring(plan.run({ conversation, signal, authInfo, elicit, progress: task.report }), end)
+      }
+      const handler = { isTurn: plan.isExclusive, run }
+      const turn = onConversation(plan, session, (hosted) => hosted.runTask(handler, task.controller, task.begin))
+      return request?.span ? Effect.withParentSpan(turn, request.span, { captureStackTrace: false }) : turn
+    }
+    return Effect.match(tasks.start(session.principal, options, caller.signal, work), {
+      onSuccess: (task) => handleOf(task, caller.era._tag === "Modern") as RoundResult,
+      onFailure: (error) => {
+        if (request && isTransient(error)) request.retryableError = error
+        return errorResult(error)
+      }
+    })
+  }
+
   const play = (plan: TurnPlan, first: TurnCaller, client: TurnClient): Effect.Effect<CallToolResult> => {
     const { session, request, authInfo } = first
     let hasStarted = false
@@ -96,8 +138,7 @@ export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegis
       )
     }
     const turnOn: TurnOn = (hosted) => hosted.runHandler({ isTurn: plan.isExclusive, run }, client.signal)
-    const turn = plan.multiTurn ? inMultiTurn(plan.conversationId, session.principal, turnOn) : turnOn(session)
-    const answered = Effect.catch(turn, (error) => {
+    const answered = Effect.catch(onConversation(plan, session, turnOn), (error) => {
       if (request && !hasStarted && isTransient(error)) request.retryableError = error
       return Effect.succeed(errorResult(error))
     })
@@ -111,6 +152,8 @@ export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegis
         const resumed = rounds.resume(plan.name, caller, era.requestState, era.inputResponses)
         return resumed ?? Effect.succeed(errorResult(NOT_WAITING))
       }
+      const { tasks } = caller.session
+      if (tasks && caller.task) return playAsTask(plan, caller, tasks, caller.task)
       if (era._tag === "Modern" && caller.elicitation) {
         return rounds.begin(plan.name, caller, (client) => play(plan, caller, client))
       }

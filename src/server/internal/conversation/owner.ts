@@ -8,6 +8,7 @@ import type { HoldRequest, StillHeld } from "../records/custody.ts"
 import type { Heartbeat } from "../records/heartbeat.ts"
 import type { RecordRepository } from "../records/repository.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
+import type { Tasks } from "../tasks/tasks.ts"
 import type { Telemetry } from "../telemetry.ts"
 import { type CreateConversation, conversationOf } from "./creation.ts"
 
@@ -23,6 +24,8 @@ export interface Handler<A, E> {
 export interface HostParts {
   readonly records: RecordRepository
   readonly createConversation: CreateConversation
+  /** Present only if the server has the option `task`. */
+  readonly tasks?: Tasks | undefined
   readonly supervisor: Supervisor
   readonly telemetry: Pick<Telemetry, "opened" | "closed" | "measure">
 }
@@ -109,6 +112,24 @@ export class ConversationOwner {
       unpin()
     })
     return Effect.ensuring(isTurn ? exclusively(this.turnLock, signal, held) : held, settled)
+  }
+
+  /**
+   * Waits for a turn from inside a handler that is none. That handler's hold already keeps the conversation, so the
+   * turn is given even if the record has ended meanwhile.
+   */
+  takeTurn<A, E>(controller: AbortController, turn: Effect.Effect<A, E>): Effect.Effect<A, E | HostError> {
+    const { signal } = controller
+    const { record, holder } = this
+    const { custody } = this.host.records
+    const start = Effect.suspend(
+      (): Effect.Effect<A, E | HostError> => (signal.aborted ? Effect.fail(signal.reason) : turn)
+    )
+    const onLapse = (): void => controller.abort(hostError("lapsed"))
+    const request: HoldRequest = { lock: "turn", signal, onLapse, record, holder, confirm: Effect.void }
+    const isShared = custody && record.policy.isShared
+    const held = isShared ? custody.holding(request, (stillHeld) => Effect.andThen(stillHeld, start)) : start
+    return exclusively(this.turnLock, signal, held)
   }
 
   close(): void {

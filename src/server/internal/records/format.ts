@@ -26,7 +26,8 @@ export type HostRecord = typeof HostRecord.Type
 
 export const format: RecordFormat.RecordFormat<HostRecord> = RecordFormat.make(1, HostRecord)
 
-export const spaceOf = (namespace: string, part: "records" | "holds"): string => `v1/host/${part}/${namespace}`
+export const spaceOf = (namespace: string, part: "records" | "holds" | "tasks"): string =>
+  `v1/host/${part}/${namespace}`
 
 /**
  * Whoever knows an id can use it, so the store sees only a digest. The digest includes the kind, so that a session id

@@ -16,12 +16,14 @@ import { type Custody, makeCustody } from "./custody.ts"
 import { format, type HostRecord, isId, type Kind, keyOf, spaceOf } from "./format.ts"
 import { type Heartbeat, makeHeartbeat } from "./heartbeat.ts"
 import { makeHolds } from "./holds.ts"
-import { type RecordPolicy, readRecord, StoredRecord } from "./storedRecord.ts"
+import { type RecordPolicy, type RecordSpace, readRecord, StoredRecord } from "./storedRecord.ts"
 
 /** A host's records, and the reaper that deletes their conversations. */
 export interface RecordRepository {
   /** Present only with a durable store. */
   readonly custody: Custody | undefined
+  /** Where task records are shared. Present only with a durable store. */
+  readonly taskSpace: RecordSpace | undefined
   readonly reaper: Pick<Reaping.Reaping, "stats" | "isFull" | "drain">
   /** A record that is not saved yet. */
   readonly draft: (kind: Kind, id: string, value: HostRecord) => StoredRecord
@@ -159,6 +161,7 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
 
   return {
     custody,
+    taskSpace: durable ? { ...space, space: spaceOf(namespace, "tasks") } : undefined,
     reaper,
     draft: (kind, id, value) => new StoredRecord(policyOf(kind), id, value),
     load,

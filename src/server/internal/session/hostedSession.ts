@@ -9,6 +9,7 @@ import { CurrentConversation } from "../conversation/typed.ts"
 import type { ConversationValue, ConversationValues } from "../conversation/value.ts"
 import { hostError } from "../failures.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
+import type { Tasks } from "../tasks/tasks.ts"
 
 /** A session's place in its registry. */
 export interface Place {
@@ -49,6 +50,7 @@ export class HostedSession {
   /** The requests and handlers that keep it busy. They share one borrow of its place, and one heartbeat. */
   private uses = 0
   private giveBack: (() => void) | undefined
+  private runningTasks: Set<AbortController> | undefined
 
   constructor(record: StoredRecord, host: SessionParts, place: Place) {
     this.owner = new ConversationOwner(record, host, () => this.close("lost"))
@@ -67,6 +69,10 @@ export class HostedSession {
 
   get supervisor(): Supervisor {
     return this.host.supervisor
+  }
+
+  get tasks(): Tasks | undefined {
+    return this.host.tasks
   }
 
   get isIdle(): boolean {
@@ -142,6 +148,38 @@ export class HostedSession {
         return Scope.close(scope, Exit.void)
       })
     })
+  }
+
+  /**
+   * `runHandler` for a task, which outlives its request and its session: only `controller` and `stopTasks` abort it. It
+   * holds the conversation, and the session's place, from before `onHeld` until it has settled. Then it waits for its turn.
+   */
+  runTask<A, E>(
+    { isTurn, run }: Handler<A, E>,
+    controller: AbortController,
+    onHeld: Effect.Effect<void, HostError>
+  ): Effect.Effect<A, E | HostError> {
+    const held: Handler<A, E | HostError>["run"] = (conversation, signal) => {
+      const work = Effect.suspend(() => run(conversation, signal))
+      return Effect.andThen(onHeld, isTurn ? this.owner.takeTurn(controller, work) : work)
+    }
+    return Effect.suspend(() => {
+      if (this.handlerError) return Effect.fail(this.handlerError)
+      const [endUse, endTask] = [this.beginUse(), this.requests.beginTask()]
+      this.runningTasks ??= new Set()
+      this.runningTasks.add(controller)
+      const settled = Effect.sync(() => {
+        this.runningTasks?.delete(controller)
+        endTask()
+        endUse()
+      })
+      return Effect.ensuring(this.owner.use(this.equip({ isTurn: false, run: held }), controller), settled)
+    })
+  }
+
+  /** For when the session's place is taken away, which under a task only shutdown does. */
+  stopTasks(): void {
+    for (const controller of [...(this.runningTasks ?? [])]) controller.abort(hostError("shutdown"))
   }
 
   /** Ends the session on every replica, and closes it here, without waiting for the store. */

@@ -128,7 +128,10 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
     yield* Effect.addFinalizer(() => Effect.sync(() => loaded.delete(session)))
     // Added last, so that it runs first: callers get their answer before their backend is closed.
     // The place is kept until the conversation's value has closed, so that `capacity` bounds the values too.
-    const close = Effect.sync(() => session.close(slot.reason ?? "closed"))
+    const close = Effect.sync(() => {
+      session.close(slot.reason ?? "closed")
+      session.stopTasks()
+    })
     const closeWithSlot = Effect.addFinalizer(() => Effect.andThen(close, session.valueClosed))
     session.markOpen(yield* Effect.ensuring(options.open(session), closeWithSlot), resumed)
     listing.isOpen = true

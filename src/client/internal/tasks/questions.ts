@@ -1,0 +1,51 @@
+/** Answers the questions of one task in revision 2026-07-28, where each poll lists those that are still open. */
+import { Cause, Effect, Exit, type Fiber, Predicate } from "effect"
+import type { Params } from "../../../protocol/messages.ts"
+import { OutcomeUnknown } from "../../../transport/Failures.ts"
+import type { Attempt } from "../call/model.ts"
+import type { HandlerFailure } from "../connection/handlers.ts"
+
+/** The questions of one task that are put to handlers at a time. */
+const MAX_OPEN = 16
+
+/** A handler runs once for each question, beside the polling, and is interrupted when its question is withdrawn. */
+export class TaskQuestions {
+  private readonly attempt: Attempt
+  private readonly onAnswer: () => void
+  private readonly handlers = new Map<string, Fiber.Fiber<Params, HandlerFailure>>()
+
+  constructor(attempt: Attempt, onAnswer: () => void) {
+    this.attempt = attempt
+    this.onAnswer = onAnswer
+  }
+
+  /** Takes a poll's `inputRequests`, and gives the answers that are ready. Handlers are children of the calling fiber. */
+  answersTo(inputRequests: unknown): Effect.Effect<Array<readonly [key: string, answer: Params]>, OutcomeUnknown> {
+    const open = new Map(Object.entries(Predicate.isObject(inputRequests) ? inputRequests : {}).slice(0, MAX_OPEN))
+    return Effect.gen({ self: this }, function* () {
+      for (const [key, fiber] of this.handlers) if (!open.has(key) && this.handlers.delete(key)) fiber.interruptUnsafe()
+      const answers: Array<readonly [string, Params]> = []
+      for (const [key, question] of open) {
+        const exit = (this.handlers.get(key) ?? (yield* this.start(key, question))).pollUnsafe()
+        if (exit) answers.push([key, yield* Effect.mapError(exit, (failure) => this.unanswered(failure))])
+      }
+      return answers
+    })
+  }
+
+  private start(key: string, question: unknown): Effect.Effect<Fiber.Fiber<Params, HandlerFailure>> {
+    const { connection, context } = this.attempt
+    const { method, params } = Predicate.isObject(question) ? question : ({} as Params)
+    const answer = connection.answer(String(method), Predicate.isObject(params) ? params : undefined, context)
+    return Effect.map(Effect.forkChild(answer), (fiber) => {
+      this.handlers.set(key, fiber)
+      fiber.addObserver((exit) => Exit.hasInterrupts(exit) || this.onAnswer())
+      return fiber
+    })
+  }
+
+  private unanswered({ error, cause }: HandlerFailure): OutcomeUnknown {
+    const message = `${this.attempt.connection.poolName}: the task waits for input that could not be given. ${error.message}.`
+    return new OutcomeUnknown({ reason: "unfinished", message, ...(cause && { cause: Cause.squash(cause) }) })
+  }
+}
