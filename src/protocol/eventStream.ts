@@ -4,7 +4,8 @@ import { createParser, type EventSourceMessage, type EventSourceParser } from "e
 import { exceeds } from "./messages.ts"
 
 /** A message in JSON, as an event. */
-export const eventOf = (json: string): string => `event: message\ndata: ${json}\n\n`
+export const eventOf = (json: string, id?: string): string =>
+  `${id === undefined ? "" : `id: ${id}\n`}event: message\ndata: ${json}\n\n`
 
 export interface EventSink {
   onEvent(event: EventSourceMessage): void

@@ -47,7 +47,7 @@ export const idKey = (id: unknown): unknown =>
 
 export const isReply = (message: Message): message is Reply => message.kind === "result" || message.kind === "error"
 
-const classify = (value: unknown): Message | undefined => {
+export const classify = (value: unknown): Message | undefined => {
   if (!Predicate.isObject(value)) return undefined
   const { id, method, error } = value
   if (typeof method === "string") {

@@ -23,6 +23,7 @@ import { NodeRoundTrip } from "./internal/http/nodeRoundTrip.ts"
 import { makeRouter } from "./internal/http/router.ts"
 import { makeFindSession } from "./internal/http/sessionFinder.ts"
 import { WebRoundTrip } from "./internal/http/webRoundTrip.ts"
+import { makeReplay } from "./internal/replay/replay.ts"
 import { sdkBackends } from "./internal/sdk/backends.ts"
 import { makeModernHandler } from "./internal/sdk/modernHandler.ts"
 import { makeConnect } from "./internal/session/connect.ts"
@@ -118,6 +119,14 @@ export declare namespace SessionHost {
     /** If false, no conversation is deleted or tracked. Default: true. */
     readonly deleteOrphans?: boolean | undefined
     readonly reaper?: Reaper.Tuning | undefined
+    /**
+     * Keeps what each call has sent, in the store if that is durable. A client can then resume a cut stream, and a pool's
+     * calls run exactly once. Default: false. `true` keeps it for 5 minutes, within 64 MiB.
+     */
+    readonly replay?:
+      | boolean
+      | { readonly timeToLive?: Duration.Input | undefined; readonly maxBytes?: number | undefined }
+      | undefined
     /** Names allowed in `Host`. Default: loopback names when listening on loopback, otherwise any. */
     readonly allowedHosts?: ReadonlyArray<string> | undefined
     /** Foreign origins whose pages may call. They also get CORS headers. Default: none. */
@@ -217,6 +226,7 @@ const make = Effect.fnUntraced(function* (
   const listening = yield* Scope.fork(yield* Effect.scope, "parallel")
   const parts = yield* makeHostParts(settings, store)
   const { supervisor, telemetry, records, values } = parts
+  const replay = yield* makeReplay(settings, store, parts)
   const modern = yield* makeModernHandler(supervisor)
   const multiTurnConversations = yield* makeSessionRegistry(settings, parts)
   const sessions = yield* makeSessionRegistry(settings, parts, telemetry.occupancy)
@@ -225,7 +235,8 @@ const make = Effect.fnUntraced(function* (
   const runTurn = makeRunTurn(settings.name, playTurn)
   const sdk = sdkBackends(settings, runTurn, modern, supervisor)
   const backends = catalog ? toolkitBackends(catalog, playTurn) : agent ? agentBackends(agent, runTurn, sdk) : sdk
-  const router = makeRouter(settings, makeFindSession(sessions, backends, settings.stateless), supervisor, telemetry)
+  const findSession = makeFindSession(sessions, backends, settings.stateless)
+  const router = makeRouter(settings, findSession, supervisor, telemetry, undefined, replay)
   const connect = makeConnect(sessions, backends, settings.drainTimeout)
   const timers = new Timers(supervisor)
   // This scope is the first to close, so it tells that shutdown has begun.

@@ -1,5 +1,5 @@
 import { type AuthInfo, getOAuthProtectedResourceMetadataUrl } from "@modelcontextprotocol/server"
-import { Effect, Predicate } from "effect"
+import { Effect, Option, Predicate } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import type { CallbackResult } from "../../core/internal/callback.ts"
 import * as Opt from "../../core/internal/options.ts"
@@ -34,6 +34,9 @@ const fields = {
   stateless: Opt.withDefault(Opt.boolean, false),
   deleteOrphans: Opt.withDefault(Opt.boolean, true),
   reaper: group,
+  replay: Opt.optional(
+    Opt.field<unknown>("true, false or an object", (input) => Predicate.isBoolean(input) || Predicate.isObject(input))
+  ),
   principal: Opt.optional(Opt.callback<Principal>()),
   auth: group,
   refuseWith: Opt.withDefault(Opt.oneOf("status", "error"), "status"),
@@ -68,6 +71,21 @@ const authFields = {
   verify: Opt.callback<(input: { readonly token: string }) => CallbackResult<unknown>>()
 }
 
+const MAX_REPLAY_TIME = 24 * 60 * 60_000
+
+const replayFields = {
+  timeToLive: Opt.withDefault<number, number>(
+    {
+      expected: "a duration above zero, of at most a day",
+      read: (input) => Option.filter(Opt.positiveMillis.read(input), (millis) => millis <= MAX_REPLAY_TIME)
+    },
+    5 * 60_000
+  ),
+  maxBytes: Opt.withDefault(Opt.count(), 64 * 1024 * 1024)
+}
+
+export type ReplaySettings = Opt.Values<typeof replayFields>
+
 export interface AuthSettings extends Opt.Values<typeof authFields> {
   readonly metadataUrl: URL
 }
@@ -75,11 +93,12 @@ export interface AuthSettings extends Opt.Values<typeof authFields> {
 type GivenCommonly = Opt.Values<typeof fields> & Opt.Values<ReturnType<typeof storeOptions>>
 
 /** All but `server`, which a proxy's host does not have. All durations are milliseconds. */
-export interface CommonSettings extends Omit<GivenCommonly, "conversations" | "reaper" | "auth"> {
+export interface CommonSettings extends Omit<GivenCommonly, "conversations" | "reaper" | "auth" | "replay"> {
   readonly name: string
   readonly conversations: Opt.Values<typeof callbacks>
   readonly auth: AuthSettings | undefined
   readonly reaper: Opt.Values<typeof reaperOptions>
+  readonly replay: ReplaySettings | undefined
 }
 
 export interface Settings extends CommonSettings {
@@ -111,7 +130,10 @@ const complete = Effect.fnUntraced(function* <Given extends GivenCommonly>(given
     name: given.name ?? given.namespace ?? "host",
     conversations: yield* Opt.read(SUBJECT, callbacks, given.conversations, "conversations."),
     auth: yield* readAuth(given),
-    reaper: yield* Opt.read(SUBJECT, reaperOptions, given.reaper, "reaper.")
+    reaper: yield* Opt.read(SUBJECT, reaperOptions, given.reaper, "reaper."),
+    replay: given.replay
+      ? yield* Opt.read(SUBJECT, replayFields, given.replay === true ? {} : given.replay, "replay.")
+      : undefined
   }
 })
 

@@ -29,6 +29,9 @@ export type Applied = Effect.Effect<boolean, unknown>
 export interface Engine {
   /** The database's name, for errors and logs. */
   readonly name: string
+  readonly lossless: boolean
+  /** Gives one row, which counts as damaged unless it matches `StampRow`. */
+  readonly createStamped: (input: Key & Change & { readonly witness: string }) => Rows
   readonly read: (input: Key) => Rows
   readonly create: (input: Key & Change) => Applied
   readonly write: (input: Match & Change) => Applied
@@ -60,6 +63,17 @@ const Row = Schema.Struct({
   expired: Flag,
   claimed: Flag
 })
+
+const StampRow = Schema.Struct({
+  created: Flag,
+  /** Empty if there is no such record, and otherwise a space and its value. */
+  witness: Schema.String,
+  time: Schema.String.check(Schema.isPattern(/^\d{1,15}$/)),
+  epoch: Schema.String,
+  synced: Flag
+})
+
+const isStampRow = Schema.is(StampRow)
 
 const toRecords = (rows: ReadonlyArray<unknown>): Array<SessionStore.Record> =>
   rows.filter(Schema.is(Row)).map(({ id, value, version, expired, claimed }) => ({
@@ -110,10 +124,17 @@ export const make = Effect.fnUntraced(function* (
   const escaped = ({ space, id }: Key): Key => ({ space: escapeKey(space), id: escapeKey(id) })
   const escapedMatch = (input: Match): Match => ({ ...escaped(input), version: escapeKey(input.version) })
 
-  /** Creates or writes a record. Versions are random, so none repeats even after a failover or a restore. */
+  /** Versions are random, so none repeats even after a failover or a restore. */
+  const changeOf = ({ timeToLive, value }: NewRecord): Change => ({
+    next: randomUUID(),
+    millis: toMillis(timeToLive),
+    value: escapeValue(value)
+  })
+
+  /** Creates or writes a record. */
   const put = Effect.fnUntraced(function* (input: NewRecord, apply: (change: Change) => Applied) {
     yield* checkSize(input)
-    const change = { next: randomUUID(), millis: toMillis(input.timeToLive), value: escapeValue(input.value) }
+    const change = changeOf(input)
     const applied = yield* run(() => apply(change))
     return applied ? Option.some(change.next) : Option.none()
   })
@@ -125,6 +146,24 @@ export const make = Effect.fnUntraced(function* (
 
   return {
     durable: true,
+    lossless: engine.lossless,
+    createStamped: Effect.fnUntraced(function* (input) {
+      yield* checkSize(input)
+      const change = changeOf(input)
+      const [row] = yield* run(() =>
+        engine.createStamped({ ...escaped(input), ...change, witness: escapeKey(input.witness) })
+      )
+      if (!isStampRow(row)) {
+        return yield* failure("corrupt", `holds a damaged record in ${escapeKey(input.space)}. Delete it by hand`)
+      }
+      return {
+        version: row.created === "1" ? Option.some(change.next) : Option.none(),
+        witness: row.witness === "" ? Option.none() : Option.some(unescapeValue(row.witness.slice(1))),
+        time: Number(row.time),
+        epoch: row.epoch,
+        mayBeLost: row.synced === "0"
+      }
+    }),
     read: Effect.fnUntraced(function* (key) {
       const rows = yield* run(() => engine.read(escaped(key)))
       const records = toRecords(rows)

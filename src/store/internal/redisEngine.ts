@@ -41,6 +41,16 @@ save(id, next, 0, value, millis)
 redis.call('ZADD', ids, 0, id)
 return 1`
 
+const CREATE_STAMPED = `
+local id, next, millis, value, witness = unpack(ARGV)
+local created = 1 - redis.call('HEXISTS', records, id)
+if created == 1 then
+  save(id, next, 0, value, millis)
+  redis.call('ZADD', ids, 0, id)
+end
+local found = string.match(redis.call('HGET', records, witness) or '', '^%S+ [01]( .*)$')
+return { tostring(created), found or '', string.format('%.0f', now) }`
+
 const WRITE = `
 local id, expected, next, millis, value = unpack(ARGV)
 local version, claimed = header(id)
@@ -120,6 +130,13 @@ export const make = (send: Send): Engine => {
 
   return {
     name: "Redis",
+    // It syncs its log once a second, and replicates asynchronously.
+    lossless: false,
+    createStamped: ({ space, id, next, millis, value, witness }) =>
+      Effect.map(evaluate(CREATE_STAMPED, space, [id, next, millis, value, witness]), (reply) => {
+        const [created, found, time] = reply as Array<string>
+        return [{ created, witness: found, time, epoch: "", synced: "0" }]
+      }),
     read: ({ space, id }) => rows(READ, space, id),
     create: ({ space, id, next, millis, value }) => applied(CREATE, space, id, next, millis, value),
     write: ({ space, id, version, next, millis, value }) => applied(WRITE, space, id, version, next, millis, value),

@@ -24,7 +24,24 @@ export interface Dialect {
   readonly query: (statement: Statement<object>) => Rows
   /** Runs a statement that writes, and commits it. */
   readonly change: (statement: Statement<object>) => Rows
+  /**
+   * Runs `insert`, syncs it to disk, and gives the row of a stamp. `witness` selects one value. The time is read after
+   * the insert, which may have waited for a lock.
+   */
+  readonly stamped: (insert: Fragment, witness: Fragment) => Rows
 }
+
+/** By this table's name `sqliteFile.ts` knows the transactions that must be synced. */
+export const SYNC_SETTING = "pragma_synchronous"
+
+const SQLITE_NOW = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+
+/** Changes with each start of a server, so also when a standby takes over, and when the table is made anew or truncated. */
+const POSTGRES_EPOCH = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode('${TABLE}')`
+
+/** Each of the other values of this setting waits for the disk already. */
+const POSTGRES_SYNC = `CASE current_setting('synchronous_commit')
+  WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE 'on' END`
 
 const CREATE_INDEX = `CREATE INDEX IF NOT EXISTS ${TABLE}_deadline ON ${TABLE} (space, deadline)`
 
@@ -65,7 +82,7 @@ export const sqlite = (sql: SqlClient): Dialect => {
   const run = (rows: Rows): Rows => Effect.map(Effect.andThen(Effect.yieldNow, rows), (all) => all.map(decodeRow))
   return {
     name: "SQLite",
-    now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+    now: SQLITE_NOW,
     greatest: "max",
     // libSQL aborts the process when it reads text that is not UTF-8, so text is read as bytes.
     text: (expression) => `CAST(${expression} AS BLOB)`,
@@ -76,7 +93,15 @@ export const sqlite = (sql: SqlClient): Dialect => {
     query: run,
     // Once a statement has met a lock, libSQL may report success for a write that it did not commit. A batch ends in
     // an explicit COMMIT, which fails in that case.
-    change: (statement) => run(Effect.map(sql.batch([statement]), ([rows]) => rows))
+    change: (statement) => run(Effect.map(sql.batch([statement]), ([rows]) => rows)),
+    stamped: (insert, witness) => {
+      const stamp = sql`
+        SELECT CAST(changes() AS BLOB) AS created, CAST(coalesce(' ' || (${witness}), '') AS BLOB) AS witness,
+          CAST(${sql.literal(SQLITE_NOW)} AS BLOB) AS time, CAST('' AS BLOB) AS epoch,
+          CAST(synchronous >= 2 AS BLOB) AS synced
+        FROM ${sql.literal(SYNC_SETTING)}`
+      return run(Effect.map(sql.batch([sql`${insert}`, stamp]), ([, rows]) => rows))
+    }
   }
 }
 
@@ -88,5 +113,12 @@ export const postgres = (sql: SqlClient): Dialect => ({
   lockedIds: (select) => sql`id = ANY (ARRAY(${select} FOR UPDATE SKIP LOCKED))`,
   prepare: sql.unsafe(POSTGRES_SCHEMA).unprepared,
   query: (statement) => statement,
-  change: (statement) => statement
+  change: (statement) => statement,
+  // The lock makes the witness absent if a transaction for which the insert has waited deleted it.
+  stamped: (insert, witness) => sql`
+    WITH inserted AS (${insert} RETURNING 1)
+    SELECT CAST(n AS text) AS created, coalesce(' ' || (${witness} FOR KEY SHARE), '') AS witness,
+      CAST(CAST(extract(epoch FROM clock_timestamp()) * 1000 AS bigint) AS text) AS time,
+      ${sql.literal(POSTGRES_EPOCH)} AS epoch, CASE ${sql.literal(POSTGRES_SYNC)} WHEN 'on' THEN '1' ELSE '0' END AS synced
+    FROM (SELECT count(*) AS n FROM inserted) AS counted`
 })

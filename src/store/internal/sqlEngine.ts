@@ -40,15 +40,24 @@ export const make = (sql: SqlClient, dialect: Dialect): Engine => {
   const applied = (statement: Statement<object>): Effect.Effect<boolean, SqlError> =>
     Effect.map(run(dialect.change(sql`${statement} RETURNING 1 AS applied`)), (rows) => rows.length > 0)
 
+  const insert = ({ space, id, next, millis, value }: Parameters<Engine["create"]>[0]): Statement<object> => sql`
+    INSERT INTO ${table} (space, id, version, deadline, claimed, value)
+    VALUES (${space}, ${id}, ${next}, ${fromNow(millis)}, 0, ${value})
+    ON CONFLICT DO NOTHING`
+
   return {
     name: dialect.name,
+    lossless: true,
+    createStamped: (input) =>
+      run(
+        dialect.stamped(
+          insert(input),
+          sql`SELECT value FROM ${table} WHERE space = ${input.space} AND id = ${input.witness}`
+        )
+      ),
     read: ({ space, id }) =>
       run(dialect.query(sql`SELECT ${columns} FROM ${table} WHERE space = ${space} AND id = ${id}`)),
-    create: ({ space, id, next, millis, value }) =>
-      applied(sql`
-        INSERT INTO ${table} (space, id, version, deadline, claimed, value)
-        VALUES (${space}, ${id}, ${next}, ${fromNow(millis)}, 0, ${value})
-        ON CONFLICT DO NOTHING`),
+    create: (input) => applied(insert(input)),
     write: ({ next, millis, value, ...key }) =>
       applied(sql`
         UPDATE ${table} SET version = ${next}, deadline = ${fromNow(millis)}, value = ${value} WHERE ${matches(key)}`),

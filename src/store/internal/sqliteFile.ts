@@ -8,6 +8,7 @@ import type { Reactivity } from "effect/reactivity/Reactivity"
 import type { SqlClient } from "effect/sql/SqlClient"
 import { type InvalidConfig, StoreError } from "../../core/Errors.ts"
 import { load, safeMessage } from "./driver.ts"
+import { SYNC_SETTING } from "./sqlDialects.ts"
 
 const hasCode = (error: unknown, code: string): boolean => Predicate.hasProperty(error, "code") && error.code === code
 
@@ -31,6 +32,10 @@ const makePrivate = (path: string): void => {
   }
 }
 
+/** Only a stamp must outlast a power cut. It reads the setting, and so says itself if it was not synced. */
+const needsSync = (statement: InStatement): boolean =>
+  !Predicate.isString(statement) && statement.sql.includes(SYNC_SETTING)
+
 /**
  * Works around a bug in libSQL: a prepared statement that meets a lock is left running, and until it is garbage-collected
  * its connection commits nothing and locks everyone out. `executeMultiple` does not have the bug, so this client takes
@@ -38,10 +43,12 @@ const makePrivate = (path: string): void => {
  * statement fails, and `sqlEngine.ts` retries it.
  */
 const withExplicitLocks = (client: Client): Client => {
-  let configured = false
+  let configured: string | undefined
   const runLocked = async (lock: string, statements: Array<InStatement>): Promise<Array<ResultSet>> => {
-    if (!configured) await client.executeMultiple("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-    configured = true
+    const level = statements.some(needsSync) ? "FULL" : "NORMAL"
+    if (!configured) await client.executeMultiple("PRAGMA journal_mode = WAL")
+    if (configured !== level) await client.executeMultiple(`PRAGMA synchronous = ${level}`)
+    configured = level
     const transaction = await client.transaction("deferred")
     try {
       await transaction.executeMultiple(lock)

@@ -51,6 +51,12 @@ const report = async ({ mcpReq }: ServerContext) => {
   return say("Reported.")
 }
 
+const reconnect = async ({ http }: ServerContext) => {
+  http?.closeSSE?.()
+  await sleep(PAUSE)
+  return say("Resumed.")
+}
+
 export const addTools = (server: McpServer, add: AddTool, notify: ServerNotifier): void => {
   add("test_simple_text", () => say("This is a simple text response for testing."))
   add("test_image_content", () => ({ content: [image] }))
@@ -65,6 +71,7 @@ export const addTools = (server: McpServer, add: AddTool, notify: ServerNotifier
       embedded("test://mixed-content-resource", "application/json", JSON.stringify({ test: "data", value: 123 }))
     ]
   }))
+  add("test_reconnection", reconnect)
   add("test_error_handling", () => {
     throw new Error("This tool intentionally returns an error for testing")
   })

@@ -55,6 +55,24 @@ export const contract = (layer: () => Layer.Layer<SessionStore, unknown>, durabl
     assert.deepInclude(yield* read("a"), { value: "value of a", expired: true })
   })
 
+  test("a stamp tells what was created, the witness and the time", function* ({ store, space, create, read }) {
+    const stamp = (witness: string) =>
+      store.createStamped!({ space, id: "a'", value: "first", timeToLive: HOUR, witness })
+    const first = yield* stamp("absent")
+    const value = AWKWARD.join("")
+    yield* create("~ w", HOUR, value)
+    yield* create("empty", HOUR, "")
+    const [second, third] = [yield* stamp("~ w"), yield* stamp("empty")]
+    assert.deepInclude(yield* read("a'"), { value: "first", version: Option.getOrThrow(first.version), expired: false })
+    assert.deepStrictEqual(
+      [second.version, first.witness, second.witness, third.witness],
+      [Option.none(), Option.none(), Option.some(value), Option.some("")]
+    )
+    assert.strictEqual(second.epoch, first.epoch)
+    assert.closeTo(second.time, Date.now(), 60_000)
+    assert.strictEqual(first.mayBeLost === true, !store.lossless)
+  })
+
   test("a write replaces the value, the deadline and the version", function* ({ store, create, read }) {
     const key = yield* create("a")
     const version = Option.getOrThrow(yield* store.write({ ...key, value: "new", timeToLive: 0 }))

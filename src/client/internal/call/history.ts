@@ -10,6 +10,8 @@ export class History {
   requestId: string | undefined
   /** What the next `input_required` round adds to the request. A repeat goes on from here. */
   round: { readonly count: number; readonly params: Params } | undefined
+  /** The key with which the current round has been sent, until the host has answered or refused it. A repeat keeps it. */
+  key: string | undefined
   private furthest: Ran = "no"
 
   get ran(): Ran {

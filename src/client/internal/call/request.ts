@@ -1,10 +1,15 @@
 /** One request to its final result, through any `input_required` rounds. Only this file and `notify.ts` advance `History.ran`. */
-import { Cause, Effect, Predicate, Record, Result } from "effect"
+import { Cause, Effect, Exit, Predicate, Record, Result } from "effect"
+import { backoff } from "../../../core/internal/backoff.ts"
 import type { Params } from "../../../protocol/messages.ts"
-import { OutcomeUnknown, type SessionError } from "../../../transport/Failures.ts"
+import { withoutMeta } from "../../../protocol/modern.ts"
+import { KEY } from "../../../protocol/replay.ts"
+import { OutcomeUnknown, type SessionError, Unavailable } from "../../../transport/Failures.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
 import { classifyFault } from "../connection/faults.ts"
-import { ranAfter } from "./decision.ts"
+import { unrunIn } from "../replay/answers.ts"
+import { withoutAdvertisement } from "../replay/keys.ts"
+import { isHeaderMismatch, ranAfter } from "./decision.ts"
 import type { Attempt } from "./model.ts"
 import { invalid, malformed } from "./results.ts"
 import { errorIfSealed } from "./tally.ts"
@@ -14,16 +19,32 @@ const TOO_MANY_ROUNDS = `the server still wants input after ${MAX_ROUNDS} rounds
 /** The pause before a round that asks nothing, with which a server says "not yet". */
 const EMPTY_ROUND_PAUSE = 250
 
+/** After this many keys in a row did not run, the `retry` policy decides about another. */
+const MAX_UNRUN = 16
+/** After this many keys in a row were refused on arrival, the request goes with none: the replicas share no log. */
+const MAX_REFUSED_KEYS = 4
+const FIRST_UNRUN_DELAY = 5
+const MAX_UNRUN_DELAY = 250
+
+/** These do no harm if they come twice, and some stay open for hours. */
+const NEEDS_NO_KEY = /^(tasks\/|subscriptions\/listen$)/
+
+/** What a request gives in place of a result, when the host has said that its key did not run and will not. */
+const UNRUN = Symbol("unrun")
+/** `UNRUN`, for a request that arrived and was refused for its key. */
+const KEY_REFUSED = Symbol("key refused")
+
 type Sent<A> = Effect.Effect<A, SessionError>
 
 export const request = Effect.fnUntraced(function* (attempt: Attempt, method: string, params?: Params) {
   const { call, connection, context } = attempt
   const { history } = call
   while (true) {
-    const result = yield* sendOnce(attempt, method, history.round ? { ...params, ...history.round.params } : params)
+    const result = yield* sendRound(attempt, method, history.round ? { ...params, ...history.round.params } : params)
     connection.noteResult(context.caller)
     if (!Predicate.isObject(result))
       return yield* malformed(attempt, `the result of ${method} is not an object`, result)
+    if (method === "server/discover" && context.peer) return withoutAdvertisement(result)
     if (!connection.isModern || context.peer?.isModern) return result as Params
     const { resultType, ...rest } = result
     if (resultType !== "input_required") {
@@ -34,23 +55,67 @@ export const request = Effect.fnUntraced(function* (attempt: Attempt, method: st
   }
 })
 
-const sendOnce = ({ call, connection, context }: Attempt, method: string, params?: Params): Sent<unknown> => {
+const sendRound = (attempt: Attempt, method: string, given?: Params): Sent<unknown> => {
+  const { call, connection } = attempt
+  // A key holds for one hop, so one that a relay's client has sent goes no further.
+  const params = given?._meta === undefined ? given : withoutMeta(given, [KEY])
+  const mayHaveKey = connection.keys !== undefined || call.history.key !== undefined
+  const isUnsafe = !call.isRepeatable && method === call.operation.method && !NEEDS_NO_KEY.test(method)
+  return mayHaveKey && isUnsafe ? sendKeyed(attempt, method, params) : sendOnce(attempt, method, params)
+}
+
+/** Takes a new key only when the host has given its word on the last one. */
+const sendKeyed = Effect.fnUntraced(function* (attempt: Attempt, method: string, params?: Params) {
+  const { call, connection } = attempt
+  let refusals = 0
+  for (let unrun = 0; unrun < MAX_UNRUN; unrun++) {
+    if (unrun > 1) yield* connection.timers.sleep(backoff(unrun - 1, MAX_UNRUN_DELAY, FIRST_UNRUN_DELAY))
+    const key = call.history.key ?? (refusals < MAX_REFUSED_KEYS ? connection.keys?.next() : undefined)
+    const result = yield* sendOnce(attempt, method, params, key)
+    if (result !== UNRUN && result !== KEY_REFUSED) return result
+    refusals = result === KEY_REFUSED ? refusals + 1 : 0
+  }
+  const message = `${connection.poolName}: the request was lost on its way ${MAX_UNRUN} times. The call did not run; try again later.`
+  return yield* new Unavailable({ reason: "connect", message })
+})
+
+const sendOnce = (
+  { call, connection, context }: Attempt,
+  method: string,
+  params?: Params,
+  key?: string
+): Sent<unknown> => {
   const { history, workflows } = call
   const refusal = errorIfSealed(connection.poolName, workflows) ?? connection.loss
   if (refusal) return Effect.fail(refusal)
-  const prepared = connection.prepare(method, params, context)
+  const prepared = key
+    ? connection.prepareKeyed(method, params, context, key)
+    : connection.prepare(method, params, context)
   if (Result.isFailure(prepared)) return Effect.fail(prepared.failure)
   const pending = prepared.success
   history.requestId = pending.id
   let wasRefused = false
-  const classify = (fault: Fault): Effect.Effect<never, SessionError> => {
+  let isUnrun = false
+  const classify = (fault: Fault): Sent<unknown> => {
     wasRefused = fault._tag === "HttpError"
-    return classifyFault(connection, fault, context, pending.hasBegun)
+    const unrun = key && !pending.hasBegun ? unrunIn(fault, key) : undefined
+    if (!unrun) return classifyFault(connection, fault, context, pending.hasBegun)
+    isUnrun = true
+    connection.keys?.onUnrun(unrun.advertisement, unrun.isFull)
+    return Effect.succeed(pending.setback ? UNRUN : KEY_REFUSED)
   }
   return Effect.onExit(Effect.catch(connection.send(pending), classify), (exit) =>
-    Effect.sync(() => history.advance(ranAfter(exit, pending.sent && !wasRefused)))
+    Effect.sync(() => {
+      if (!isUnrun) history.advance(ranAfter(exit, pending.sent && !wasRefused))
+      if (key && pending.sent) history.key = isUnrun || spendsKey(exit) ? undefined : key
+    })
   )
 }
+
+/** The host would give the same answer to this key again, so a request that follows it needs another. */
+const spendsKey = (exit: Exit.Exit<unknown, SessionError>): boolean =>
+  Exit.isSuccess(exit) ||
+  exit.cause.reasons.some((reason) => Cause.isFailReason(reason) && isHeaderMismatch(reason.error))
 
 /** Between two rounds there is no pending request that closing the session would fail, so this watches for the close. */
 const betweenRounds = (attempt: Attempt, result: Params): Effect.Effect<void, SessionError> => {

@@ -13,6 +13,7 @@ import type { Timers } from "../../../core/internal/timers.ts"
 import { stringifyJson } from "../../../protocol/json.ts"
 import { type Id, type Inbound, idKey, type Params, type Reply } from "../../../protocol/messages.ts"
 import type { Mirrors } from "../../../protocol/modern.ts"
+import { KEY } from "../../../protocol/replay.ts"
 import { isModern } from "../../../protocol/revisions.ts"
 import type { RequestError, SessionError, SessionTerminated } from "../../../transport/Failures.ts"
 import {
@@ -31,6 +32,7 @@ import type { Session } from "../../Session.ts"
 import type { Send } from "../auth/credentials.ts"
 import type { ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
+import { Keys, type Offer } from "../replay/keys.ts"
 import type { RequestContext } from "./context.ts"
 import { CutWatch, type Watched } from "./cutWatch.ts"
 import { encodeRequest, envelopeOf } from "./encode.ts"
@@ -65,6 +67,8 @@ export interface Handshake {
   readonly server?: Implementation | undefined
   readonly capabilities?: ServerCapabilities | undefined
   readonly instructions?: string | undefined
+  /** Present if the server is a host with `replay`. */
+  readonly replay?: Offer | undefined
   /** For a proxy's client: the result of its own `initialize`, as it came. It is not stored. */
   readonly answer?: Params | undefined
 }
@@ -102,6 +106,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   private openChannel: Channel | undefined
   private env: ChannelInput["env"] | undefined
   private agreed: Handshake | undefined
+  private offered: Keys | undefined
   private lastAccepted: ResolvedIdentity
   private results = 0
   private cutWatch: CutWatch | undefined
@@ -132,6 +137,11 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
 
   get handshake(): Handshake {
     return this.agreed ?? {}
+  }
+
+  /** Absent unless the handshake advertised replay. */
+  get keys(): Keys | undefined {
+    return this.offered
   }
 
   get silenceLimit(): number {
@@ -219,6 +229,10 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   agree(handshake: Handshake): void {
     this.proposeRevision(handshake.revision)
     this.agreed = handshake
+    // Only Streamable HTTP can ask again: the other transports are gone with their connection.
+    if (handshake.replay && this.openChannel?.terminate) {
+      this.offered = new Keys(this.parts.supervisor.clock, handshake.replay)
+    }
   }
 
   markOpen(): void {
@@ -293,6 +307,21 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     const modern = this.isModern ? { mirrors: this.mirrors } : undefined
     const encoded = encodeRequest(this.parts.settings, id, method, params, context, modern)
     return Result.map(encoded, (request) => new PendingRequest(this, request, context))
+  }
+
+  /** `prepare`, for a request that the host is to run at most once. */
+  prepareKeyed(
+    method: string,
+    params: Params | undefined,
+    context: RequestContext,
+    key: string
+  ): Result.Result<PendingRequest, RequestError> {
+    const { settings } = this.parts
+    const modern = this.isModern ? { mirrors: this.mirrors } : undefined
+    const keyed = { ...params, _meta: { ...(params?._meta as Params | undefined), [KEY]: key } }
+    const keying = { key, keys: this.keys, envelope: modern && (() => envelopeOf(settings, context)) }
+    const encoded = encodeRequest(settings, this.ids.next(), method, keyed, context, modern)
+    return Result.map(encoded, (request) => new PendingRequest(this, request, context, keying))
   }
 
   /** Sends a request and waits for its result. Interruption cancels it on the server. */
@@ -460,11 +489,16 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return this.cutWatch
   }
 
-  /** A handshake cannot be cancelled. Over HTTP in revision 2026-07-28, closing the stream was the cancellation. */
-  private cancelOnServer({ wireId, method, context }: PendingRequest): void {
+  /**
+   * A handshake cannot be cancelled. Over HTTP in revision 2026-07-28, closing the stream was the cancellation. A keyed
+   * request outlives its stream, and its key needs no session.
+   */
+  private cancelOnServer({ wireId, method, context, keying }: PendingRequest): void {
     const { settings, supervisor } = this.parts
-    if (method === "initialize" || this.loss || (this.isModern && settings.connector.kind === "http")) return
-    const _meta = this.isModern ? envelopeOf(settings, context) : undefined
+    const isNeedless = this.loss || (this.isModern && settings.connector.kind === "http")
+    if (method === "initialize" || (isNeedless && !keying)) return
+    const envelope = this.isModern ? envelopeOf(settings, context) : undefined
+    const _meta = keying ? { ...envelope, [KEY]: keying.key } : envelope
     const said = context.peer?.cancellation ?? { reason: "The caller stopped waiting" }
     const params = { ...said, requestId: wireId, ...(_meta && { _meta }) }
     this.own(supervisor.fork("cancel", this.sendOneWay({ method: "notifications/cancelled", params }, context)), true)

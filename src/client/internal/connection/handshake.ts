@@ -5,13 +5,14 @@ import {
   SERVER_INFO_META_KEY,
   type ServerCapabilities
 } from "@modelcontextprotocol/client"
-import { Effect, Predicate, Result } from "effect"
+import { Clock, Effect, Predicate, Result } from "effect"
 import { Code, INITIALIZED, type Params } from "../../../protocol/messages.ts"
 import { isModern, MODERN_REVISION } from "../../../protocol/revisions.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
 import { judge, mayPass, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/judge.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
+import { offerIn, withoutAdvertisement } from "../replay/keys.ts"
 import type { Settings } from "../settings.ts"
 import type { Connection, Handshake } from "./connection.ts"
 import type { RequestContext } from "./context.ts"
@@ -124,6 +125,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
     connection.proposeRevision(undefined)
     const answer = yield* judged(offer(connection, context, deadline), connection, context)
     const handshake = readInitializeResult(answer)
+    const replay = offerIn(answer, yield* Clock.currentTimeMillis)
     if (!handshake) return yield* mismatch("the answer to initialize is malformed")
     // Whether a revision will do is for a proxy's client to say.
     const isForPeer = context.peer?.isOwnHandshake && DATED.test(handshake.revision) && !isModern(handshake.revision)
@@ -133,7 +135,8 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
     connection.proposeRevision(handshake.revision)
     const initialized = withinSilenceLimit(connection.channel.send(INITIALIZED, context.headers), openTimeout)
     yield* Effect.catch(initialized, (fault) => classifyFault(connection, fault, context))
-    return isForPeer ? { ...handshake, answer: answer as Params } : handshake
+    const agreed = { ...handshake, replay }
+    return isForPeer ? { ...agreed, answer: withoutAdvertisement(answer as Params) } : agreed
   })
 
   /** Gives nothing if the server answers, but does not offer the revision. */
@@ -147,7 +150,8 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
       revision: MODERN_REVISION,
       server: isSpecType.Implementation(server) ? server : undefined,
       capabilities: result.capabilities as ServerCapabilities,
-      instructions: result.instructions
+      instructions: result.instructions,
+      replay: offerIn(result, yield* Clock.currentTimeMillis)
     }
   })
 

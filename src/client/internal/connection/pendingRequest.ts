@@ -10,6 +10,7 @@ import type {
   OutgoingRequest,
   RequestResult
 } from "../../../transport/internal/channel.ts"
+import { KeyedRequest, type Keying } from "../replay/keyedRequest.ts"
 import type { RequestContext } from "./context.ts"
 import type { EncodedRequest } from "./encode.ts"
 import type { HeaderRenewal } from "./headerRenewal.ts"
@@ -40,6 +41,8 @@ export class PendingRequest implements OutgoingRequest {
   readonly method: string
   readonly body: string
   readonly context: RequestContext
+  /** Set for a request that the host runs at most once, and whose outcome it tells. */
+  readonly keying: Keying | undefined
   headers: HeaderMap
   sent = false
   setback: Fault | undefined
@@ -53,7 +56,12 @@ export class PendingRequest implements OutgoingRequest {
   private timer: Timer | undefined
   private waitTimer: Timer | undefined
 
-  constructor(owner: RequestOwner, { id, method, body, headers }: EncodedRequest, context: RequestContext) {
+  constructor(
+    owner: RequestOwner,
+    { id, method, body, headers }: EncodedRequest,
+    context: RequestContext,
+    keying?: Keying
+  ) {
     this.owner = owner
     this.id = String(id)
     this.wireId = id
@@ -61,6 +69,7 @@ export class PendingRequest implements OutgoingRequest {
     this.body = body
     this.headers = headers
     this.context = context
+    this.keying = keying
   }
 
   /** Whether the server has reported progress on it or asked a question about it. */
@@ -76,7 +85,8 @@ export class PendingRequest implements OutgoingRequest {
     this.resume = resume
     // A subscription is silent by nature.
     if (this.method !== "subscriptions/listen") this.limitSilence()
-    this.abandon = channel.request(this)
+    const { keying, owner } = this
+    this.abandon = keying ? new KeyedRequest(this, keying, channel, owner.timers).start() : channel.request(this)
   }
 
   restartSilenceTimer(): void {

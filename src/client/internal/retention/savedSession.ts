@@ -6,6 +6,7 @@ import * as RecordFormat from "../../../core/internal/store/recordFormat.ts"
 import { FIELD_VALUE } from "../../../protocol/headers.ts"
 import type { Resumable } from "../../../transport/internal/channel.ts"
 import type { Handshake } from "../connection/connection.ts"
+import { Offer } from "../replay/keys.ts"
 
 export interface SavedSession extends Resumable {
   readonly handshake: Handshake
@@ -26,7 +27,8 @@ const format = RecordFormat.make<object>(
       revision: HeaderText,
       server: Schema.optional(spec(isSpecType.Implementation)),
       capabilities: spec(isSpecType.ServerCapabilities),
-      instructions: Schema.optional(Schema.String)
+      instructions: Schema.optional(Schema.String),
+      replay: Schema.optional(Offer)
     }),
     cookies: Schema.Array(
       Schema.Struct({

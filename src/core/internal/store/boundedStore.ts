@@ -29,6 +29,8 @@ export const boundedStore = (store: SessionStore.Service, timeout: number): Sess
       )
   return {
     durable: store.durable,
+    lossless: store.lossless === true,
+    createStamped: store.createStamped && bound(store.createStamped.bind(store)),
     read: bound((input) => store.read(input)),
     create: bound((input) => store.create(input)),
     write: bound((input) => store.write(input)),

@@ -18,9 +18,37 @@ export interface Record {
   readonly claimed: boolean
 }
 
+/** What `createStamped` did, and the state of the store right after it. */
+export interface Stamp {
+  /** As `create` gives it. */
+  readonly version: Option.Option<string>
+  /** The value of the record `witness`. */
+  readonly witness: Option.Option<string>
+  /** The store's clock, in epoch milliseconds. */
+  readonly time: number
+  /** Any text that changes when the store may have lost data, such as after a failover. */
+  readonly epoch?: string | undefined
+  /** Set by a `lossless` store whose settings do not protect this write. */
+  readonly mayBeLost?: boolean | undefined
+}
+
 export interface Service {
   /** Whether records outlive this process. */
   readonly durable: boolean
+  /**
+   * Declares that no acknowledged write is ever lost, or missed by a later read, unless `epoch` changes or all records go.
+   * Only then does a host's `replay` say that a request did not run. Default: false.
+   */
+  readonly lossless?: boolean | undefined
+  /**
+   * `create`, and then a `read` of the id `witness` in the same space, in one trip. Without it `replay` makes two, and uses
+   * the host's clock.
+   */
+  readonly createStamped?:
+    | ((
+        input: Key & { readonly value: string; readonly timeToLive: Duration.Input; readonly witness: string }
+      ) => Effect.Effect<Stamp, StoreError>)
+    | undefined
   readonly read: (key: Key) => Effect.Effect<Option.Option<Record>, StoreError>
   /** Creates the record if it is absent, and gives its version. An expired record is not absent. */
   readonly create: (

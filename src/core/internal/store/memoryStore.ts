@@ -70,6 +70,13 @@ export const make = Effect.fnUntraced(function* (options: unknown): Effect.fn.Re
 
   return {
     durable: false,
+    lossless: true,
+    createStamped: (input) =>
+      Effect.map(Effect.andThen(checkSize(input), create(input)), (version) => ({
+        version,
+        witness: Option.fromUndefinedOr(find({ space: input.space, id: input.witness })?.value),
+        time: now()
+      })),
     read: (key) => Effect.sync(() => Option.map(Option.fromUndefinedOr(find(key)), toRecord)),
     create: (input) => Effect.andThen(checkSize(input), create(input)),
     write: (input) =>

@@ -14,6 +14,7 @@ export interface InboundRequest {
   readonly span: Tracer.Span | undefined
   /** Sends a message that relates to this request. Once the request has ended, the message is dropped. */
   readonly send: Outbox["send"]
+  readonly closeStream?: Outbox["closeStream"]
   /** A backend sets this if it turned the request away, for a transient reason, before the handler did anything. */
   retryableError: HostError | undefined
 }

@@ -20,7 +20,7 @@ export const progressTokenOf = (message: JSONRPCMessage): unknown =>
 
 /** Whether this request reads, answers or cancels a task that is running already. */
 export const isAboutTask = (message: JSONRPCMessage): boolean =>
-  isRequest(message) && TASK_METHODS.includes(message.method)
+  isRequest(message) && (TASK_METHODS.includes(message.method) || message.method === "tasks/result")
 
 export const errorResponse = (id: RequestId | undefined, error: RpcError): JSONRPCResponse => ({
   jsonrpc: "2.0",

@@ -10,4 +10,6 @@ export interface Outbox {
    * handler has done nothing, so an outbox that can tell the client to retry may do that instead.
    */
   end(response?: JSONRPCResponse, retryableError?: HostError): void
+  /** Ends the connection and not the requests. Present only if the client can come back for the rest. */
+  readonly closeStream?: (() => void) | undefined
 }

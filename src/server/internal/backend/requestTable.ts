@@ -168,6 +168,7 @@ export class RequestTable {
       http,
       span: measurement?.span,
       send: (related) => (this.has(entry) ? outbox.send(related) : undefined),
+      closeStream: outbox.closeStream,
       retryableError: undefined,
       clientId,
       outbox,
@@ -205,7 +206,8 @@ export class RequestTable {
       if (entry.idIs === "own") cancel()
       if (entry.idIs !== "shared") continue
       entry.idIs = "doubted"
-      entry.http?.onGone(cancel)
+      const connection = entry.http?.connection ?? entry.http
+      connection?.onGone(cancel)
     }
   }
 

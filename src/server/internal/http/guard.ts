@@ -13,7 +13,7 @@ export interface GuardRules {
 }
 
 /** A name without a port allows every port. */
-const allows = (names: ReadonlyArray<string>, host: string): boolean => {
+export const allows = (names: ReadonlyArray<string>, host: string): boolean => {
   const name = host.toLowerCase()
   const bare = name.replace(/:\d+$/, "")
   return names.some((allowed) => allowed.toLowerCase() === name || allowed.toLowerCase() === bare)

@@ -43,7 +43,20 @@ const serialize = (response: JSONRPCResponse): string => {
   }
 }
 
+/** Keeps what an outbox sends, so that the client can ask for it again. */
+export interface Recorder {
+  /** Takes each message as JSON. A promise asks the sender to wait. */
+  add(json: string): void | Promise<void>
+  /** Every request has ended. `wasRefused`: the handler did nothing, and the client is told to retry. */
+  end(wasRefused: boolean): void
+  /** For a stream that `Last-Event-ID` resumes: the id of the latest event. */
+  readonly eventId?: string | undefined
+  /** The event that begins the stream, for a client that takes one with no message. */
+  readonly priming?: string | undefined
+}
+
 export interface HttpOutboxOptions {
+  readonly recorder?: Recorder | undefined
   /** How many requests end in it. Default: 1. */
   readonly requests?: number
   readonly headers?: HeaderMap | undefined
@@ -62,6 +75,7 @@ export interface HttpOutboxOptions {
  * accepts only one of the two gets that one.
  */
 export class HttpOutbox implements Outbox {
+  readonly closeStream: Outbox["closeStream"]
   private readonly http: RoundTrip
   private readonly options: HttpOutboxOptions
   private readonly ended = Deferred.makeUnsafe<boolean, HostError>()
@@ -76,6 +90,12 @@ export class HttpOutbox implements Outbox {
     this.http = http
     this.options = options
     this.unanswered = options.requests ?? 1
+    if (options.recorder?.priming) {
+      this.closeStream = () => {
+        this.prime()
+        http.end()
+      }
+    }
     if (options.accepted === "json") this.collected = []
     else if (!options.defersStatus) options.keepAlive?.add(this.tick)
   }
@@ -92,7 +112,19 @@ export class HttpOutbox implements Outbox {
 
   send(message: JSONRPCMessage): void | Promise<void> {
     if (this.collected) return this.options.sendAside?.(message)
-    return this.write(eventOf(stringifyJson(message)), MAX_UNREAD_BYTES)
+    const json = stringifyJson(message)
+    const followed = this.options.recorder?.add(json)
+    return this.write(this.eventOf(json), MAX_UNREAD_BYTES) ?? followed
+  }
+
+  /** Sends a message of a stream that is being resumed. */
+  resend(json: string, eventId: string): void | Promise<void> {
+    return this.write(eventOf(json, eventId), MAX_UNREAD_BYTES)
+  }
+
+  /** Starts the stream with the recorder's priming event, unless the response has begun or ended. */
+  prime(): void {
+    if (this.unanswered > 0 && !this.http.isAnswered) this.write("")
   }
 
   end(response?: JSONRPCResponse, retryableError?: HostError): void {
@@ -100,14 +132,32 @@ export class HttpOutbox implements Outbox {
     this.allSucceeded &&= response !== undefined && !("error" in response)
     if (--this.unanswered > 0) {
       if (response && this.collected) this.collected.push(serialize(response))
-      else if (response) this.write(eventOf(serialize(response)))
+      else if (response) this.write(this.eventOf(this.record(response)))
       return
     }
     const isRefused = retryableError !== undefined && (options.requests ?? 1) === 1 && !http.isAnswered
     // A response that is answered and not streaming was answered by the backend itself.
-    if (!isRefused && (this.isStreaming || !http.isAnswered)) this.finish(response && serialize(response))
+    const isDue = !isRefused && (this.isStreaming || !http.isAnswered)
+    const json = response && !isRefused && (isDue || options.recorder) ? this.record(response) : undefined
+    options.recorder?.end(isRefused)
+    if (isDue) this.finish(json)
     options.keepAlive?.delete(this.tick)
     Deferred.doneUnsafe(this.ended, isRefused ? Effect.fail(retryableError) : Effect.succeed(this.allSucceeded))
+  }
+
+  /** Stops the keep-alive of a response that may be ended in another way. */
+  dismiss(): void {
+    this.options.keepAlive?.delete(this.tick)
+  }
+
+  private record(response: JSONRPCResponse): string {
+    const json = serialize(response)
+    this.options.recorder?.add(json)
+    return json
+  }
+
+  private eventOf(json: string): string {
+    return eventOf(json, this.options.recorder?.eventId)
   }
 
   private finish(json: string | undefined): void {
@@ -118,10 +168,12 @@ export class HttpOutbox implements Outbox {
       // With every request cancelled, there is no JSON to give.
       if (collected.length === 0) this.http.reply(202, { ...options.headers })
       else this.http.reply(200, headers, (options.requests ?? 1) > 1 ? `[${collected.join(",")}]` : collected[0])
+    } else if (json !== undefined && !this.isStreaming && options.recorder?.priming) {
+      this.http.reply(200, { ...STREAM_HEADERS, ...options.headers }, options.recorder.priming + this.eventOf(json))
     } else if (json !== undefined && !this.isStreaming && options.accepted !== "stream") {
       this.http.reply(200, headers, json)
     } else {
-      this.write(json && eventOf(json))
+      this.write(json && this.eventOf(json))
       this.http.end()
     }
   }
@@ -132,9 +184,10 @@ export class HttpOutbox implements Outbox {
       this.isStreaming = true
       this.http.open(200, { ...STREAM_HEADERS, ...this.options.headers })
       this.options.keepAlive?.add(this.tick)
+      if (this.options.recorder?.priming) this.http.write(this.options.recorder.priming)
     }
     this.isQuiet = false
-    return chunk === undefined ? undefined : this.http.write(chunk, limit)
+    return chunk ? this.http.write(chunk, limit) : undefined
   }
 
   private readonly tick = (): void => {

@@ -40,4 +40,6 @@ export interface RoundTrip {
   end(): void
   /** Calls `listener` when the client leaves before the end of the response, or at once if it has left. */
   onGone(listener: () => void): void
+  /** For a call that outlives its connection, whose `onGone` tells only of a cancellation: that connection. */
+  readonly connection?: RoundTrip
 }

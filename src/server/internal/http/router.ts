@@ -8,6 +8,10 @@ import type { Backend } from "../backend/backend.ts"
 import { isRequest } from "../backend/messages.ts"
 import type { Outbox } from "../backend/outbox.ts"
 import { MAX_REQUESTS } from "../backend/requestTable.ts"
+import { fail } from "../failures.ts"
+import { keyedIn, withoutReplay } from "../replay/keyedPost.ts"
+import type { RecordedCall } from "../replay/recordedCall.ts"
+import type { Replay } from "../replay/replay.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { Settings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
@@ -56,7 +60,8 @@ export const makeRouter = (
   findSession: FindSession,
   supervisor: Supervisor,
   telemetry: Pick<Telemetry, "warn" | "refused">,
-  authenticate = makeAuthenticate(settings, telemetry.warn)
+  authenticate = makeAuthenticate(settings, telemetry.warn),
+  replay?: Replay
 ): Router => {
   const keepAlive = makeKeepAlive(supervisor)
   const takeStream = makeTakeStream(supervisor.clock)
@@ -67,18 +72,32 @@ export const makeRouter = (
     yield* guard(http, rules)
     if (http.isAnswered) return
     const principal = yield* authenticate(http)
-    const post = yield* readRequest(http, settings.maxBodySize)
-    read.post = post
-    const session = yield* findSession(http, principal, post)
+    read.post = yield* readRequest(http, settings.maxBodySize)
+    const keyed = read.post && keyedIn(read.post)
+    const admitted = keyed && (yield* replay ? replay.admit(http, principal, keyed) : withoutReplay(http, keyed))
+    if (keyed && !admitted) return
+    const post = keyed?.post ?? read.post
+    const keyedCall = admitted === true ? undefined : admitted
+    const session = yield* findSession(keyedCall?.http ?? http, principal, post)
     if (!post) return yield* http.method === "GET" ? openStream(session, http) : endSession(session, http)
-    const outbox = yield* handToBackend(session, http, post)
+    const call = keyedCall ?? (replay && (yield* replay.recordStream(session, http, post)))
+    const outbox = yield* handToBackend(session, call?.http ?? http, post, call)
     if (!outbox) return
+    // The handler goes first, so that a refusal or a result that it has at once needs no open stream.
+    if (call?.priming) yield* Effect.map(Effect.yieldNow, () => outbox.prime())
     const succeeded = yield* outbox.done
     if (!succeeded && post.era === "legacy" && post.handshake) session.endEverywhere()
   }, Effect.scoped)
 
   /** Gives the outbox through which the backend replies, or nothing if the POST is answered already. */
-  const handToBackend = Effect.fnUntraced(function* (session: HostedSession, http: RoundTrip, { era, messages }: Post) {
+  const handToBackend = Effect.fnUntraced(function* (
+    session: HostedSession,
+    http: RoundTrip,
+    { era, messages }: Post,
+    call: RecordedCall | undefined
+  ) {
+    const advertising = replay?.advertising(messages)
+    const advertise = advertising && (yield* advertising)
     const backend = yield* session.backend
     if (backend.precheck) yield* backend.precheck(http, messages)
     if (http.isAnswered) return undefined
@@ -91,7 +110,9 @@ export const makeRouter = (
     if (conflict === "duplicate id")
       return yield* Effect.fail(invalid("each request of a batch needs an id of its own"))
     if (conflict === "too many") return yield* Effect.fail(retryLater(429, TOO_MANY))
+    if (call && !call.start(session, backend)) return yield* fail("cancelled")
     const outbox = new HttpOutbox(http, {
+      recorder: call,
       requests: requests.length,
       headers: headersOf(session),
       keepAlive,
@@ -99,18 +120,20 @@ export const makeRouter = (
       accepted: acceptedBy(http),
       sendAside: sendOnGetStream(session)
     })
-    session.requests.dispatch(backend, messages, outbox, http)
+    session.requests.dispatch(backend, messages, advertise?.(outbox) ?? outbox, http)
     if (requests.length > 0) return outbox
     http.reply(202, {})
     outbox.end()
     return undefined
   })
 
-  /** Holds a GET open for the messages that relate to no request. */
+  /** Holds a GET open for the rest of a stream that was cut, or else for the messages that relate to no request. */
   const openStream = Effect.fnUntraced(function* (session: HostedSession, http: RoundTrip) {
     const backend = yield* session.backend
     const obstacle = session.closedError ?? checkRevision(http, backend)
     if (obstacle) return yield* Effect.fail(obstacle)
+    const resumed = replay?.resumeStream(session, http)
+    if (resumed) return yield* resumed
     const open = (): Outbox => {
       const outbox = new HttpOutbox(http, { headers: headersOf(session), keepAlive })
       outbox.open()

@@ -39,13 +39,14 @@ export class SdkBackend implements Backend, Sdk.Transport {
     return this.scopeResolver ? checkScopes(this.scopeResolver, messages, http.mount.authInfo) : Effect.void
   }
 
-  answer({ message, http }: InboundRequest): Effect.Effect<Sdk.JSONRPCResponse> {
+  answer({ message, http, closeStream }: InboundRequest): Effect.Effect<Sdk.JSONRPCResponse> {
     return Effect.callback((resume) => {
       this.waiting.set(message.id, (response) => {
         this.waiting.delete(message.id)
         resume(Effect.succeed(response))
       })
-      this.onmessage?.(message, http && this.extraOf(http))
+      const extra = http && this.extraOf(http)
+      this.onmessage?.(message, closeStream ? { ...extra, closeSSEStream: closeStream } : extra)
       return Effect.sync(() => this.waiting.delete(message.id))
     })
   }

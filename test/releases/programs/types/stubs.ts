@@ -9,7 +9,7 @@ declare const helper: (options?: Session.CallOptions) => Effect.Effect<never, Se
 const unused = () => Effect.die("unused")
 
 /** A later release may add members, and still takes a stub that lacks them. */
-type Released = Omit<Session, "notify" | "subscribe">
+type Released = Omit<Session, "notify" | "subscribe" | "startTask" | "task">
 
 export const withoutParameters: Released = {
   callTool: unused,

@@ -1,0 +1,126 @@
+/** The log of a host without a durable store. Each operation is one synchronous step, and so atomic. */
+import { randomBytes } from "node:crypto"
+import { Effect, Hash } from "effect"
+import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import type { Key } from "../../../protocol/replay.ts"
+import type { ReplaySettings } from "../settings.ts"
+import { Budget, type Kept } from "./budget.ts"
+import type { Entered, Log } from "./log.ts"
+import { type Keeper, Transcript } from "./transcript.ts"
+import type { Standing } from "./verdicts.ts"
+
+/** Its deadline is the key's expiry once the call has ended, and until then it has none. */
+interface KeyRecord extends Kept {
+  readonly transcript: Transcript
+  readonly expiresAt: number
+  deadline: number
+}
+
+/** Those of a key's text, its record, and its transcript without the messages. */
+const KEY_BYTES = 512
+
+/** Dropping a key makes every older one unknown, and those of this age may still be on their way. */
+const MIN_KEY_AGE = 2000
+
+/** Principals share this many marks of a full log, so that the marks take no room of their own. */
+const MARKS = 64
+
+export const makeMemoryLog = (
+  { timeToLive, maxBytes }: ReplaySettings,
+  sweepInterval: number,
+  supervisor: Supervisor
+): Log => {
+  const { clock } = supervisor
+  const id = randomBytes(9).toString("base64url")
+  const elapsed = (): number => Number(clock.monotonicTimeNanosUnsafe()) / 1e6
+  let origin = -Infinity
+  /** Follows the wall clock forwards, as after a suspend, and never back. */
+  const now = (): number => {
+    const since = elapsed()
+    origin = Math.max(origin, clock.currentTimeMillisUnsafe() - since)
+    return origin + since
+  }
+  const records = new Map<string, KeyRecord>()
+  const streams = new Map<string, Transcript>()
+  /** The latest expiry among the keys that were turned away with no record. No earlier key may be entered. */
+  const closedUpTo = new Float64Array(MARKS).fill(-1)
+  let horizon = -1
+
+  const keys: Budget<KeyRecord> = new Budget(
+    () => maxBytes / 2,
+    (record, hasExpired) => {
+      const { transcript, expiresAt } = record
+      // The reply of a call that has outlasted its key is still kept for its time to live.
+      if (hasExpired && transcript.bytes > 0 && transcript.deadline > now()) {
+        record.deadline = transcript.deadline
+        return keys.charge(record, costOf(record.principal))
+      }
+      horizon = Math.max(horizon, expiresAt)
+      records.delete(transcript.id)
+      replies.release(transcript)
+      transcript.messages = undefined
+    }
+  )
+
+  const replies: Budget<Transcript> = new Budget(
+    () => maxBytes - keys.bytes,
+    (transcript) => {
+      transcript.messages = undefined
+      if (transcript.ending) streams.delete(transcript.id)
+    }
+  )
+
+  const keeper: Keeper = {
+    budget: replies,
+    onEnd: (transcript) => {
+      transcript.deadline = now() + timeToLive
+      replies.reschedule(transcript)
+      const record = records.get(transcript.id)
+      if (record) {
+        record.deadline = record.expiresAt
+        keys.reschedule(record)
+      } else if (transcript.bytes === 0) streams.delete(transcript.id)
+    }
+  }
+
+  const costOf = (principal: string | undefined): number => KEY_BYTES + 2 * (principal?.length ?? 0)
+  const standing = (): Standing => ({ id, time: now(), horizon, isLossless: true })
+  const isOld = ({ deadline }: KeyRecord): boolean =>
+    deadline <= now() + timeToLive - Math.min(MIN_KEY_AGE, timeToLive / 2)
+
+  const enter = ({ text, expiresAt }: Key, principal: string | undefined): Entered => {
+    const found = records.get(text)
+    if (found) return { _tag: "Found", call: found.transcript }
+    const mark = Hash.string(principal ?? "") & (MARKS - 1)
+    const closed = closedUpTo[mark] as number
+    if (expiresAt <= closed || !keys.makeRoom(principal, costOf(principal), isOld)) {
+      closedUpTo[mark] = Math.max(closed, expiresAt)
+      return { _tag: "Full" }
+    }
+    const transcript = new Transcript(keeper, text, principal)
+    const record = { transcript, expiresAt, principal, deadline: Infinity, bytes: 0, position: -1, arrival: 0 }
+    records.set(text, record)
+    keys.charge(record, costOf(principal))
+    replies.trim()
+    return { _tag: "Created", call: transcript, standing: standing() }
+  }
+
+  const sweep = Effect.sync(() => {
+    replies.dropExpired(now())
+    keys.dropExpired(now())
+  })
+  supervisor.every("replay sweep", sweepInterval, sweep)
+
+  return {
+    standing: Effect.sync(standing),
+    estimate: Effect.sync(standing),
+    enter: (key, principal) => Effect.sync(() => enter(key, principal)),
+    openStream: (streamId, principal, requestIds) =>
+      Effect.sync(() => {
+        const transcript = new Transcript(keeper, streamId, principal, requestIds)
+        streams.set(streamId, transcript)
+        return transcript
+      }),
+    find: (callId) => Effect.sync(() => records.get(callId)?.transcript ?? streams.get(callId))
+  }
+}
