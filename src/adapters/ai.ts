@@ -145,7 +145,7 @@ export const recoverIfNotRun = ({
  * ```
  */
 export const toolkit = Effect.fnUntraced(function* (
-  session: Omit<Session, "notify" | "subscribe">,
+  session: Omit<Session, "notify" | "subscribe" | "startTask" | "task">,
   options?: ToolkitOptions
 ): Effect.fn.Return<Toolkit.WithHandler<Record<string, SessionTool>>, Failures.SessionError | InvalidConfig> {
   const { prefix, filter, needsApproval, callOptions, recover } = yield* Opt.read("toolkit", fields, options)

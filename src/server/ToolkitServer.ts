@@ -4,10 +4,11 @@ import type * as Tool from "effect/ai/Tool"
 import type * as Toolkit from "effect/ai/Toolkit"
 import * as Opt from "../core/internal/options.ts"
 import type { ServerFactory } from "./Connection.ts"
+import { serversWithTasks } from "./internal/tasks/options.ts"
 import { catalogs } from "./internal/toolkit/catalog.ts"
 import { CurrentCall } from "./internal/toolkit/current.ts"
 import { catalogFields, readCatalog } from "./internal/toolkit/readCatalog.ts"
-import type { Turn } from "./Turn.ts"
+import type { TaskOption, Turn } from "./Turn.ts"
 
 // The types that are not exported are spelt out in a user's declaration files.
 
@@ -91,6 +92,8 @@ export interface Options<
    * Its calls run one at a time. The host then needs `principal`, `auth` or `anonymous`. Default: false.
    */
   readonly multiTurn?: boolean | undefined
+  /** Runs calls as tasks for clients that can follow them, and as plain calls for the rest. */
+  readonly task?: TaskOption | undefined
 }
 
 /** What a handler knows of the request that it serves. The caller is `conversation.principal`. */
@@ -133,6 +136,7 @@ export const make = <
     server,
     Effect.flatMap(Opt.read(SUBJECT, catalogFields, options), (given) => readCatalog(SUBJECT, given))
   )
+  if (options?.task !== undefined) serversWithTasks.add(server)
   return server
 }
 

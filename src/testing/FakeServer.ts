@@ -5,6 +5,7 @@ import type { InvalidConfig } from "../core/Errors.ts"
 import * as Opt from "../core/internal/options.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
 import type { Conversations } from "../server/Conversations.ts"
+import { readTaskOptions } from "../server/internal/tasks/options.ts"
 import { catalogFields, readCatalog } from "../server/internal/toolkit/readCatalog.ts"
 import type * as ToolkitServer from "../server/ToolkitServer.ts"
 import { type Endpoint, makeEndpoint } from "../transport/Endpoint.ts"
@@ -13,6 +14,7 @@ import { Fake } from "./internal/fake.ts"
 import { LegacyEra } from "./internal/legacy.ts"
 import { ModernEra } from "./internal/modern.ts"
 import { definitions, Offer } from "./internal/offer.ts"
+import { FakeTasks } from "./internal/tasks.ts"
 import type { Fault, Options, RequestRecord, SessionRecord, Tool, ToolDefinition } from "./types.ts"
 
 export type * from "./types.ts"
@@ -23,7 +25,7 @@ export type * from "./types.ts"
  */
 export interface FakeServer {
   readonly endpoint: Endpoint
-  /** Loses every session and conversation, as a restart of the server does. Requests in those sessions then get 404. */
+  /** Loses every session, conversation and task, as a restart of the server does. Requests in those sessions then get 404. */
   readonly forgetSessions: Effect.Effect<void>
   /** Queues a fault for one request. */
   readonly failNext: (fault: Fault) => Effect.Effect<void>
@@ -95,6 +97,7 @@ const fields = {
   prompts: catalogFields.prompts,
   instructions: catalogFields.instructions,
   multiTurn: catalogFields.multiTurn,
+  task: catalogFields.task,
   conversations: Opt.optional(Opt.field<unknown>("an object", Predicate.isObject)),
   protocol: Opt.withDefault(Opt.oneOf("legacy", "modern"), "legacy")
 }
@@ -129,13 +132,16 @@ let fakeCount = 0
 export const make = Effect.fnUntraced(function* <O = Options>(
   options?: OptionsParameter<O>
 ): Effect.fn.Return<FakeServer, InvalidConfig, Scope.Scope | Requirements<O>> {
-  const { tools, authorize, protocol, conversations, ...offered } = yield* Opt.read(SUBJECT, fields, options)
+  const { tools, authorize, protocol, conversations, task, ...offered } = yield* Opt.read(SUBJECT, fields, options)
   const callbacks = yield* Opt.read(SUBJECT, callbackFields, conversations, "conversations.")
-  const catalog = yield* readCatalog(SUBJECT, { ...offered, name: "fake", version: "1.0.0" })
+  const catalog = yield* readCatalog(SUBJECT, { ...offered, name: "fake", version: "1.0.0", task: undefined })
+  // Its names are not checked, since `setTool` may add the tool later.
+  const taskOptions = yield* Effect.fromResult(readTaskOptions(SUBJECT, task, undefined))
   // This scope closes after the supervisor has ended every handler.
   const last = yield* Scope.fork(yield* Effect.scope)
   const supervisor = yield* Supervisor.make(SUBJECT)
-  const offer = new Offer(catalog, protocol === "modern", callbacks, supervisor)
+  const tasks = yield* FakeTasks.make(taskOptions, supervisor)
+  const offer = new Offer(catalog, protocol === "modern", callbacks, tasks, supervisor)
   yield* Scope.addFinalizer(last, offer.closeConversations)
   const setTool = (name: string, tool: Tool | undefined): Effect.Effect<void, InvalidConfig> =>
     Effect.try({
@@ -157,6 +163,7 @@ export const make = Effect.fnUntraced(function* <O = Options>(
     ),
     forgetSessions: Effect.sync(() => {
       era.forget()
+      tasks.forget()
       offer.endConversations()
     }),
     failNext: (fault) =>

@@ -5,6 +5,7 @@ import type * as Toolkit from "effect/ai/Toolkit"
 import type { Session } from "../client/Session.ts"
 import type { Conversations } from "../server/Conversations.ts"
 import type { Prompt, Resource } from "../server/ToolkitServer.ts"
+import type { TaskOption } from "../server/Turn.ts"
 
 type Params = Session.Params
 
@@ -71,7 +72,7 @@ export type Tool<R = never> = (
 
 /** What `tools/list` says of a tool, beside its name. */
 export type ToolDefinition = Partial<
-  Pick<McpTool, "title" | "description" | "inputSchema" | "outputSchema" | "annotations" | "_meta">
+  Pick<McpTool, "title" | "description" | "inputSchema" | "outputSchema" | "annotations" | "execution" | "_meta">
 >
 
 export interface Options<R = never> {
@@ -86,6 +87,8 @@ export interface Options<R = never> {
   readonly conversations?: Conversations<R> | undefined
   /** As `ToolkitServer`'s option, for the toolkit's tools. Default: false. */
   readonly multiTurn?: boolean | undefined
+  /** As `ToolkitServer`'s option, for every kind of tool. A tool whose `execution` allows or requires a task needs none. */
+  readonly task?: TaskOption | undefined
   /** `"modern"` is revision 2026-07-28, which has no sessions. Default: `"legacy"`. */
   readonly protocol?: "legacy" | "modern" | undefined
   /** Requests for which this is false get 401. */

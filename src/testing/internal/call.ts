@@ -19,6 +19,9 @@ export type Question = Deferred.Deferred<unknown, unknown>
 /** Puts a question to the client in the way of its era, and completes `answer` with the reply. */
 export type Put = (method: string, params: Params | undefined, answer: Question) => void
 
+/** What a tool needs of the call, or the task, that it runs in. */
+export type ToolCall = Pick<FakeCall, "request" | "signal" | "meta" | "notify" | "ask">
+
 /** The work that one request has started. In revision 2026-07-28 it goes on across the rounds of its questions. */
 export class FakeCall {
   /** The latest of its requests. */

@@ -20,6 +20,8 @@ export class FakeConversation {
   private loading: Fiber.Fiber<Conversation, HostError> | undefined
   private handlers = 0
   private hasEnded = false
+  private keepers = 0
+  private isEndDue = false
 
   constructor(id: string, callbacks: Conversations, supervisor: Supervisor) {
     this.id = id
@@ -41,7 +43,15 @@ export class FakeConversation {
     })
   }
 
+  /** Puts `end` off until the result is called, for a task that outlives its request or its session. */
+  keep(): () => void {
+    this.keepers++
+    return () => --this.keepers === 0 && this.isEndDue && this.end()
+  }
+
   end(): void {
+    this.isEndDue = true
+    if (this.keepers > 0) return
     if (!this.hasEnded && this.handlers === 0) this.dispose()
     this.hasEnded = true
   }

@@ -8,19 +8,22 @@ import type { Conversation, Conversations } from "../../server/Conversations.ts"
 import type { HostError } from "../../server/HostError.ts"
 import type { Answer } from "../../server/internal/agent/direct.ts"
 import { awaitAnswer, ELICIT, noAnswer, TurnQuestions, withId } from "../../server/internal/agent/elicitation.ts"
-import { type Call, errorResult, progressOf, type TurnPlan } from "../../server/internal/agent/play.ts"
+import { type Call, errorResult, nextTurnOf, progressOf, type TurnPlan } from "../../server/internal/agent/play.ts"
 import { NOT_FOUND, type ServerDescription } from "../../server/internal/backend/answers.ts"
 import { fail } from "../../server/internal/failures.ts"
+import type { TaskPolicy } from "../../server/internal/tasks/options.ts"
+import { withTasks } from "../../server/internal/tasks/wire.ts"
 import { byJsonSchema, type ReadArguments } from "../../server/internal/toolkit/arguments.ts"
 import type { Catalog } from "../../server/internal/toolkit/catalog.ts"
 import { answerFrom } from "../../server/internal/toolkit/methods.ts"
 import { DEFECT_RESULT, invalidArgumentsResult } from "../../server/internal/toolkit/results.ts"
-import { nextTurnOf, type Runner } from "../../server/internal/toolkit/runner.ts"
+import type { Runner } from "../../server/internal/toolkit/runner.ts"
 import type { ServedTool } from "../../server/internal/toolkit/tool.ts"
 import type { Question } from "../../server/Turn.ts"
 import type { Tool, ToolDefinition, ToolInput } from "../types.ts"
-import type { FakeCall } from "./call.ts"
+import type { ToolCall } from "./call.ts"
 import { FakeConversation } from "./conversations.ts"
+import type { FakeTasks } from "./tasks.ts"
 
 /** The client's side of a call: its session, or in revision 2026-07-28 the one request. */
 export interface FakeConnection {
@@ -49,7 +52,7 @@ interface OwnTool {
 const runTool = (
   name: string,
   { tool, readArguments }: OwnTool,
-  call: FakeCall,
+  call: ToolCall,
   connection: FakeConnection
 ): Answer => {
   const { record } = call.request
@@ -80,7 +83,7 @@ const runTool = (
   })
 }
 
-const callOf = (call: FakeCall, conversation: Conversation, elicit: Call["elicit"]): Call => ({
+const callOf = (call: ToolCall, conversation: Conversation, elicit: Call["elicit"]): Call => ({
   conversation,
   elicit,
   signal: call.signal,
@@ -88,7 +91,8 @@ const callOf = (call: FakeCall, conversation: Conversation, elicit: Call["elicit
 })
 
 export class Offer {
-  readonly description: ServerDescription
+  private readonly ownDescription: ServerDescription
+  private readonly tasks: FakeTasks
   private readonly catalog: Catalog & { readonly tools: Map<string, ServedTool> }
   private readonly ownTools = new Map<unknown, OwnTool>()
   private readonly isModern: boolean
@@ -98,10 +102,11 @@ export class Offer {
   /** The conversations of `multiTurn`, which clients name by id. */
   private readonly named = new Map<string, FakeConversation>()
 
-  constructor(catalog: Catalog, isModern: boolean, callbacks: Conversations, supervisor: Supervisor) {
+  constructor(catalog: Catalog, isModern: boolean, callbacks: Conversations, tasks: FakeTasks, supervisor: Supervisor) {
     const { serverInfo, instructions, capabilities } = catalog
     const resources = capabilities.resources && { resources: { subscribe: true } }
-    this.description = {
+    this.tasks = tasks
+    this.ownDescription = {
       serverInfo,
       instructions,
       capabilities: { ...capabilities, tools: { listChanged: true }, ...resources }
@@ -110,6 +115,11 @@ export class Offer {
     this.isModern = isModern
     this.callbacks = callbacks
     this.supervisor = supervisor
+  }
+
+  get description(): ServerDescription {
+    const { ownDescription: own } = this
+    return this.hasTasks ? { ...own, capabilities: withTasks(own.capabilities, this.isModern) } : own
   }
 
   /** Adds a tool, or puts it in the place of the one with that name. Without `tool`, removes that one. Throws for a bad schema. */
@@ -135,7 +145,24 @@ export class Offer {
     return Effect.suspend(() => Effect.forEach(this.conversations, ({ close }) => close, { discard: true }))
   }
 
-  answer(call: FakeCall, connection: FakeConnection): Answer {
+  answer(call: ToolCall, connection: FakeConnection): Answer {
+    const answerPlainly = (given: ToolCall): Answer => this.answerPlainly(given, connection)
+    if (!this.hasTasks) return answerPlainly(call)
+    const { isModern, policy } = this
+    return this.tasks.answer(call, { isModern, policy, conversation: connection.conversation, answerPlainly })
+  }
+
+  private readonly policy: TaskPolicy = (name) => {
+    const own = this.ownTools.get(name)
+    if (!own && !this.catalog.tools.has(name as string)) return undefined
+    return this.tasks.optionsFor(name, own && definitions.get(own.tool)?.execution?.taskSupport)
+  }
+
+  private get hasTasks(): boolean {
+    return this.tasks.options !== undefined || [...this.ownTools.keys()].some(this.policy)
+  }
+
+  private answerPlainly(call: ToolCall, connection: FakeConnection): Answer {
     const { method, params } = call.request.record
     const ownTool = method === "tools/call" && this.ownTools.get(params?.name)
     if (ownTool) return runTool(String(params?.name), ownTool, call, connection)
@@ -152,7 +179,7 @@ export class Offer {
     return [...[...this.catalog.tools.values()].map(({ definition }) => definition), ...own]
   }
 
-  private runnerOf(call: FakeCall, connection: FakeConnection): Runner {
+  private runnerOf(call: ToolCall, connection: FakeConnection): Runner {
     return {
       isModern: this.isModern,
       play: (plan) => Effect.catch(this.play(plan, call, connection), (error) => Effect.succeed(errorResult(error))),
@@ -160,7 +187,7 @@ export class Offer {
     }
   }
 
-  private play(plan: TurnPlan, call: FakeCall, connection: FakeConnection): Effect.Effect<CallToolResult, HostError> {
+  private play(plan: TurnPlan, call: ToolCall, connection: FakeConnection): Effect.Effect<CallToolResult, HostError> {
     const conversation = plan.multiTurn ? this.conversationNamed(plan.conversationId) : connection.conversation
     if (!conversation) return fail("gone")
     const send = (question: Question) => call.ask(ELICIT, this.isModern ? question : withId(question))

@@ -2,6 +2,7 @@
 import type { CallToolResult } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
+import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Turn } from "../../Turn.ts"
 import type { Handler } from "../conversation/owner.ts"
@@ -38,6 +39,20 @@ export interface TurnPlan {
 
 /** Run the result in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */
 export type PlayTurn = (plan: TurnPlan, caller: TurnCaller) => Effect.Effect<RoundResult>
+
+const nextTurns = new WeakMap<object, TurnPlan>()
+
+/**
+ * A result that is never sent: the runner plays `next` in its place. The result carries the plan because in revision
+ * 2026-07-28 a later request collects it, and that request's own arguments are not the ones that were approved.
+ */
+export const continueWith = (next: TurnPlan): CallToolResult => {
+  const result = { content: [] }
+  nextTurns.set(result, next)
+  return result
+}
+
+export const nextTurnOf = (result: RoundResult): TurnPlan | undefined => nextTurns.get(result)
 
 type TurnOn = (session: HostedSession) => Effect.Effect<CallToolResult, HostError>
 
@@ -109,12 +124,22 @@ export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegis
   ): Effect.Effect<RoundResult> => {
     const { session, request, authInfo, elicitation } = caller
     const work = (task: RunningTask): ReturnType<TurnOn> => {
-      const run: Handler<CallToolResult, never>["run"] = (conversation, signal) => {
+      const { controller, report: progress } = task
+      const turns = (current: TurnPlan, hosted: HostedSession, conversation: Conversation): ReturnType<TurnOn> => {
         const { elicit, end } = questionsOf(task, elicitation)
-        return Effect.ensuring(plan.run({ conversation, signal, authInfo, elicit, progress: task.report }), end)
+        const call = { conversation, signal: controller.signal, authInfo, elicit, progress }
+        const run = Effect.ensuring(
+          Effect.suspend(() => current.run(call)),
+          end
+        )
+        return Effect.flatMap(current.isExclusive ? hosted.owner.takeTurn(controller, run) : run, (result) => {
+          const next = nextTurnOf(result)
+          return next ? turns(next, hosted, conversation) : Effect.succeed(result)
+        })
       }
-      const handler = { isTurn: plan.isExclusive, run }
-      const turn = onConversation(plan, session, (hosted) => hosted.runTask(handler, task.controller, task.begin))
+      const turn = onConversation(plan, session, (hosted) =>
+        hosted.runTask((conversation) => Effect.andThen(task.begin, turns(plan, hosted, conversation)), controller)
+      )
       return request?.span ? Effect.withParentSpan(turn, request.span, { captureStackTrace: false }) : turn
     }
     return Effect.match(tasks.start(session.principal, options, caller.signal, work), {

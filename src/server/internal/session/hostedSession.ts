@@ -152,17 +152,9 @@ export class HostedSession {
 
   /**
    * `runHandler` for a task, which outlives its request and its session: only `controller` and `stopTasks` abort it. It
-   * holds the conversation, and the session's place, from before `onHeld` until it has settled. Then it waits for its turn.
+   * holds the conversation, and the session's place, until it has settled. `run` takes its own turn, with `takeTurn`.
    */
-  runTask<A, E>(
-    { isTurn, run }: Handler<A, E>,
-    controller: AbortController,
-    onHeld: Effect.Effect<void, HostError>
-  ): Effect.Effect<A, E | HostError> {
-    const held: Handler<A, E | HostError>["run"] = (conversation, signal) => {
-      const work = Effect.suspend(() => run(conversation, signal))
-      return Effect.andThen(onHeld, isTurn ? this.owner.takeTurn(controller, work) : work)
-    }
+  runTask<A, E>(run: Handler<A, E>["run"], controller: AbortController): Effect.Effect<A, E | HostError> {
     return Effect.suspend(() => {
       if (this.handlerError) return Effect.fail(this.handlerError)
       const [endUse, endTask] = [this.beginUse(), this.requests.beginTask()]
@@ -173,7 +165,7 @@ export class HostedSession {
         endTask()
         endUse()
       })
-      return Effect.ensuring(this.owner.use(this.equip({ isTurn: false, run: held }), controller), settled)
+      return Effect.ensuring(this.owner.use(this.equip({ isTurn: false, run }), controller), settled)
     })
   }
 

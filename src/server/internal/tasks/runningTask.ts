@@ -6,7 +6,7 @@ import { Term, untilLapsed } from "../../../core/internal/store/renewal.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { Code } from "../../../protocol/messages.ts"
 import type { HostError } from "../../HostError.ts"
-import type { Turn } from "../../Turn.ts"
+import type { Progress, Turn } from "../../Turn.ts"
 import { hostError } from "../failures.ts"
 import type { Allowance, Entry } from "./allowance.ts"
 import { type Ending, ended, stopped, type TaskRecord } from "./record.ts"
@@ -78,15 +78,16 @@ export class RunningTask {
   })
 
   readonly report: Turn["progress"] = (report) =>
-    Effect.sync(() => {
-      const { progress, total, message } = Predicate.isString(report) ? { message: report } : { ...report }
-      this.progress = {
-        progress: finite(progress) ?? (this.progress?.progress ?? 0) + 1,
-        total: finite(total),
-        message: Predicate.isString(message) ? message.slice(0, MAX_MESSAGE_LENGTH) : undefined
-      }
-      if (this.parts.store.isShared && !this.isWritingProgress) this.beside("task progress", this.writeProgress)
-    })
+    Effect.sync(() => this.setProgress(Predicate.isString(report) ? { message: report } : { ...report }))
+
+  setProgress({ progress, total, message }: Progress): void {
+    this.progress = {
+      progress: finite(progress) ?? (this.progress?.progress ?? 0) + 1,
+      total: finite(total),
+      message: Predicate.isString(message) ? message.slice(0, MAX_MESSAGE_LENGTH) : undefined
+    }
+    if (this.parts.store.isShared && !this.isWritingProgress) this.beside("task progress", this.writeProgress)
+  }
 
   /** Puts a question in the record, and gives the client's answer unchecked. */
   ask(method: string, given: unknown): Effect.Effect<unknown, unknown> {

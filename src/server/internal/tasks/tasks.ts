@@ -57,7 +57,8 @@ export interface TaskSettings {
   readonly capacity: number
   readonly maxSessionsPerPrincipal: number
   readonly drainTimeout: number
-  readonly reaper: { readonly holdTimeToLive: number; readonly sweepInterval: number }
+  /** A fake has no `sweepInterval`: a test may move its clock by any amount. */
+  readonly reaper: { readonly holdTimeToLive: number; readonly sweepInterval?: number }
 }
 
 const withAnswers =
@@ -171,7 +172,7 @@ export const makeTasks = Effect.fnUntraced(function* (
     Effect.sync(() => allowance.releaseExpired()),
     Effect.ignore(store.sweep)
   )
-  supervisor.every("expired task sweep", reaper.sweepInterval, sweep)
+  if (reaper.sweepInterval) supervisor.every("expired task sweep", reaper.sweepInterval, sweep)
   yield* Effect.addFinalizer(() => {
     stopAll()
     return fibers.size === 0 ? Effect.void : Effect.timeoutOption(Fiber.awaitAll([...fibers]), drainTimeout)

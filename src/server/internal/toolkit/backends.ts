@@ -5,7 +5,7 @@ import { Effect } from "effect"
 import type { TurnCaller } from "../agent/caller.ts"
 import { type DirectRequest, directBackends } from "../agent/direct.ts"
 import { noAnswer } from "../agent/elicitation.ts"
-import { type PlayTurn, progressOf } from "../agent/play.ts"
+import { nextTurnOf, type PlayTurn, progressOf } from "../agent/play.ts"
 import { NOT_FOUND } from "../backend/answers.ts"
 import { errorResponse } from "../backend/messages.ts"
 import { answerUnlessRequest } from "../http/modernPost.ts"
@@ -14,7 +14,7 @@ import type { RoundTrip } from "../http/roundTrip.ts"
 import type { BackendFactory } from "../session/registry.ts"
 import type { Catalog } from "./catalog.ts"
 import { answerFrom } from "./methods.ts"
-import { nextTurnOf, type Runner } from "./runner.ts"
+import type { Runner } from "./runner.ts"
 
 /** The same request, as one that starts a turn and resumes none. */
 const asFirstRound = (caller: TurnCaller): TurnCaller =>

@@ -2,12 +2,14 @@
 import type { Effect } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
 import type { ServerDescription } from "../backend/answers.ts"
+import type { TaskOptions } from "../tasks/options.ts"
 import type { ServedPrompt } from "./prompts.ts"
 import type { ServedResource, ServedTemplate } from "./resources.ts"
 import type { ServedTool } from "./tool.ts"
 
 export interface Catalog extends ServerDescription {
   readonly multiTurn: boolean
+  readonly task: TaskOptions | undefined
   readonly tools: ReadonlyMap<string, ServedTool>
   /** By URI. */
   readonly resources: ReadonlyMap<string, ServedResource>

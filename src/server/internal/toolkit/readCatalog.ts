@@ -4,6 +4,7 @@ import * as Tool from "effect/ai/Tool"
 import type * as Toolkit from "effect/ai/Toolkit"
 import { InvalidConfig } from "../../../core/Errors.ts"
 import * as Opt from "../../../core/internal/options.ts"
+import { readTaskOptions, taskField } from "../tasks/options.ts"
 import type { Catalog } from "./catalog.ts"
 import { readPrompt, type ServedPrompt } from "./prompts.ts"
 import { readResource, readTemplate, type ServedResource, type ServedTemplate } from "./resources.ts"
@@ -21,7 +22,8 @@ export const catalogFields = {
   toolkit: Opt.field<Toolkit.Any>("a Toolkit of effect/ai, as Toolkit.make gives it", isToolkit),
   resources: list,
   prompts: list,
-  multiTurn: Opt.withDefault(Opt.boolean, false)
+  multiTurn: Opt.withDefault(Opt.boolean, false),
+  task: taskField
 }
 
 export type CatalogOptions = Opt.Values<typeof catalogFields>
@@ -74,11 +76,22 @@ export const readCatalog = Effect.fnUntraced(function* (
     yield* add(prompts, prompt.definition.name, prompt, `prompts.${index}.name`)
   }
 
+  const task = yield* Effect.fromResult(readTaskOptions(subject, options.task, [...tools.keys()]))
   const capabilities = {
     tools: {},
     ...(options.resources.length > 0 && { resources: {} }),
     ...(prompts.size > 0 && { prompts: {} }),
     ...([...templates.values(), ...prompts.values()].some(({ complete }) => complete) && { completions: {} })
   }
-  return { serverInfo: { name, version }, instructions, capabilities, multiTurn, tools, resources, templates, prompts }
+  return {
+    serverInfo: { name, version },
+    instructions,
+    capabilities,
+    multiTurn,
+    task,
+    tools,
+    resources,
+    templates,
+    prompts
+  }
 })

@@ -1,4 +1,3 @@
-import type { CallToolResult } from "@modelcontextprotocol/server"
 import type { Effect } from "effect"
 import type { HostError } from "../../HostError.ts"
 import type { Call, TurnPlan } from "../agent/play.ts"
@@ -12,17 +11,3 @@ export interface Runner {
   /** Runs the code of a resource, a prompt or a completion on the connection's conversation. It cannot `elicit`. */
   readonly use: <A, E>(run: (call: Call) => Effect.Effect<A, E>) => Effect.Effect<A, E | HostError>
 }
-
-const nextTurns = new WeakMap<object, TurnPlan>()
-
-/**
- * A result that is never sent: the runner plays `next` in its place. The result carries the plan because in revision
- * 2026-07-28 a later request collects it, and that request's own arguments are not the ones that were approved.
- */
-export const continueWith = (next: TurnPlan): CallToolResult => {
-  const result = { content: [] }
-  nextTurns.set(result, next)
-  return result
-}
-
-export const nextTurnOf = (result: RoundResult): TurnPlan | undefined => nextTurns.get(result)

@@ -7,13 +7,12 @@ import type * as Toolkit from "effect/ai/Toolkit"
 import type { Params } from "../../../protocol/messages.ts"
 import { decoderOf, encoderOf, formOf } from "../../../protocol/toolFormat.ts"
 import { visibleJson } from "../../../protocol/visibleJson.ts"
-import { type Call, errorResult, type TurnPlan } from "../agent/play.ts"
+import { type Call, continueWith, errorResult, nextTurnOf, type TurnPlan } from "../agent/play.ts"
 import { argumentsReaderOf } from "./arguments.ts"
 import { duringCall } from "./current.ts"
 import { definitionOf } from "./definition.ts"
 import { nullDropperOf } from "./nulls.ts"
 import * as Results from "./results.ts"
-import { continueWith, nextTurnOf } from "./runner.ts"
 
 export interface ServedTool {
   readonly definition: McpTool
