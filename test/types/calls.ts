@@ -24,6 +24,14 @@ const completion = { ref: { type: "ref/prompt", name: "a" }, argument: { name: "
 // Every method.
 needs<Screen | Audit>()(session.callTool("a", {}, both), true)
 needs<Screen | Audit>()(session.callTool("a", {}, { ...both, schema }), true)
+needs<Screen | Audit>()(session.startTask("a", {}, both), true)
+needs<Screen | Audit>()(session.task("a", both).result, true)
+needs<Screen | Audit>()(session.task("a", { ...both, schema }).result, true)
+needs<never>()(session.task("a", both).cancel, true)
+needs<never>()(
+  Effect.flatMap(session.startTask("a"), ({ result }) => result),
+  true
+)
 needs<Screen | Audit>()(session.listTools(both), true)
 needs<Screen | Audit>()(session.listResources(both), true)
 needs<Screen | Audit>()(session.listResourceTemplates(both), true)

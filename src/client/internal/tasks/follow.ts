@@ -49,6 +49,8 @@ class Follower {
   private readonly questions: TaskQuestions
   private polls = 0
   private interval: number | undefined
+  /** Set while every poll fails. */
+  private trouble: { readonly since: number; serverErrors: number } | undefined
   private reports = 0
   private lastReport: string | number | undefined
   private isOver = false
@@ -80,33 +82,32 @@ class Follower {
   }
 
   private untilEnded(): Effect.Effect<Params, SessionError> {
-    const { timers, settings } = this.parts
-    const { connection } = this.attempt
+    const { timers } = this.parts
     return Effect.gen({ self: this }, function* () {
-      let serverErrors = 0
-      let answeredAt = timers.now()
       while (true) {
         this.due.closeUnsafe()
-        if (this.mustStop) return yield* this.errorOf(connection.closedFault(true))
-        const polled = yield* Effect.result(this.request("tasks/get"))
-        if (Result.isSuccess(polled)) [serverErrors, answeredAt] = [0, timers.now()]
-        const step = Result.isSuccess(polled) ? yield* Effect.result(this.advance(polled.success)) : polled
-        if (Result.isSuccess(step) && step.success) return step.success
-        if (Result.isFailure(step)) {
-          const error = step.failure
-          if (this.isOver) return yield* error
-          if (isUnknownTask(error)) return yield* this.end("the task is not known, or no longer", error)
-          const isServerError = error._tag === "RequestError" && error.code === Code.internalError
-          const isPassing = isServerError ? ++serverErrors < MAX_SERVER_ERRORS : mayPass(error)
-          const isFinal = error._tag === "OutcomeUnknown" && error.reason === "unfinished"
-          if (isFinal || (!isPassing && error._tag !== "RequestError")) return yield* error
-          if (!isPassing || timers.now() - answeredAt >= settings.totalTimeout) {
-            return yield* unfinished(settings.name, "the server does not say what has become of the task", error)
-          }
-        }
-        yield* timers.limit(this.due.await, this.pause(Result.isFailure(step)), () => Effect.void)
+        if (this.mustStop) return yield* this.errorOf(this.attempt.connection.closedFault(true))
+        const step = yield* Effect.result(Effect.flatMap(this.request("tasks/get"), (task) => this.advance(task)))
+        if (Result.isFailure(step)) yield* this.endure(step.failure)
+        else if (step.success) return step.success
+        else this.trouble = undefined
+        yield* timers.limit(this.due.await, this.pause(), () => Effect.void)
       }
     })
+  }
+
+  /** Succeeds if polling should go on after this failure. */
+  private endure(error: SessionError): Effect.Effect<void, SessionError> {
+    const { timers, settings } = this.parts
+    if (this.isOver) return Effect.fail(error)
+    if (isUnknownTask(error)) return this.end("the task is not known, or no longer", error)
+    if (error._tag !== "RequestError" && !mayPass(error)) return Effect.fail(error)
+    this.trouble ??= { since: timers.now(), serverErrors: 0 }
+    const isRefused =
+      error._tag === "RequestError" &&
+      (error.code !== Code.internalError || ++this.trouble.serverErrors >= MAX_SERVER_ERRORS)
+    if (!isRefused && timers.now() - this.trouble.since < settings.totalTimeout) return Effect.void
+    return Effect.fail(unfinished(settings.name, "the server does not say what has become of the task", error))
   }
 
   /** Shutdown lets a call drain, but does not wait for one who only collects. */
@@ -116,9 +117,9 @@ class Follower {
     return !connection.loss && (connection.isClosed || isCollecting || this.parts.timers.isEnded)
   }
 
-  private pause(hasFailed: boolean): number {
+  private pause(): number {
     const own = backoff(++this.polls, DEFAULT_INTERVAL, POLL_INTERVAL.minimum)
-    return hasFailed ? Math.max(own, this.interval ?? 0) : (this.interval ?? own)
+    return this.trouble ? Math.max(own, this.interval ?? 0) : (this.interval ?? own)
   }
 
   /** Acts on a poll's answer. Gives the task's result, or nothing if it has yet to end. */

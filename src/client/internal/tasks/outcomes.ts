@@ -12,7 +12,8 @@ export const isUnknownTask = (error: SessionError): boolean =>
 
 /** Whether the same request about a task may succeed later, on the same session. */
 export const mayPass = (error: SessionError): boolean =>
-  error._tag === "Unavailable" || (error._tag === "OutcomeUnknown" && error.reason !== "closed")
+  error._tag === "Unavailable" ||
+  (error._tag === "OutcomeUnknown" && error.reason !== "closed" && error.reason !== "unfinished")
 
 /**
  * The failure of a request about a task that was started before. A tag that says "did not run" would be true of the
