@@ -28,10 +28,8 @@ needs<Screen | Audit>()(session.startTask("a", {}, both), true)
 needs<Screen | Audit>()(session.task("a", both).result, true)
 needs<Screen | Audit>()(session.task("a", { ...both, schema }).result, true)
 needs<never>()(session.task("a", both).cancel, true)
-needs<never>()(
-  Effect.flatMap(session.startTask("a"), ({ result }) => result),
-  true
-)
+const awaited = Effect.flatMap(session.startTask("a"), ({ result }) => result)
+needs<never>()(awaited, true)
 needs<Screen | Audit>()(session.listTools(both), true)
 needs<Screen | Audit>()(session.listResources(both), true)
 needs<Screen | Audit>()(session.listResourceTemplates(both), true)

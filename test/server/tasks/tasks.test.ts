@@ -71,6 +71,39 @@ describe.each(ERAS)("a task in the %s form", (era) => {
     })
   )
 
+  it.effect("is stopped if its own record cannot be renewed, and a reader sees that without a sweep", () =>
+    Effect.gen(function* () {
+      const { a, b, stopped } = yield* taskCluster({ reaper: { sweepInterval: "1 hour" } })
+      const id = yield* (yield* clientOf(a, era)).start("wait")
+      a.link.intercept = (_, { space }, operation) => (space.includes("/tasks/") ? DOWN : operation)
+      yield* pass(13)
+      assert.deepStrictEqual(stopped, ["wait"])
+      yield* pass(2)
+      assert.strictEqual(yield* (yield* clientOf(b, era)).status(id), "failed")
+    })
+  )
+
+  it.effect("does not start its tool if the store took so long that others may think it dead", () =>
+    Effect.gen(function* () {
+      const { a, runs } = yield* taskCluster({ storeTimeout: "1 minute" })
+      const client = yield* clientOf(a, era)
+      a.link.intercept = (name, { space }, operation) =>
+        name === "create" && space.includes("/tasks/") ? Effect.tap(operation, Effect.sleep(13_000)) : operation
+      const call = yield* Effect.tap(Effect.forkChild(client.call("a")), pass(14))
+      assert.deepStrictEqual([(yield* Fiber.join(call)).status, runs], [503, []])
+    })
+  )
+
+  it.effect("keeps its result when it is cancelled too late", () =>
+    Effect.gen(function* () {
+      const client = yield* clientOf((yield* taskCluster()).a, era)
+      const taskId = yield* Effect.tap(client.start("a"), settle)
+      const { error } = yield* client.send("tasks/cancel", { taskId })
+      assert.strictEqual(error?.code, era === "legacy" ? -32602 : undefined)
+      assert.deepStrictEqual([yield* client.status(taskId), textOf(yield* client.outcome(taskId))], ["completed", "a"])
+    })
+  )
+
   it.effect("has failed at once when its replica shuts down", () =>
     Effect.gen(function* () {
       const { a, b, stopped } = yield* taskCluster({ drainTimeout: 1000 })
