@@ -2,6 +2,7 @@
 import type { CallToolResult } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
+import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Turn } from "../../Turn.ts"
 import type { Handler } from "../conversation/owner.ts"
@@ -9,8 +10,12 @@ import { isTransient } from "../failures.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { OpenOptions, SessionRegistry } from "../session/registry.ts"
 import { requireOwners, type Settings } from "../settings.ts"
+import type { TaskOptions } from "../tasks/options.ts"
+import { MAX_OPEN_QUESTIONS, type RunningTask } from "../tasks/runningTask.ts"
+import type { Tasks } from "../tasks/tasks.ts"
+import { handleOf } from "../tasks/wire.ts"
 import type { TurnCaller, TurnClient } from "./caller.ts"
-import { askByRequest, noAnswer, TurnQuestions } from "./elicitation.ts"
+import { askByRequest, awaitAnswer, ELICIT, noAnswer, TurnQuestions } from "./elicitation.ts"
 import { namesTurn, type RoundResult, Rounds } from "./rounds.ts"
 
 /** What users' code is given of the request that it serves. */
@@ -34,6 +39,20 @@ export interface TurnPlan {
 
 /** Run the result in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */
 export type PlayTurn = (plan: TurnPlan, caller: TurnCaller) => Effect.Effect<RoundResult>
+
+const nextTurns = new WeakMap<object, TurnPlan>()
+
+/**
+ * A result that is never sent: the runner plays `next` in its place. The result carries the plan because in revision
+ * 2026-07-28 a later request collects it, and that request's own arguments are not the ones that were approved.
+ */
+export const continueWith = (next: TurnPlan): CallToolResult => {
+  const result = { content: [] }
+  nextTurns.set(result, next)
+  return result
+}
+
+export const nextTurnOf = (result: RoundResult): TurnPlan | undefined => nextTurns.get(result)
 
 type TurnOn = (session: HostedSession) => Effect.Effect<CallToolResult, HostError>
 
@@ -62,6 +81,15 @@ export const progressOf = (callerOf: () => Pick<TurnCaller, "_meta" | "notify"> 
     })
 }
 
+/** `declared` is the `elicitation` capability of the client that started the task. */
+export const questionsOf = (task: RunningTask, declared: unknown): TurnQuestions =>
+  new TurnQuestions(
+    declared,
+    (question) => awaitAnswer(task.ask(ELICIT, question)),
+    task.controller.signal,
+    MAX_OPEN_QUESTIONS
+  )
+
 type TurnSettings = Pick<Settings, "principal" | "anonymous" | "capacity">
 
 /** `conversations` holds those of `multiTurn`, which clients name by id. */
@@ -84,6 +112,45 @@ export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegis
     return yield* Effect.onError(turn(session), () => discard)
   }, Effect.scoped)
 
+  const onConversation = (plan: TurnPlan, session: HostedSession, turnOn: TurnOn): ReturnType<TurnOn> =>
+    plan.multiTurn ? inMultiTurn(plan.conversationId, session.principal, turnOn) : turnOn(session)
+
+  /** Gives the task's handle once it holds its conversation. What stops it before that is answered as for a plain call. */
+  const playAsTask = (
+    plan: TurnPlan,
+    caller: TurnCaller,
+    tasks: Tasks,
+    options: TaskOptions
+  ): Effect.Effect<RoundResult> => {
+    const { session, request, authInfo, elicitation } = caller
+    const work = (task: RunningTask): ReturnType<TurnOn> => {
+      const { controller, report: progress } = task
+      const turns = (current: TurnPlan, hosted: HostedSession, conversation: Conversation): ReturnType<TurnOn> => {
+        const { elicit, end } = questionsOf(task, elicitation)
+        const call = { conversation, signal: controller.signal, authInfo, elicit, progress }
+        const run = Effect.ensuring(
+          Effect.suspend(() => current.run(call)),
+          end
+        )
+        return Effect.flatMap(current.isExclusive ? hosted.owner.takeTurn(controller, run) : run, (result) => {
+          const next = nextTurnOf(result)
+          return next ? turns(next, hosted, conversation) : Effect.succeed(result)
+        })
+      }
+      const turn = onConversation(plan, session, (hosted) =>
+        hosted.runTask((conversation) => Effect.andThen(task.begin, turns(plan, hosted, conversation)), controller)
+      )
+      return request?.span ? Effect.withParentSpan(turn, request.span, { captureStackTrace: false }) : turn
+    }
+    return Effect.match(tasks.start(session.principal, options, caller.signal, work), {
+      onSuccess: (task) => handleOf(task, caller.era._tag === "Modern") as RoundResult,
+      onFailure: (error) => {
+        if (request && isTransient(error)) request.retryableError = error
+        return errorResult(error)
+      }
+    })
+  }
+
   const play = (plan: TurnPlan, first: TurnCaller, client: TurnClient): Effect.Effect<CallToolResult> => {
     const { session, request, authInfo } = first
     let hasStarted = false
@@ -96,8 +163,7 @@ export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegis
       )
     }
     const turnOn: TurnOn = (hosted) => hosted.runHandler({ isTurn: plan.isExclusive, run }, client.signal)
-    const turn = plan.multiTurn ? inMultiTurn(plan.conversationId, session.principal, turnOn) : turnOn(session)
-    const answered = Effect.catch(turn, (error) => {
+    const answered = Effect.catch(onConversation(plan, session, turnOn), (error) => {
       if (request && !hasStarted && isTransient(error)) request.retryableError = error
       return Effect.succeed(errorResult(error))
     })
@@ -111,6 +177,8 @@ export const makePlayTurn = (settings: TurnSettings, conversations: SessionRegis
         const resumed = rounds.resume(plan.name, caller, era.requestState, era.inputResponses)
         return resumed ?? Effect.succeed(errorResult(NOT_WAITING))
       }
+      const { tasks } = caller.session
+      if (tasks && caller.task) return playAsTask(plan, caller, tasks, caller.task)
       if (era._tag === "Modern" && caller.elicitation) {
         return rounds.begin(plan.name, caller, (client) => play(plan, caller, client))
       }
