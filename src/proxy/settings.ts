@@ -40,6 +40,8 @@ export interface ProxySettings extends ServerSettings {
   readonly front: "stdio" | "http"
   readonly mode: "session" | "shared"
   readonly onLost: "replace" | "fail"
+  /** As the host's option. */
+  readonly replay: boolean
   /** In lower case. */
   readonly forwardHeaders: ReadonlyArray<string>
   /** What every HTTP request must bear. */

@@ -32,6 +32,7 @@ export const proxyFlags = {
     "When full, a session this idle gives way (default: 1m)"
   ),
   store: optional(Flag.String("store"), "URL", "Keep sessions in sqlite:FILE, postgres://… or redis://…"),
+  replay: toggle("replay", "Let a client resume a cut reply with Last-Event-ID, as the host's option does"),
   anonymous: toggle("anonymous", "Listen beyond loopback without MCP_SESSIONS_TOKEN"),
   allowHost: repeated("allow-host", "NAME", "A name allowed in Host (default: loopback's, or any beyond it)"),
   allowOrigin: repeated("allow-origin", "ORIGIN", "A web page's origin that may call")
@@ -68,6 +69,7 @@ export const readProxySettings = Effect.fnUntraced(function* (
     // One client has nobody to share with.
     mode: (listen && flags.mode) || "session",
     onLost,
+    replay: flags.replay,
     maxSessions,
     idle,
     evictAfter,
