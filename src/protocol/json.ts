@@ -3,6 +3,7 @@
  * passes messages on can keep such a number as marked text, which is a number again when the message is written.
  */
 import { randomUUID } from "node:crypto"
+import { Result } from "effect"
 
 /** A peer cannot guess it, so none of its own strings passes for a number. Absent until `keepNumbersExact`. */
 let mark: { readonly prefix: string; readonly pattern: RegExp } | undefined
@@ -50,6 +51,17 @@ export const parseJson = (json: string): unknown => {
   const value: unknown = JSON.parse(json)
   return mark && MAY_BE_INEXACT.test(json) ? JSON.parse(markInexact(json, mark.prefix)) : value
 }
+
+/** The text of a string, or of the number that it stands for. */
+export const withoutMark = (text: string): string =>
+  mark && text.startsWith(mark.prefix) ? text.slice(mark.prefix.length) : text
+
+/** Infinite for a value that cannot be written, such as one that `JSON.parse` has taken but is nested too deeply. */
+export const jsonLength = (value: object): number =>
+  Result.getOrElse(
+    Result.try(() => JSON.stringify(value).length),
+    () => Infinity
+  )
 
 export const stringifyJson = (value: object): string => {
   const json = JSON.stringify(value)

@@ -8,6 +8,7 @@ import {
 } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
 import { type HeaderMap, TOKEN } from "./headers.ts"
+import { withoutMark } from "./json.ts"
 import type { Params } from "./messages.ts"
 import { MODERN_REVISION } from "./revisions.ts"
 
@@ -34,6 +35,10 @@ export const withoutMeta = (params: Params, names: ReadonlyArray<string>): Param
   return kept.length > 0 ? { ...rest, _meta: Object.fromEntries(kept) } : rest
 }
 
+/** Whether a request follows an `input_required` result, so that its call has begun. */
+export const isLaterRound = ({ requestState, inputResponses }: Params = {}): boolean =>
+  (requestState ?? inputResponses) !== undefined
+
 const PLAIN = /^[\x21-\x7e]([\t\x20-\x7e]*[\x21-\x7e])?$/
 
 const encode = (text: string): string =>
@@ -59,7 +64,7 @@ export const mirroredHeaders = (
   for (const { header, path } of (method === "tools/call" && mirrors?.get(name)) || []) {
     const value = path.reduce((node, step) => (Predicate.isObject(node) ? node[step] : undefined), params?.arguments)
     const fits = typeof value === "number" ? Math.abs(value) <= Number.MAX_SAFE_INTEGER : typeof value === "boolean"
-    if (fits || typeof value === "string") headers[header] = encode(String(value))
+    if (fits || typeof value === "string") headers[header] = encode(withoutMark(String(value)))
   }
   return headers
 }

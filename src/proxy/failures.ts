@@ -17,6 +17,12 @@ const ADVICE: ReadonlyArray<readonly [RegExp, string]> = [
   [/Check the URL and its transport: .*HTTP\+SSE/g, "Check the URL"],
   [/, or raise (openTimeout|maxMessageSize)/g, ""],
   [/ hub\.tools\(\) says why\./g, ""],
+  [/^hub: /, "proxy: "],
+  [/ on the server "server"/, ""],
+  [
+    /Take it from the merged session, where it begins with its server's name/,
+    "Its name must begin with that of a server in use"
+  ],
   [/Send it with hub\.server\(name\)/g, "Send it to /mcp/NAME"]
 ]
 
@@ -47,6 +53,9 @@ const addressesOf = (entry: Entry): ReadonlyArray<string> => {
   return [origin + pathname, origin, host, ...(hostname.includes(".") ? [hostname] : [])]
 }
 
+/** What a child wrote to stderr is for the operator, and may hold secrets of the child's own. */
+const forClient = (message: string): string => inCommandsWords(message).replace(/ \(stderr: .*\)/, "")
+
 /** The server's own error passes as it came. Any other has `data._tag`, and none of the addresses of `hidden`. */
 export const toClientError = (failure: SessionError, hidden: ReadonlyArray<Entry>): RpcError => {
   if (isServersError(failure)) {
@@ -56,7 +65,7 @@ export const toClientError = (failure: SessionError, hidden: ReadonlyArray<Entry
   const { code, message, data = {} } = toRpcError(failure)
   return {
     code,
-    message: hidden.flatMap(addressesOf).reduce((text, each) => text.replaceAll(each, "***"), inCommandsWords(message)),
+    message: hidden.flatMap(addressesOf).reduce((text, each) => text.replaceAll(each, "***"), forClient(message)),
     data: { ...Struct.omit(data as Params, ["resourceMetadataUrl", "authorizationUrl"]), _tag: failure._tag }
   }
 }

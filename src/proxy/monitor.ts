@@ -91,9 +91,10 @@ export class Monitor {
     if (reason !== "lost") this.note(type, server, SENTENCES[reason])
   }
 
-  noteFailure(server: string | undefined, tag: string, message: string): void {
+  /** `what` names the request. */
+  noteFailure(server: string | undefined, tag: string, message: string, what: string): void {
     this.count("failures")
-    this.note("failed", server, message)
+    this.note("failed", server, `${what} failed: ${message}`)
     const lastError = { at: this.clock.currentTimeMillisUnsafe(), tag, message }
     if (server !== undefined) this.servers.set(server, { ...this.of(server), lastError })
   }

@@ -1,5 +1,5 @@
 /** Puts a proxy together: a host in front of a hub. Start reading the proxy here. */
-import { PROTOCOL_VERSION_META_KEY, type Transport } from "@modelcontextprotocol/server"
+import { type JSONRPCNotification, PROTOCOL_VERSION_META_KEY, type Transport } from "@modelcontextprotocol/server"
 import { Effect, Option, References, Scope, Stream } from "effect"
 import { OnConnect } from "../client/internal/call/relaying.ts"
 import type { InvalidConfig } from "../core/Errors.ts"
@@ -9,10 +9,12 @@ import { SessionStore } from "../core/SessionStore.ts"
 import { keepNumbersExact } from "../protocol/json.ts"
 import type { HostError } from "../server/HostError.ts"
 import type { Backend } from "../server/internal/backend/backend.ts"
+import { isResponse } from "../server/internal/backend/messages.ts"
 import { makeHostParts } from "../server/internal/hostParts.ts"
 import { listen } from "../server/internal/http/httpServer.ts"
 import { makeRouter } from "../server/internal/http/router.ts"
 import { makeFindSession } from "../server/internal/http/sessionFinder.ts"
+import { makeReplay } from "../server/internal/replay/replay.ts"
 import { makeConnect } from "../server/internal/session/connect.ts"
 import { type BackendFactory, makeSessionRegistry } from "../server/internal/session/registry.ts"
 import { readCommonSettings } from "../server/internal/settings.ts"
@@ -26,7 +28,7 @@ import { ModernClients } from "./modern/backend.ts"
 import { Monitor } from "./monitor.ts"
 import { makeReload } from "./reload.ts"
 import { reportStatus } from "./report.ts"
-import { isRoutePath, makeAdmit, routeOf } from "./routes.ts"
+import { isRoutePath, makeAdmit, type Route, routeOf } from "./routes.ts"
 import { makeServers } from "./servers.ts"
 import type { ProxySettings, Target } from "./settings.ts"
 import type { Status } from "./status.ts"
@@ -46,7 +48,7 @@ export interface Proxy {
   readonly status: Effect.Effect<Status>
 }
 
-const hostOptions = ({ front, allowedHosts, allowedOrigins }: ProxySettings): object => ({
+const hostOptions = ({ front, replay, allowedHosts, allowedOrigins }: ProxySettings): object => ({
   name: "proxy",
   // Session ids are random, so proxies for different servers can share it.
   namespace: "mcp-sessions-proxy",
@@ -54,20 +56,21 @@ const hostOptions = ({ front, allowedHosts, allowedOrigins }: ProxySettings): ob
   idleTimeToLive: front === "stdio" ? Infinity : CLIENT_TIME_TO_LIVE,
   maxBodySize: MAX_MESSAGE_BYTES,
   refuseWith: "error",
+  replay: replay && front === "http",
   // The command has seen to it that there is a token, or that none is wanted.
   anonymous: true,
   allowedHosts,
   allowedOrigins
 })
 
-/** On a pipe, each request says which era it belongs to. */
-const inBothEras = (client: SessionClient, modern: Backend["answer"]): Backend => ({
-  answer: (request) => {
-    const { method, params } = request.message
-    const isModern = method !== "initialize" && params?._meta?.[PROTOCOL_VERSION_META_KEY] !== undefined
-    return isModern ? modern(request) : client.answer(request)
-  },
-  accept: (message, http) => client.accept(message, http)
+const isModern = ({ method, params }: JSONRPCNotification): boolean =>
+  method !== "initialize" && params?._meta?.[PROTOCOL_VERSION_META_KEY] !== undefined
+
+/** On a pipe, each message says which era it belongs to. */
+const inBothEras = (client: SessionClient, modern: ModernClients, route: () => Route): Backend => ({
+  answer: (request) => (isModern(request.message) ? modern.answer(route(), request) : client.answer(request)),
+  accept: (message, http) =>
+    !isResponse(message) && isModern(message) ? modern.accept(route(), message, http) : client.accept(message, http)
 })
 
 const assemble = Effect.fnUntraced(function* (
@@ -79,7 +82,10 @@ const assemble = Effect.fnUntraced(function* (
 
   // Shutdown runs from the last of these parts to the first: the host drains, and then the servers' sessions end.
   const listening = yield* Scope.fork(yield* Effect.scope, "parallel")
-  const hub = yield* makeServers(settings, ({ principal }, lists) => announce(lists, principal)).pipe(
+  const hub = yield* makeServers(settings, {
+    onListsChanged: ({ principal }, lists) => announce(lists, principal),
+    isListening: ({ principal }) => clients.isListening(principal)
+  }).pipe(
     Effect.provideService(OnConnect, (connection, opener) => {
       new Link(connection, opener instanceof ProxiedCall ? opener : undefined, settings.front === "stdio")
     })
@@ -87,9 +93,10 @@ const assemble = Effect.fnUntraced(function* (
   const supervisor = yield* Supervisor.make("proxy")
   const monitor = new Monitor(supervisor.clock)
   const upstream = new Upstream(settings, hub, supervisor, monitor)
-  const clients = new SessionClients(upstream)
+  const clients: SessionClients = new SessionClients(upstream)
   const modern = new ModernClients(upstream)
   const host = yield* makeHostParts(ofHost, store)
+  const replay = yield* makeReplay(ofHost, store, host)
   const sessions = yield* makeSessionRegistry(
     ofHost,
     { ...host, records: clients.within(host.records) },
@@ -115,11 +122,18 @@ const assemble = Effect.fnUntraced(function* (
     modernHttp: ({ principal }, _, post) => Effect.succeed(modern.backendOf(routeOf(upstream.target, principal), post)),
     transport: (session) =>
       Effect.map(clients.open(session), (client) =>
-        inBothEras(client, (request) => modern.answer(routeOf(upstream.target, undefined), request))
+        inBothEras(client, modern, () => routeOf(upstream.target, undefined))
       )
   }
   const admit = makeAdmit(settings.token, () => upstream.target)
-  const router = makeRouter(ofHost, makeFindSession(sessions, backends, false), host.supervisor, host.telemetry, admit)
+  const router = makeRouter(
+    ofHost,
+    makeFindSession(sessions, backends, false),
+    host.supervisor,
+    host.telemetry,
+    admit,
+    replay
+  )
   const site = { router, timers: upstream.timers, isDraining, serves: isRoutePath }
   const connect = makeConnect(sessions, backends, ofHost.drainTimeout)
   const startedAt = supervisor.clock.currentTimeMillisUnsafe()

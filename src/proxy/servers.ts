@@ -1,5 +1,4 @@
 /** The hub through which the command reaches its target, be that one server or many. */
-import { basename } from "node:path"
 import { Context, Effect, Record, Schedule, type Scope } from "effect"
 import { refusedHeaders } from "../client/internal/auth/accounts.ts"
 import { Interceptor } from "../client/internal/call/model.ts"
@@ -21,7 +20,7 @@ const ROOM_WAIT = 30_000
 /** A client has limits of its own, so the proxy's only keep a call that never ends from holding a session for good. */
 const LONGEST_CALL = 24 * 60 * 60_000
 /** Far above the pool's defaults, since in `shared` mode all clients call on one session. */
-const MAX_CALLS = 10_000
+export const MAX_CALLS = 10_000
 
 /** How many sessions there may be, and how many of them children. */
 export const capacityOf = ({ target, maxSessions }: ServerSettings): { sessions: number; children: number } => {
@@ -63,7 +62,7 @@ const callbacksOf = (
 
 export const makeServers = (
   settings: ServerSettings & { readonly forwardHeaders?: ReadonlyArray<string> },
-  onListsChanged?: HubExtensions["onListsChanged"]
+  extensions?: Omit<HubExtensions, "rules">
 ): Effect.Effect<HubService, InvalidConfig, Scope.Scope> => {
   const { target, rules, idle = DEFAULT_IDLE, evictAfter = 0, timeout, isImpatient, forwardHeaders = [] } = settings
   const { sessions, children } = capacityOf(settings)
@@ -88,8 +87,9 @@ export const makeServers = (
     )
   }
   return Effect.contextWith((services: Context.Context<Scope.Scope>) => {
-    const log = (command: string, line: string): void =>
-      void (line.trim() && Effect.runForkWith(services)(Effect.logInfo(`${basename(command)}: ${line}`)))
-    return Effect.provideService(makeHub(options, { rules, onListsChanged }), OnStderr, log)
+    const log = (server: string, line: string): void =>
+      void (line.trim() && Effect.runForkWith(services)(Effect.logInfo(`${server}: ${line}`)))
+    const hub = makeHub(options, { ...extensions, rules: { ...rules, namesAnyServer: target.isMerged } })
+    return Effect.provideService(hub, OnStderr, log)
   })
 }

@@ -68,7 +68,8 @@ export const stdioWire = (input: Readable, output: Writable, limit: number, onEn
         onEnd()
       })
     },
-    send: async (message) => write(message),
+    // Not `async`, so that a message which cannot be written throws, as it does over HTTP.
+    send: (message) => Promise.resolve(write(message)),
     close: async () => {
       input.off("data", onData).pause()
       onEnd()

@@ -1,7 +1,7 @@
 /** What the backends of both eras share: the way from a client's request to its servers, and from their answer back. */
 
 import { createHash } from "node:crypto"
-import type { JSONRPCResponse, Result } from "@modelcontextprotocol/server"
+import type { JSONRPCRequest, JSONRPCResponse, Result } from "@modelcontextprotocol/server"
 import { Effect, Predicate } from "effect"
 import { Interceptor } from "../client/internal/call/model.ts"
 import { Recent } from "../client/internal/recent.ts"
@@ -17,10 +17,12 @@ import { stringifyJson } from "../protocol/json.ts"
 import type { Params } from "../protocol/messages.ts"
 import type { InboundRequest } from "../server/internal/backend/backend.ts"
 import { errorResponse } from "../server/internal/backend/messages.ts"
+import { MAX_REQUESTS } from "../server/internal/backend/requestTable.ts"
 import { JSON_TYPE } from "../server/internal/http/refusal.ts"
 import type { RoundTrip } from "../server/internal/http/roundTrip.ts"
 import type { SessionError } from "../transport/Failures.ts"
 import { challenges } from "../transport/internal/judge.ts"
+import { excerpt } from "../transport/internal/secrets.ts"
 import { type CallInput, ProxiedCall } from "./calls/call.ts"
 import type { Client } from "./clients/client.ts"
 import {
@@ -39,9 +41,13 @@ import type { ProxySettings, Target } from "./settings.ts"
 /** For how many of the clients that were last active a handle is kept ready. */
 const MAX_HANDLES = 1000
 
+const TOO_MANY_NOTIFICATIONS = `A client has ${MAX_REQUESTS} notifications on their way to a server. Further ones are dropped.`
+
 const NO_HEADERS: HeaderMap = {}
 
 type Answerable = Pick<InboundRequest, "message" | "http">
+
+const quoted = (name: unknown): string => JSON.stringify(Predicate.isString(name) ? excerpt(name, 80) : "")
 
 export class Upstream {
   readonly settings: ProxySettings
@@ -53,7 +59,9 @@ export class Upstream {
   readonly listeners = new Set<Client>()
   /** A reload replaces it. */
   target: Target
-  private readonly warn: Warn
+  readonly warn: Warn
+  /** How many of each client's notifications are on their way. */
+  private readonly notifying = new WeakMap<Client, number>()
   private readonly handles = new Recent<Session>(MAX_HANDLES)
 
   constructor(settings: ProxySettings, hub: HubService, supervisor: Supervisor, monitor: Monitor) {
@@ -71,8 +79,12 @@ export class Upstream {
   }
 
   /** The proxy waits as long for a client that may have vanished, as for its next call. */
+  get idle(): number {
+    return this.settings.idle ?? DEFAULT_IDLE
+  }
+
   afterIdle(action: () => void): Timer {
-    return this.timers.after(this.settings.idle ?? DEFAULT_IDLE, action)
+    return this.timers.after(this.idle, action)
   }
 
   /** The headers of this request that `--forward-header` names. */
@@ -106,6 +118,19 @@ export class Upstream {
     return Effect.provideService(use(session), Interceptor, call)
   }
 
+  /** Passes a client's notification on in the background. */
+  notify(route: Route, principal: string, call: ProxiedCall, { method, params }: Session.Notification): void {
+    const count = (change: number): unknown =>
+      this.notifying.set(call.client, (this.notifying.get(call.client) ?? 0) + change)
+    if (this.notifying.get(call.client) === MAX_REQUESTS) {
+      this.warn("notifications", TOO_MANY_NOTIFICATIONS)
+      return
+    }
+    count(1)
+    const sent = this.run(route, principal, call, (session) => session.notify(method, params))
+    this.supervisor.fork("notification", Effect.ignore(sent)).addObserver(() => count(-1))
+  }
+
   newCall(input: CallInput): ProxiedCall {
     return new ProxiedCall(this, input)
   }
@@ -134,13 +159,16 @@ export class Upstream {
     })
   }
 
-  private refuse({ message: { id }, http }: Answerable, failure: SessionError): JSONRPCResponse {
-    const { front, forwardHeaders } = this.settings
+  private refuse({ message, http }: Answerable, failure: SessionError): JSONRPCResponse {
+    const { front } = this.settings
     // On stdio, the client's user is the one who must run the command that a missing login names.
     const needsAddress = front === "stdio" && failure._tag === "Unauthorized"
-    const response = errorResponse(id, toClientError(failure, needsAddress ? [] : Object.values(this.target.servers)))
-    if (!isServersError(failure)) this.noteFailure(failure)
-    if (failure._tag === "Unauthorized" && forwardHeaders.includes("authorization") && http && !http.isAnswered) {
+    const response = errorResponse(
+      message.id,
+      toClientError(failure, needsAddress ? [] : Object.values(this.target.servers))
+    )
+    if (!isServersError(failure)) this.noteFailure(message, failure)
+    if (failure._tag === "Unauthorized" && this.gotClientsToken(failure) && http && !http.isAnswered) {
       const challenge = challenges.get(failure)
       const headers = { ...JSON_TYPE, ...(challenge && { "www-authenticate": challenge }) }
       http.reply(failure.status, headers, stringifyJson(response))
@@ -148,16 +176,24 @@ export class Upstream {
     return response
   }
 
+  /** Whether the server that has refused was sent the client's `Authorization`, and not that of its entry. */
+  private gotClientsToken({ message }: SessionError): boolean {
+    const entry = this.target.servers[this.serverOf(serverNameIn(message)) ?? ""]
+    const own = entry && "url" in entry ? Object.keys(entry.headers ?? {}) : []
+    return this.settings.forwardHeaders.includes("authorization") && !own.some((name) => /^authorization$/i.test(name))
+  }
+
   /** The name in the config of the server that has this pool. */
   private serverOf(pool: string): string | undefined {
     return Object.keys(this.target.servers).find((name) => shownName(namesOf(name)) === pool)
   }
 
-  private noteFailure({ _tag, message }: SessionError): void {
+  private noteFailure({ method, params }: JSONRPCRequest, { _tag, message }: SessionError): void {
+    const what = method === "tools/call" ? `The tool ${quoted(params?.name)}` : `The request ${quoted(method)}`
     const server = this.serverOf(serverNameIn(message))
     const text = inCommandsWords(message)
-    this.monitor.noteFailure(server, _tag, server === undefined ? text : withoutServerName(text))
-    this.warn(`${server} ${_tag}`, text)
+    this.monitor.noteFailure(server, _tag, server === undefined ? text : withoutServerName(text), what)
+    this.warn(`${server} ${_tag}`, `${what} failed: ${text}`)
   }
 
   private noteTools(route: Route, tools: ReadonlyArray<unknown>, cursor: unknown): void {

@@ -109,3 +109,46 @@ it("SIGHUP reloads the file, and a broken one changes nothing", async () => {
   await eventually(() => expect(removed.sessions()).toEqual([]))
   expect(await ofRemoved.call()).toMatchObject({ status: 200, error: { data: { _tag: "RequestError" } } })
 })
+
+it("a star in --deny may stand for the server in a merged name", async () => {
+  const { client } = await connected("http", [...configOf({ a: await startPuppet("http") }), "--deny", "*__drop"])
+  expect(await toolsOf(client)).toEqual(["a__read", "a__write"])
+  expect((await client.call({ name: "a__drop" })).error.code).toBe(-32602)
+})
+
+it("a client's progress on one server's question does not go to every server", async () => {
+  const puppet = await startPuppet("stdio")
+  const { client } = await connected("stdio", configOf({ a: puppet }))
+  await toolsOf(client)
+  await client.notify("notifications/progress", { progressToken: 1, progress: 1 })
+  await client.notify("notifications/roots/list_changed")
+  await eventually(() => expect(puppet.received("notifications/roots/list_changed")).toHaveLength(1))
+  expect(puppet.received("notifications/progress")).toEqual([])
+})
+
+it("a refusal of an entry's own token is not the client's 401", async () => {
+  const { entry } = await startPuppet("http", { intercept: (_, response) => Boolean(response.writeHead(401).end()) })
+  const servers = configOf({ own: { ...entry, headers: { Authorization: "Bearer operator" } }, forwarded: entry })
+  const { url } = await startProxy([...servers, "--forward-header", "Authorization"])
+  const client = await new HttpClient(url, "legacy", { authorization: "Bearer client" }).open()
+  const replies = [await client.call({ name: "own__read" }), await client.call({ name: "forwarded__read" })]
+  expect(replies.map(({ status }) => status)).toEqual([200, 401])
+})
+
+it("a client that was unloaded while its server was down hears that server once it is back", async () => {
+  let isDown = true
+  const puppet = await startPuppet("http", {
+    intercept: (_, response) => isDown && Boolean(response.writeHead(503).end())
+  })
+  const { url } = await startProxy(configOf({ a: puppet }))
+  const client = await new HttpClient(url).open()
+  await client.request("tools/list")
+  await Promise.all(Array.from({ length: 450 }, () => new HttpClient(url).request("initialize", HELLO)))
+  isDown = false
+  await eventually(() => expect(puppet.received("tools/list")).toHaveLength(1))
+  await client.listen()
+  await client.call(scripted({ later: [notification("x/later")] }, "a__write"))
+  const headers = { "mcp-session-id": puppet.received("tools/list")[0]!.session }
+  await fetch(puppet.target[0]!, { method: "POST", headers, body: '{"jsonrpc":"2.0","id":1,"method":"flush"}' })
+  await client.hear("x/later")
+})

@@ -217,3 +217,17 @@ it("the clients that were used longest ago give way, when too much is remembered
   }
   expect([(await oldest.call()).status, (await active.call()).status]).toEqual([404, 200])
 })
+
+it("what a crashed child wrote to stderr is logged with the tool's name, and not sent to the client", async () => {
+  const args = ["--", "sh", "-c", 'echo hunter2 >&2; exec "$@"', "sh"]
+  const { client, proxy } = await connected("http", [...args, ...(await startPuppet("stdio")).target.slice(1)])
+  const { error } = await client.call(scripted({ crash: true }))
+  expect(error.message).toMatch(/^server: the server process exited with code 3\. The call may have run/)
+  await eventually(() => expect(proxy.output.stderr).toMatch(/The tool "write" failed: .*hunter2/))
+})
+
+it("the log says what to do about a client whose session a restart of the proxy has ended", async () => {
+  const proxy = await startProxy((await startPuppet("http")).target)
+  expect((await new HttpClient(proxy.url, "legacy", { "mcp-session-id": crypto.randomUUID() }).call()).status).toBe(404)
+  await eventually(() => expect(proxy.output.stderr).toContain("only with --store"))
+})

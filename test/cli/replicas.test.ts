@@ -54,5 +54,12 @@ describeStores("two proxies on one store", (store) => {
       [child],
       ["warning"]
     ])
+
+    // A move back to a replica that it has used is to another child too. That replica sees it at its next heartbeat.
+    await serverOf(client, await start(puppet))
+    await eventually(async () => {
+      await serverOf(client, second)
+      expect(client.paramsOf("notifications/message")).toHaveLength(3)
+    })
   })
 })

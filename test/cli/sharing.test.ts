@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest"
 import { eventually, startProxy } from "./support/command.ts"
 import { ELICITATION, logLine, notification, PROGRESS, scripted, startPuppet } from "./support/puppets.ts"
-import { HELLO, HttpClient } from "./support/rawClient.ts"
+import { connected, ENVELOPE, HELLO, HttpClient } from "./support/rawClient.ts"
 
 const updated = (uri: string) => notification("notifications/resources/updated", { uri })
 const CHANGED = notification("notifications/tools/list_changed")
@@ -183,3 +183,32 @@ describe("a client's headers", () => {
     ])
   })
 })
+
+it("a question about one client's subscription is not put to another, whose call is running", async () => {
+  const { puppet, alice, bob } = await twoSharing("stdio")
+  bob.call(scripted({ hold: true })).catch(() => {})
+  await eventually(() => expect(puppet.received("tools/call")).toHaveLength(1))
+  const script = JSON.stringify({ ask: ELICITATION })
+  const { result } = await alice.request("resources/subscribe", { uri: "a://hers", script })
+  expect([JSON.parse(result.answer).error.code, bob.heard]).toEqual([-32603, []])
+  await alice.request("flush")
+})
+
+it("a client that shares a session is not sent to a URL, unless it has declared that it can be", async () => {
+  const { url, alice } = await twoSharing("http")
+  const ask = '"method":"elicitation/create","params":{"mode":"url","url":"https://example.com","message":"Go"}'
+  const able = await new HttpClient(url).open({ ...HELLO, capabilities: { elicitation: { url: {} } } })
+  for (const client of [alice, able]) await client.call(scripted({ ask }))
+  expect([alice.heard.length, able.heard.length]).toEqual([0, 1])
+})
+
+it.each(["http", "stdio"] as const)(
+  "a notification of a client with no session reaches a server that has none, and opens no other (%s)",
+  async (front) => {
+    const puppet = await startPuppet("stdio", { eras: "both" })
+    const { client } = await connected(front, puppet.target, "modern")
+    const { server } = (await client.call()).result
+    await client.notify("x/y", { _meta: ENVELOPE })
+    await eventually(() => expect(puppet.received("x/y").map(({ session }) => session)).toEqual([server]))
+  }
+)

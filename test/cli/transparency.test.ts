@@ -270,3 +270,24 @@ describe.each(pairs)("the other era, from $front to $transport of the $era era",
       expect(JSON.parse((await client.call(round)).result.received).params).toEqual({ ...round, _meta: ENVELOPE })
     })
 })
+
+it("a server's error keeps the values of --env, but for those that look like credentials", async () => {
+  const env = ["ROOT=/srv/data", "API_KEY=sesame", "DATABASE=postgres://app:hunter2@db"].flatMap((each) => [
+    "--env",
+    each
+  ])
+  const { client } = await connected("http", [...env, ...(await startPuppet("stdio")).target])
+  const error = { code: -32000, message: "/srv/data sesame postgres://app:hunter2@db", data: { path: "/srv/data/a" } }
+  const reply = await client.call(scripted({ error: JSON.stringify(error) }))
+  expect(reply.error).toEqual({ ...error, message: "/srv/data *** ***" })
+})
+
+it("an integer beyond 2^53 is mirrored in its header as it came", async () => {
+  const inputSchema = { type: "object", properties: { n: { type: "integer", "x-mcp-header": "N" } } }
+  const puppet = await startPuppet("http", { eras: "modern", tools: [{ name: "read", inputSchema }] })
+  const { client } = await connected("http", puppet.target)
+  await client.send(
+    '{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"read","arguments":{"n":9007199254740993}}}'
+  )
+  expect(puppet.received("tools/call")[0]!.headers!["mcp-param-n"]).toBe("9007199254740993")
+})

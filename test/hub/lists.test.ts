@@ -1,5 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
+import { makeHub } from "../../src/hub/internal/hub.ts"
 import { advance, never, settle } from "../support/pool.ts"
 import { type Script, scriptedEndpoint } from "../support/scripted.ts"
 import { ALICE, atOnce, BOB, fakeNamed, hubOf, listenTo, namesOf, TOOLS_CHANGED } from "./support/hub.ts"
@@ -44,6 +45,26 @@ describe("a merged list", () => {
         expect([heard.length, leftOut(yield* atOnce(hub.tools(ALICE)))]).toEqual([3, []])
         expect(yield* fakes[5]!.count("tools/list")).toBe(1)
       })
+  )
+
+  it.effect("goes on trying a server that is down for as long as a proxy's client listens", () =>
+    Effect.gen(function* () {
+      const [down, up] = [yield* fakeNamed("down"), yield* fakeNamed("up")]
+      yield* down.down
+      const told: Array<unknown> = []
+      const hub = yield* makeHub(
+        { servers: { down: down.entry, up: up.entry }, idleTimeToLive: 1000 },
+        {
+          isListening: ({ principal }) => principal === "alice",
+          onListsChanged: ({ principal }) => told.push(principal)
+        }
+      )
+      for (const user of [ALICE, BOB]) yield* after(5000, hub.tools(user))
+      yield* advance(180_000)
+      yield* down.up
+      yield* advance(20_000)
+      expect(told).toEqual(["alice"])
+    })
   )
 
   it.effect("does not wait for other users, or other lists, once a server is known to be down", () =>

@@ -38,12 +38,14 @@ export interface HubExtensions {
   readonly rules?: ToolRules | undefined
   /** A server that was missing from the identity's merged lists is back. */
   readonly onListsChanged?: ((identity: Identity, lists: ReadonlyArray<string>) => void) | undefined
+  /** Whether the identity waits for that news, so that a missing server is tried for as long. */
+  readonly isListening?: ((identity: Identity) => boolean) | undefined
 }
 
 export const makeHub = Effect.fnUntraced(
   function* (
     options: unknown,
-    { rules, onListsChanged }: HubExtensions = {}
+    { rules, onListsChanged, isListening }: HubExtensions = {}
   ): Effect.fn.Return<HubService, InvalidConfig, Scope.Scope> {
     const settings = yield* readHubSettings(options)
     const { name } = settings
@@ -71,7 +73,7 @@ export const makeHub = Effect.fnUntraced(
       lists: new ListCache(settings.listTimeout),
       rules,
       onEvent,
-      isListening: (identity) => readers.has(identity),
+      isListening: (identity) => readers.has(identity) || isListening?.(identity) === true,
       onBack: ({ identity, operation }) => {
         const lists = [operation.capability ?? "resources"]
         readers.announce(identity, lists)

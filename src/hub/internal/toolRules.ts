@@ -7,7 +7,12 @@ import { mapRaw } from "./rawResults.ts"
 import { unknownName } from "./refusals.ts"
 import type { Server } from "./server.ts"
 
-export type ToolRules = Pick<Server, "allow" | "deny" | "idempotent">
+export interface ToolRules extends Pick<Server, "allow" | "deny" | "idempotent"> {
+  /** Set for rules that hold for many servers, in which a `*` may stand for the server in a merged name. */
+  readonly namesAnyServer?: boolean
+}
+
+type RuledServer = Server & ToolRules
 
 /** Not a regular expression, which could take very long for a user's pattern with many stars. */
 const matches = (pattern: string, name: string): boolean => {
@@ -24,14 +29,14 @@ const matches = (pattern: string, name: string): boolean => {
 }
 
 /** A pattern may also be of the merged name, which is the one that people see in a list. */
-const isAmong = (server: Server, patterns: ReadonlyArray<string>, name: string): boolean =>
-  patterns.some(
-    (pattern) =>
-      matches(pattern, name) ||
-      (splitName(pattern)?.[0] === server.prefix && matches(pattern, mergedName(server, name)))
-  )
+const isAmong = (server: RuledServer, patterns: ReadonlyArray<string>, name: string): boolean =>
+  patterns.some((pattern) => {
+    const [prefix] = splitName(pattern) ?? []
+    const mayBeMerged = server.namesAnyServer ? prefix !== undefined : prefix === server.prefix
+    return matches(pattern, name) || (mayBeMerged && matches(pattern, mergedName(server, name)))
+  })
 
-const isAllowed = (server: Server, name: unknown): name is string =>
+const isAllowed = (server: RuledServer, name: unknown): name is string =>
   Predicate.isString(name) &&
   (!server.allow || isAmong(server, server.allow, name)) &&
   !isAmong(server, server.deny, name)
@@ -39,7 +44,7 @@ const isAllowed = (server: Server, name: unknown): name is string =>
 const asIdempotent = (options: unknown = {}): unknown =>
   Predicate.isObject(options) ? { ...options, idempotent: options.idempotent ?? true } : options
 
-export const withToolRules = (hubName: string, server: Server, calls: Calls): Calls => {
+export const withToolRules = (hubName: string, server: RuledServer, calls: Calls): Calls => {
   if (!server.allow && server.deny.length + server.idempotent.length === 0) return calls
   const allowed = (tools: ReadonlyArray<unknown>): Array<unknown> =>
     tools.filter((tool) => Predicate.isObject(tool) && isAllowed(server, tool.name))

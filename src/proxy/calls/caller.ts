@@ -11,13 +11,16 @@ export interface ReturnPath {
   readonly ask: (method: string, params: Params | undefined) => Effect.Effect<Params, RpcError>
 }
 
-/** A client's request, as a session with a server sees it. */
-export interface Caller extends Peer {
+/** Whom a request to a server is for, and the way back to them. */
+export interface Sender extends Pick<Peer, "isModern"> {
   readonly client: Client
-  readonly back: ReturnPath
+  readonly returnPath: ReturnPath
   /** The least severe log messages that its client has asked for. */
   readonly logLevel: string | undefined
 }
+
+/** A client's request, as a session with a server sees it. */
+export interface Caller extends Peer, Sender {}
 
 const NO_ANSWER: RpcError = { code: Code.methodNotFound, message: "The client cannot be asked" }
 

@@ -34,30 +34,39 @@ export interface ContinuityParts {
   readonly onHealed: (server: string) => void
 }
 
+/** A call's place among all calls of the process. */
+export interface CallOrder {
+  readonly sequence: number
+  /** That of the call which began last. */
+  readonly lastSequence: number
+  readonly canReportLoss: boolean
+}
+
 /**
- * Runs before a call is sent. `startedAt` is absent for one that cannot bear the news of a loss, such as a ping. With
- * `fail`, the first call that can does, and so do all that had begun by then: they too counted on the old session.
+ * Runs before a call is sent. With `fail`, the first call that can report a loss does, and so do all that had begun by
+ * then: they too counted on the old session.
  */
 export const checkContinuity = (
   { onLost, onHealed }: ContinuityParts,
   member: Member,
-  startedAt: number | undefined,
-  now: number
+  { sequence, lastSequence, canReportLoss }: CallOrder
 ): Effect.Effect<void, SessionTerminated> => {
   const { client, link } = member
   const { server, fingerprint } = link
   const last = client.memory.of(server).session
-  const isReplaced = last !== undefined && last !== fingerprint
-  if (isReplaced && !member.isWelcomed) announce(member)
-  if (isReplaced && !link.isCounted) onHealed(server)
-  link.isCounted ||= isReplaced
-  member.isWelcomed = true
+  member.hasJoined = true
 
-  const mustReport = isReplaced && onLost === "fail"
-  if (mustReport && startedAt === undefined) return Effect.void
-  if (mustReport) member.lossReportedAt = now
+  if (last !== undefined && last !== fingerprint) {
+    if (!member.awaitsReport) announce(member)
+    if (!link.isCounted) onHealed(server)
+    link.isCounted = true
+    // The client's memory keeps the old session until a call has reported its loss.
+    member.awaitsReport = onLost === "fail" && !canReportLoss
+    if (member.awaitsReport) return Effect.void
+    if (onLost === "fail") member.failsUpTo = lastSequence
+  }
   const noted =
     last === fingerprint ? Effect.void : client.memory.updateServer(server, () => ({ session: fingerprint }))
-  const fails = startedAt !== undefined && startedAt <= member.lossReportedAt
+  const fails = canReportLoss && sequence <= member.failsUpTo
   return fails ? Effect.andThen(noted, Effect.fail(reportedLoss(server))) : noted
 }

@@ -6,12 +6,14 @@ import type { Translate } from "../../client/internal/call/relaying.ts"
 import type { Connection } from "../../client/internal/connection/connection.ts"
 import type { Peer, PeerReceiver } from "../../client/internal/connection/peer.ts"
 import { listenerOf } from "../../client/internal/listening/listener.ts"
+import { Recent } from "../../client/internal/recent.ts"
 import { isWithin } from "../../client/internal/session/streams.ts"
 import type { Session } from "../../client/Session.ts"
-import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
+import { Code, idKey, type Params, type RpcError } from "../../protocol/messages.ts"
 import { withoutMeta } from "../../protocol/modern.ts"
 import type { Client } from "../clients/client.ts"
-import type { Caller } from "./caller.ts"
+import type { Caller, Sender } from "./caller.ts"
+import { Callers } from "./callers.ts"
 import { isWanted } from "./logLevels.ts"
 
 /** A client that uses the session. */
@@ -24,16 +26,22 @@ export interface Member {
   readonly uris: Set<string>
   /** Brings the session up to what the client has asked for, while it runs. */
   restoring: Fiber.Fiber<void> | undefined
-  isWelcomed: boolean
-  /** With `--on-lost fail`: the calls that began by this time counted on an earlier session. */
-  lossReportedAt: number
+  /** Whether one of its calls has got as far as being sent. */
+  hasJoined: boolean
+  /** With `--on-lost fail`: it has been told of a loss, but none of its calls has failed for it yet. */
+  awaitsReport: boolean
+  /** With `--on-lost fail`: the calls up to this `sequence` counted on an earlier session. */
+  failsUpTo: number
 }
 
 const LOG = "notifications/message"
 const UPDATED = "notifications/resources/updated"
 const LIST_CHANGED = /^notifications\/\w+\/list_changed$/
 
-const NOBODYS: RpcError = {
+/** For how many of a session's latest tasks progress is passed on. */
+const MAX_TASK_TOKENS = 1024
+
+const AMBIGUOUS_CLIENT: RpcError = {
   code: Code.internalError,
   message: "Several clients share this session, and the proxy cannot tell which of them to ask"
 }
@@ -51,23 +59,24 @@ export const leaveAll = (client: Client): void => membersOf(client).forEach((mem
 
 export class Link implements PeerReceiver {
   readonly connection: Connection
+  readonly callers: Callers
   /** The client whose own session this is. Absent for one that clients share. */
-  readonly owner: Client | undefined
+  owner: Client | undefined
   /** The log level that the server was last asked for. */
   logLevel: string | undefined
   /** Whether it has been counted as a heal. */
   isCounted = false
   private readonly servesOneClient: boolean
   private readonly members = new Set<Member>()
-  private readonly callers = new Set<Caller>()
-  /** Until then, the server may still be working on a call that nobody waits for, and ask about it. */
-  private inDoubtUntil = -Infinity
+  /** The owner's progress tokens for its tasks, by those that the server was given. */
+  private taskTokens: Recent<unknown> | undefined
   private isListening = false
   private knownFingerprint: string | undefined
 
   /** `servesOneClient`: the whole proxy has but one. */
   constructor(connection: Connection, opener: Caller | undefined, servesOneClient: boolean) {
     this.connection = connection
+    this.callers = new Callers(connection)
     this.owner = opener?.client.isOwner ? opener.client : undefined
     this.servesOneClient = servesOneClient
     links.set(connection, this)
@@ -104,12 +113,15 @@ export class Link implements PeerReceiver {
       translate: undefined,
       uris: new Set(),
       restoring: undefined,
-      isWelcomed: false,
-      lossReportedAt: -Infinity
+      hasJoined: false,
+      awaitsReport: false,
+      failsUpTo: 0
     }
     memberships.set(client, own.set(this.server, member))
     known?.link.leave(known)
-    if (client.kind !== "crowd") this.members.add(member)
+    // A client that was unloaded is another object when it comes back.
+    if (client.isOwner) this.owner = client
+    if (client.kind !== "sessionless") this.members.add(member)
     return member
   }
 
@@ -133,14 +145,16 @@ export class Link implements PeerReceiver {
     return this.connection.isModern
   }
 
-  addCaller(caller: Caller): void {
-    this.callers.add(caller)
+  /** In revision 2025-11-25, the progress token of a request that has started a task lasts as long as that task. */
+  keepProgressToken(requestId: string | undefined, ofClient: unknown): void {
+    this.taskTokens ??= new Recent(MAX_TASK_TOKENS)
+    this.taskTokens.set(String(requestId), ofClient)
   }
 
-  removeCaller(caller: Caller, mayStillRun: boolean): void {
-    const { timers, silenceLimit } = this.connection
-    this.callers.delete(caller)
-    if (mayStillRun) this.inDoubtUntil = timers.now() + silenceLimit
+  onLateProgress(params: Params): void {
+    const progressToken = this.taskTokens?.get(String(idKey(params.progressToken)))
+    if (!this.owner || progressToken === undefined) return
+    this.pass({ method: "notifications/progress", params: { ...params, progressToken } }, this.owner)
   }
 
   onNotification(said: Session.Notification, about: Peer | undefined): void {
@@ -154,8 +168,11 @@ export class Link implements PeerReceiver {
   }
 
   answer(method: string, params: Params | undefined, about: Peer | undefined): Effect.Effect<Params, RpcError> {
-    const caller = (about as Caller | undefined) ?? this.callerForQuestion()
-    return caller?.back.ask(method, params) ?? this.owner?.ask?.(method, params) ?? Effect.fail(NOBODYS)
+    const { owner, callers } = this
+    const known = (about as Caller | undefined) ?? this.callerOfOneClient()
+    if (known) return known.returnPath.ask(method, params)
+    const only = owner ? undefined : callers.ofOnlyClient
+    return only ? callers.ask(only, method, params) : (owner?.ask?.(method, params) ?? Effect.fail(AMBIGUOUS_CLIENT))
   }
 
   private broadcast(notification: Session.Notification): void {
@@ -165,15 +182,15 @@ export class Link implements PeerReceiver {
     }
   }
 
-  private pass(said: Session.Notification, client: Client, caller?: Caller): void {
+  private pass(said: Session.Notification, client: Client, caller?: Sender): void {
     if (said.method === LOG && !this.isLogWanted(said.params?.level, client, caller)) return
     const notification = memberships.get(client)?.get(this.server)?.translate?.(said) ?? said
-    if (caller) caller.back.notify(notification)
+    if (caller) caller.returnPath.notify(notification)
     else client.notify(notification)
   }
 
-  /** Where the server was asked for just this client's level, it is not second-guessed. */
-  private isLogWanted(level: unknown, client: Client, caller: Caller | undefined): boolean {
+  /** Where the server was asked for just this client's level, all that it sends is passed on. */
+  private isLogWanted(level: unknown, client: Client, caller: Sender | undefined): boolean {
     if (this.connection.isModern || (this.owner && !client.isMerged)) return true
     const wanted = caller ? caller.logLevel : client.memory.current.logLevel
     return Predicate.isUndefined(wanted) ? !caller?.isModern : isWanted(level, wanted)
@@ -184,17 +201,12 @@ export class Link implements PeerReceiver {
     return this.connection.channel.listen === undefined
   }
 
-  private callerForLog(): Caller | undefined {
-    const [first] = this.callers
-    return first && (this.servesOneClient || (this.owner && this.isPipe)) ? first : undefined
+  private callerForLog(): Sender | undefined {
+    return this.servesOneClient ? this.callers.first : this.callerOfOneClient()
   }
 
-  /** A server that asks is waiting for the answer, so a question is taken for that of the one client that has a call running. */
-  private callerForQuestion(): Caller | undefined {
-    const [first, ...others] = this.callers
-    if (!first || (this.owner && !this.isPipe)) return undefined
-    if (this.owner || this.servesOneClient) return first
-    const isOneClient = others.every(({ client }) => client === first.client && client.kind !== "crowd")
-    return isOneClient && this.connection.timers.now() >= this.inDoubtUntil ? first : undefined
+  /** Where all calls are one client's: the one to carry a message that the transport does not put down to any. */
+  private callerOfOneClient(): Sender | undefined {
+    return (this.owner ? this.isPipe : this.servesOneClient) ? this.callers.first : undefined
   }
 }

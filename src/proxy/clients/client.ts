@@ -1,6 +1,8 @@
-import type { Effect } from "effect"
+import type { JSONRPCMessage } from "@modelcontextprotocol/server"
+import { type Effect, Result } from "effect"
 import type { Session } from "../../client/Session.ts"
 import type { Params, RpcError } from "../../protocol/messages.ts"
+import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import type { Memory } from "./memory.ts"
 
 /**
@@ -8,20 +10,32 @@ import type { Memory } from "./memory.ts"
  *
  * - `session`: a client that has shaken hands.
  * - `listener`: one `subscriptions/listen` stream of revision 2026-07-28.
- * - `crowd`: all the clients of that revision that forward the same headers. Nothing can be sent to it.
+ * - `sessionless`: all the clients of that revision that forward the same headers. Nothing can be sent to it.
  */
 export interface Client {
-  readonly kind: "session" | "listener" | "crowd"
+  readonly kind: "session" | "listener" | "sessionless"
   readonly memory: Memory
   /** Whether its sessions with the servers are its alone. */
   readonly isOwner: boolean
   /** Whether it sees the servers merged. */
   readonly isMerged: boolean
+  /** Its session has ended, or has been unloaded from this process. */
+  readonly hasLeft?: boolean
   notify(notification: Session.Notification): void
   ask?(method: string, params: Params | undefined): Effect.Effect<Params, RpcError>
   /** The last of its sessions with the servers has closed. */
   onDetached?(): void
 }
+
+export const asMessage = ({ method, params }: Session.Notification): JSONRPCMessage => ({
+  jsonrpc: "2.0",
+  method,
+  ...(params && { params })
+})
+
+/** Gives false if it cannot be sent, as when it is nested too deeply to be written, or its client accepts no stream. */
+export const trySend = (way: Pick<InboundRequest, "send">, message: JSONRPCMessage): boolean =>
+  Result.isSuccess(Result.try(() => way.send(message)))
 
 export const LISTS = ["tools", "prompts", "resources"] as const
 

@@ -1,16 +1,18 @@
 /** The way to a client for what belongs to none of its requests. */
 import type { JSONRPCMessage } from "@modelcontextprotocol/server"
-import { type Effect, Result } from "effect"
+import type { Effect } from "effect"
+import { jsonLength } from "../../protocol/json.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
 import { Questions } from "../../relay/questions.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import { errorResponse, isRequest } from "../../server/internal/backend/messages.ts"
 import type { RequestTable } from "../../server/internal/backend/requestTable.ts"
+import { trySend } from "./client.ts"
 
 /** How much may wait for a client that has no stream open. Past it, the oldest messages are lost. */
 const MAX_HELD_BYTES = 256 * 1024
 
-const UNREACHABLE: RpcError = { code: Code.internalError, message: "The client has no stream on which to be asked" }
+const UNREACHABLE: RpcError = { code: Code.internalError, message: "The question could not be sent to the client" }
 
 /**
  * A message goes on the client's own stream, or else with one of its requests, or else waits. It must be able to wait:
@@ -52,8 +54,7 @@ export class Mailbox {
     const [any] = requests.isListening ? [] : (carriers ?? [])
     const carrier = about && carriers?.has(about) ? about : any
     if (!this.isOpen || !(carrier || requests.isListening)) this.hold(message)
-    // It throws for a question to a client that accepts no stream.
-    else if (Result.isFailure(Result.try(() => (carrier ?? requests).send(message)))) this.drop(message)
+    else if (!trySend(carrier ?? requests, message)) this.drop(message)
   }
 
   ask(method: string, params: Params | undefined, about?: InboundRequest): Effect.Effect<Params, RpcError> {
@@ -73,7 +74,11 @@ export class Mailbox {
   }
 
   private hold(message: JSONRPCMessage): void {
-    const size = JSON.stringify(message).length
+    const size = jsonLength(message)
+    if (size > MAX_HELD_BYTES) {
+      this.drop(message)
+      return
+    }
     this.held ??= []
     this.held.push({ message, size })
     this.heldBytes += size

@@ -8,7 +8,9 @@ import type { Proceed } from "../../client/internal/call/model.ts"
 import type { Connection } from "../../client/internal/connection/connection.ts"
 import { LEGACY_REVISIONS } from "../../client/internal/connection/handshakeAnswers.ts"
 import type { Session } from "../../client/Session.ts"
+import { MAX_DATA_BYTES } from "../../core/internal/store/recordFormat.ts"
 import type { Timer } from "../../core/internal/timers.ts"
+import { jsonLength } from "../../protocol/json.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
 import { envelope } from "../../protocol/modern.ts"
 import { toLegacyResult } from "../../relay/legacyFace.ts"
@@ -23,7 +25,8 @@ import type { ReturnPath } from "../calls/caller.ts"
 import { leaveAll, linkOf, membersOf } from "../calls/link.ts"
 import { isLogLevel, LOG_LEVELS } from "../calls/logLevels.ts"
 import { refusalOfQuestion } from "../calls/questions.ts"
-import type { Client } from "../clients/client.ts"
+import { aboutBegunCall, optionsFor, withoutTask } from "../calls/tasks.ts"
+import { asMessage, type Client } from "../clients/client.ts"
 import { Mailbox } from "../clients/mailbox.ts"
 import { Memory } from "../clients/memory.ts"
 import { offerOf, ownInitialize, PROXY_INFO, SHARED_INITIALIZE } from "../introductions.ts"
@@ -34,10 +37,14 @@ type Outcome = Effect.Effect<Params, SessionError>
 
 const BAD_LEVEL = `The level must be one of ${LOG_LEVELS.join(", ")}.`
 
-const asMessage = ({ method, params }: Session.Notification): JSONRPCMessage => ({
-  jsonrpc: "2.0",
-  method,
-  ...(params && { params })
+/** These name a question or a task, and so one server, which the merged session cannot tell. */
+const FOR_ONE_SERVER: ReadonlySet<string> = new Set(["notifications/progress", "notifications/tasks/status"])
+
+const NO_ANSWER: RpcError = { code: Code.internalError, message: "The client has not answered" }
+
+const HANDSHAKE_TOO_LARGE = new RequestError({
+  reason: "too-large",
+  message: `proxy: the parameters of initialize must not exceed ${MAX_DATA_BYTES} bytes.`
 })
 
 export class SessionClient implements Client, Backend {
@@ -45,6 +52,7 @@ export class SessionClient implements Client, Backend {
   readonly restoresItself = true
   readonly memory: Memory
   readonly session: HostedSession
+  hasLeft = false
   private readonly upstream: Upstream
   private readonly route: Route
   private readonly mailbox: Mailbox
@@ -52,8 +60,8 @@ export class SessionClient implements Client, Backend {
   private principal: string
   private readonly onUsed: (client: SessionClient) => void
   private calls: Map<unknown, ProxiedCall> | undefined
-  /** Set while its `initialize` is being answered. `outrun`: it has sent more without waiting for that. */
-  private handshake: "running" | "outrun" | undefined
+  /** Set while its `initialize` is being answered. `pipelined`: it has sent more without waiting for that. */
+  private handshake: "running" | "pipelined" | undefined
 
   constructor(upstream: Upstream, session: HostedSession, onUsed: (client: SessionClient) => void) {
     this.onUsed = onUsed
@@ -112,9 +120,8 @@ export class SessionClient implements Client, Backend {
     // The pool has sent its own, with the handshake.
     else if (message.method === "notifications/initialized") this.openMailbox()
     // On a session that others share, one client's news would pass for everybody's.
-    else if (this.isOwner) {
-      const notified = this.run(this.newCall(http), (session) => session.notify(message.method, message.params))
-      this.upstream.supervisor.fork("notification", Effect.ignore(notified))
+    else if (this.isOwner && !(this.isMerged && FOR_ONE_SERVER.has(message.method))) {
+      this.upstream.notify(this.route, this.principal, this.newCall(http), message)
     }
   }
 
@@ -128,8 +135,12 @@ export class SessionClient implements Client, Backend {
 
   ask(method: string, params: Params | undefined, about?: InboundRequest): Effect.Effect<Params, RpcError> {
     // A server that has seen the client's own capabilities asks at its own risk.
-    const refusal = !this.isOwner && refusalOfQuestion(method, this.memory.current.initialize?.capabilities)
-    return refusal ? Effect.fail(refusal) : this.mailbox.ask(method, params, about)
+    const refusal = !this.isOwner && refusalOfQuestion(method, params, this.memory.current.initialize?.capabilities)
+    if (refusal) return Effect.fail(refusal)
+    const { settings, timers, idle } = this.upstream
+    const asked = this.mailbox.ask(method, params, about)
+    // With `--replay` a dropped connection cancels nothing, so only silence shows that a client has vanished.
+    return settings.replay ? timers.limit(asked, idle, () => Effect.fail(NO_ANSWER)) : asked
   }
 
   onDetached(): void {
@@ -138,15 +149,22 @@ export class SessionClient implements Client, Backend {
 
   /** The client's session has left this process. If it `hasEnded`, so do its own sessions with the servers. */
   close(hasEnded: boolean): void {
+    this.hasLeft = true
+    this.leaveServers(hasEnded)
+  }
+
+  private leaveServers(endsSessions: boolean): void {
     const { hub, supervisor } = this.upstream
     leaveAll(this)
-    if (hasEnded && this.isOwner) supervisor.fork("close", Effect.ignore(hub.close({ principal: this.principal })))
+    if (endsSessions && this.isOwner) supervisor.fork("close", Effect.ignore(hub.close({ principal: this.principal })))
   }
 
   private initialize({ message: { params = {} }, http }: InboundRequest): Outcome {
+    // They are remembered, within a bound that all clients share.
+    if (http && jsonLength(params) > MAX_DATA_BYTES) return Effect.fail(HANDSHAKE_TOO_LARGE)
     // Only on stdio can there have been requests before. The server must still see this handshake first.
     if (this.memory.current.servers || this.calls) {
-      this.close(true)
+      this.leaveServers(true)
       this.principal = randomUUID()
     }
     this.handshake = "running"
@@ -156,13 +174,13 @@ export class SessionClient implements Client, Backend {
       const info = yield* this.run(call, (session) => session.info)
       const protocolVersion = LEGACY_REVISIONS.find((each) => each === params.protocolVersion) ?? LEGACY_REVISIONS[0]
       const ofServer = this.isTransparent ? call.connection?.handshake.answer : undefined
-      const answer: Params = ofServer ?? { protocolVersion, ...offerOf(this.route, info) }
+      const answer: Params = ofServer ?? { protocolVersion, ...offerOf(this.route, info, this.isOwner && "legacy") }
       yield* this.memory.update((before) => ({ ...before, revision: answer.protocolVersion as string }))
       return answer
     })
     const ended = Effect.sync(() => {
       // What the server has said meanwhile must follow the answer.
-      if (this.handshake === "outrun") queueMicrotask(() => this.mailbox.open())
+      if (this.handshake === "pipelined") queueMicrotask(() => this.mailbox.open())
       this.handshake = undefined
       this.onUsed(this)
     })
@@ -170,7 +188,7 @@ export class SessionClient implements Client, Backend {
   }
 
   private openMailbox(): void {
-    if (this.handshake) this.handshake = "outrun"
+    if (this.handshake) this.handshake = "pipelined"
     else this.mailbox.open()
   }
 
@@ -178,14 +196,15 @@ export class SessionClient implements Client, Backend {
     const { mailbox, upstream } = this
     const { id, method, params } = request.message
     const progressToken = params?._meta?.progressToken
-    const back: ReturnPath = {
+    const returnPath: ReturnPath = {
       onProgress: (progress) =>
+        progressToken !== undefined &&
         mailbox.send(asMessage({ method: "notifications/progress", params: { ...progress, progressToken } }), request),
       notify: (notification) => mailbox.send(asMessage(notification), request),
       ask: (asked, given) => this.ask(asked, given, request)
     }
     const send: CallInput["send"] = (connection, proceed) => this.send(request, connection, proceed)
-    const call = this.newCall(request.http, back, send)
+    const call = this.newCall(request.http, returnPath, send)
     this.calls ??= new Map()
     this.calls.set(id, call)
     mailbox.enter(request)
@@ -197,9 +216,7 @@ export class SessionClient implements Client, Backend {
       mailbox.leave(request)
       cancellation = upstream.afterIdle(() => this.session.requests.cancel(id))
     })
-    const sent = this.run(call, (session) => session.request(method, params))
-    const isMergedList = this.isMerged && method === "tools/list"
-    return Effect.onExit(isMergedList ? Effect.map(sent, (list) => toLegacyResult(method, list)) : sent, () =>
+    return Effect.onExit(this.passOn(call, method, params), () =>
       Effect.sync(() => {
         mailbox.leave(request)
         upstream.timers.clear(cancellation)
@@ -207,6 +224,15 @@ export class SessionClient implements Client, Backend {
         if (this.calls?.delete(id) && this.calls.size === 0) this.calls = undefined
       })
     )
+  }
+
+  private passOn(call: ProxiedCall, method: string, params: Params | undefined): Outcome {
+    const passed = this.isOwner ? params : withoutTask(params)
+    const sent = this.run(call, (session) => session.request(method, passed, optionsFor(method)))
+    if (method.startsWith("tasks/")) return aboutBegunCall(sent)
+    return method === "tools/list" && !this.isTransparent
+      ? Effect.map(sent, (list) => toLegacyResult(method, list))
+      : sent
   }
 
   /** Sends the request, or makes up for what a server of revision 2026-07-28 no longer has. */
@@ -235,11 +261,11 @@ export class SessionClient implements Client, Backend {
     )
   }
 
-  private newCall(http: RoundTrip | undefined, back?: ReturnPath, send?: CallInput["send"]): ProxiedCall {
+  private newCall(http: RoundTrip | undefined, returnPath?: ReturnPath, send?: CallInput["send"]): ProxiedCall {
     return this.upstream.newCall({
       client: this,
       introduction: this.introduction,
-      back,
+      returnPath,
       headers: this.upstream.headersOf(http),
       send
     })
@@ -255,6 +281,7 @@ export class SessionClient implements Client, Backend {
       initialize: isOwnHandshake ? own : this.isOwner ? ownInitialize(capabilities) : SHARED_INITIALIZE,
       isOwnHandshake,
       isModern: false,
+      takesTasks: this.isOwner,
       envelope: { ...envelope(clientInfo, capabilities), ...(logLevel && { [LOG_LEVEL_META_KEY]: logLevel }) },
       logLevel
     }

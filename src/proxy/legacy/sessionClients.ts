@@ -4,6 +4,7 @@
  */
 import { Effect, type Scope } from "effect"
 import { stringifyJson } from "../../protocol/json.ts"
+import type { HostError } from "../../server/HostError.ts"
 import { fail } from "../../server/internal/failures.ts"
 import { keyOf } from "../../server/internal/records/format.ts"
 import type { RecordRepository } from "../../server/internal/records/repository.ts"
@@ -19,6 +20,9 @@ const MAX_BYTES = 64 * 1024 * 1024
 /** This many of the latest to be used stay loaded. A sweep runs whenever as many again have been loaded. */
 const KEPT_LOADED = 200
 const SWEEP_INTERVAL = 60_000
+
+const UNKNOWN_SESSION =
+  "A client has named a session that has ended, and was told 404. Sessions outlive a restart of the proxy only with --store."
 
 interface Use {
   readonly usedAt: number
@@ -60,6 +64,12 @@ export class SessionClients {
     return this.loaded.size + this.unloaded.size
   }
 
+  /** Whether a client that uses this principal's sessions has a stream open for what is said between calls. */
+  isListening(principal: string | undefined): boolean {
+    for (const client of this.all) if (client.uses(principal) && client.session.requests.isListening) return true
+    return false
+  }
+
   /** The session's client, until the scope closes. */
   open(session: HostedSession): Effect.Effect<SessionClient, never, Scope.Scope> {
     const client = new SessionClient(this.upstream, session, this.noteUse)
@@ -77,12 +87,15 @@ export class SessionClients {
   within(records: RecordRepository): RecordRepository {
     const load: RecordRepository["load"] = (kind, id, principal) => {
       const found = this.unloaded.get(keyOf(kind, id))
-      if (!found) return records.load(kind, id, principal)
+      if (!found) return Effect.tapError(records.load(kind, id, principal), this.warnIfUnknown)
       if (found.principal !== principal || this.hasExpired(found)) return fail("gone")
       return Effect.succeed(records.draft(kind, id, { principal, handshake: {}, relayed: found.relayed }))
     }
     return { ...records, load }
   }
+
+  private readonly warnIfUnknown = ({ reason }: HostError): Effect.Effect<void> =>
+    Effect.sync(() => reason === "gone" && this.upstream.warn("unknown session", UNKNOWN_SESSION))
 
   private readonly noteUse = (client: SessionClient): void => {
     if (this.forget(this.loaded, client)) this.remember(client)

@@ -15,7 +15,7 @@ import { JSON_TYPE } from "../../server/internal/http/refusal.ts"
 import type { RoundTrip } from "../../server/internal/http/roundTrip.ts"
 import type { Route } from "../routes.ts"
 import type { Upstream } from "../upstream.ts"
-import { makeForward } from "./forward.ts"
+import { type Forward, makeForward } from "./forward.ts"
 import { type ListenRequest, listen } from "./listen.ts"
 import { REMOVED_METHODS, statusOf, toModernError } from "./translation.ts"
 
@@ -40,7 +40,7 @@ const inThisRevision = ({ message, http }: InboundRequest, given: Sdk.JSONRPCRes
 
 export class ModernClients {
   private readonly upstream: Upstream
-  private readonly forward: ReturnType<typeof makeForward>
+  private readonly forward: Forward
   private readonly keepAlive: KeepAlive
 
   constructor(upstream: Upstream) {
@@ -64,13 +64,21 @@ export class ModernClients {
     if (refusal) return Effect.sync(() => inThisRevision(request, errorResponse(message.id, refusal)))
     const headers = this.upstream.headersOf(http)
     if (message.method === "subscriptions/listen") return this.listen(route, headers, request)
-    const answered = this.upstream.respond(route, request, this.forward(route, headers, request))
+    const answered = this.upstream.respond(route, request, this.forward.request(route, headers, request))
     return Effect.map(answered, (response) => inThisRevision(request, response))
+  }
+
+  /** The request table has dealt with a cancellation, and the pool sends its own. */
+  accept(route: Route, { method, params }: Sdk.JSONRPCNotification, http: RoundTrip | undefined): void {
+    if (method === "notifications/cancelled") return
+    this.forward.notification(route, this.upstream.headersOf(http), { method, params })
   }
 
   /** Answers a POST that is wrong, a notification, or a subscription. It leaves a valid request to `answer`. */
   private answerOther(route: Route, http: RoundTrip, { body, messages }: ModernPost): void {
     answerUnlessRequest(http, body)
+    const isThisRevision = http.headers["mcp-protocol-version"] === MODERN_REVISION
+    if (isThisRevision && Sdk.isJSONRPCNotification(body)) this.accept(route, body, http)
     if (!http.isAnswered && messages.length === 0) this.holdStream(route, http, body as Sdk.JSONRPCRequest)
   }
 

@@ -5,13 +5,14 @@ import { Recent } from "../../client/internal/recent.ts"
 import type { Session } from "../../client/Session.ts"
 import type { HeaderMap } from "../../protocol/headers.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
-import { withoutMeta } from "../../protocol/modern.ts"
+import { isLaterRound, withoutMeta } from "../../protocol/modern.ts"
 import { discovery } from "../../server/internal/backend/answers.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import type { ReturnPath } from "../calls/caller.ts"
 import { refusalOfQuestion } from "../calls/questions.ts"
-import type { Client } from "../clients/client.ts"
+import { aboutBegunCall, optionsFor, withoutTask } from "../calls/tasks.ts"
+import { asMessage, type Client, trySend } from "../clients/client.ts"
 import { Memory } from "../clients/memory.ts"
 import { offerOf, PROXY_INFO } from "../introductions.ts"
 import type { Route } from "../routes.ts"
@@ -22,14 +23,16 @@ import { ENVELOPE, introductionOf, toModernResult } from "./translation.ts"
 type Outcome = Effect.Effect<Params, SessionError>
 
 /** For how many sets of forwarded headers the last session is remembered, so that its loss can be reported. */
-const MAX_CROWDS = 10_000
+const MAX_CLIENTS = 10_000
 
 const NO_ROUNDS: RpcError = { code: Code.methodNotFound, message: "The client cannot be asked during this request" }
 
 /** What the server says goes with the `current` request. Between two rounds there is none, and no way to the client. */
 const returnPathOf = (current: () => InboundRequest | undefined, ask: ReturnPath["ask"]): ReturnPath => {
-  const notify: ReturnPath["notify"] = ({ method, params }) =>
-    void current()?.send({ jsonrpc: "2.0", method, ...(params && { params }) })
+  const notify: ReturnPath["notify"] = (notification) => {
+    const request = current()
+    if (request) trySend(request, asMessage(notification))
+  }
   const onProgress = (progress: Params): void => {
     const progressToken = current()?.message.params?._meta?.progressToken
     if (progressToken !== undefined)
@@ -42,51 +45,72 @@ const inRounds = (call: CallInRounds, capabilities: unknown): ReturnPath =>
   returnPathOf(
     () => call.request,
     (method, params) => {
-      const refusal = refusalOfQuestion(method, capabilities)
+      const refusal = refusalOfQuestion(method, params, capabilities)
       return refusal ? Effect.fail(refusal) : call.ask(method, params)
     }
   )
 
-export const makeForward = (
-  upstream: Upstream
-): ((route: Route, headers: HeaderMap, request: InboundRequest) => Outcome) => {
-  const rounds = new Rounds(upstream)
-  const crowds = new Recent<Client>(MAX_CROWDS)
+export interface Forward {
+  readonly request: (route: Route, headers: HeaderMap, request: InboundRequest) => Outcome
+  readonly notification: (route: Route, headers: HeaderMap, notification: Session.Notification) => void
+}
 
-  const crowdOf = (route: Route, principal: string): Client => {
+export const makeForward = (upstream: Upstream): Forward => {
+  const rounds = new Rounds(upstream)
+  const clients = new Recent<Client>(MAX_CLIENTS)
+
+  const clientOf = (route: Route, principal: string): Client => {
     const key = JSON.stringify([principal, route])
     const isMerged = route === undefined
     return (
-      crowds.get(key) ?? crowds.set(key, { kind: "crowd", memory: new Memory(), isOwner: false, isMerged, notify() {} })
+      clients.get(key) ??
+      clients.set(key, { kind: "sessionless", memory: new Memory(), isOwner: false, isMerged, notify() {} })
     )
   }
 
-  const send = (route: Route, headers: HeaderMap, { message, http }: InboundRequest, back: ReturnPath): Outcome => {
+  const send = (
+    route: Route,
+    headers: HeaderMap,
+    { message, http }: InboundRequest,
+    returnPath: ReturnPath
+  ): Outcome => {
     const { method, params } = message
     const principal = upstream.sharedPrincipal(headers)
     const call = upstream.newCall({
-      client: crowdOf(route, principal),
+      client: clientOf(route, principal),
       introduction: introductionOf(params),
-      back,
+      returnPath,
       headers,
       paramHeaders: http && Record.filter(http.headers as HeaderMap, (_, name) => name.startsWith("mcp-param-")),
       // A server with sessions would ignore the state, and run the call a second time.
       send: ({ isModern }, proceed) =>
         !isModern && namesWaitingCall(params?.requestState) ? Effect.fail(NOT_WAITING) : proceed()
     })
-    const passOn = (session: Session): Outcome => session.request(method, params && withoutMeta(params, ENVELOPE))
+    const passOn = (session: Session): Outcome =>
+      session.request(method, params && withoutTask(withoutMeta(params, ENVELOPE)), optionsFor(method))
     const discover = (session: Session): Outcome =>
       Effect.flatMap(session.info, (info) =>
-        call.connection?.isModern ? passOn(session) : Effect.succeed(discovery(offerOf(route, info)))
+        call.connection?.isModern ? passOn(session) : Effect.succeed(discovery(offerOf(route, info, "modern")))
       )
-    return Effect.map(
-      upstream.run(route, principal, call, method === "server/discover" ? discover : passOn),
-      (result) =>
-        toModernResult(method, result, (route !== undefined && call.connection?.handshake.server) || PROXY_INFO)
+    const sent = upstream.run(route, principal, call, method === "server/discover" ? discover : passOn)
+    return Effect.map(isLaterRound(params) || method.startsWith("tasks/") ? aboutBegunCall(sent) : sent, (result) =>
+      toModernResult(method, result, (route !== undefined && call.connection?.handshake.server) || PROXY_INFO)
     )
   }
 
-  return (route, headers, request) => {
+  const notification: Forward["notification"] = (route, headers, { method, params }) => {
+    const principal = upstream.sharedPrincipal(headers)
+    const call = upstream.newCall({
+      client: clientOf(route, principal),
+      introduction: introductionOf(params),
+      headers,
+      // On a session that others share, one client's news would pass for everybody's.
+      send: ({ isModern }, proceed) => (isModern ? proceed() : Effect.void)
+    })
+    upstream.notify(route, principal, call, { method, params: params && withoutMeta(params, ENVELOPE) })
+  }
+
+  const request: Forward["request"] = (route, headers, request) => {
     const { method, params } = request.message
     if (!TAKES_ROUNDS.has(method)) {
       return send(
@@ -107,4 +131,6 @@ export const makeForward = (
       rounds.begin(subject, request, (call) => send(route, headers, request, inRounds(call, capabilities)))
     )
   }
+
+  return { request, notification }
 }

@@ -7,8 +7,8 @@ import type { Params } from "../../protocol/messages.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import { leaveAll } from "../calls/link.ts"
-import { MAX_SUBSCRIPTIONS } from "../calls/standing.ts"
-import { type Client, LISTS, listChanged } from "../clients/client.ts"
+import { MAX_SUBSCRIPTIONS } from "../calls/restore.ts"
+import { type Client, LISTS, listChanged, trySend } from "../clients/client.ts"
 import { Memory } from "../clients/memory.ts"
 import type { Route } from "../routes.ts"
 import type { Upstream } from "../upstream.ts"
@@ -29,7 +29,7 @@ export const listen = Effect.fnUntraced(function* (
   const filter = Predicate.isObject(params?.notifications) ? params.notifications : {}
   const emit = (method: string, given: Params | undefined): void => {
     const _meta = { ...(given?._meta as Params), [SUBSCRIPTION_ID_META_KEY]: id }
-    void send({ jsonrpc: "2.0", method, params: { ...given, _meta } })
+    trySend({ send }, { jsonrpc: "2.0", method, params: { ...given, _meta } })
   }
   /** The methods that have been acknowledged. Nothing may come before that. */
   const agreed = new Set<string>()

@@ -8,6 +8,7 @@ import type { Timer } from "../../core/internal/timers.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import { OutcomeUnknown, type SessionError } from "../../transport/Failures.ts"
+import { MAX_CALLS } from "../servers.ts"
 import type { Upstream } from "../upstream.ts"
 
 type Outcome = Effect.Effect<Params, SessionError>
@@ -27,6 +28,9 @@ export const NOT_WAITING = new OutcomeUnknown({
     "The call that asked for this input no longer waits in this process. It may have run in part, and was not run again."
 })
 
+/** A call that waits holds a permit, so those that were abandoned must leave room. Beyond this, the oldest is given up. */
+const MAX_WAITING = MAX_CALLS / 2
+
 const UNANSWERABLE: RpcError = { code: Code.internalError, message: "The call has ended" }
 
 interface Question {
@@ -34,7 +38,7 @@ interface Question {
   readonly answer: (given: Effect.Effect<Params, RpcError>) => void
 }
 
-/** At any time it has one round in flight, or waits in `Rounds` under a state that serves once, or has been given up. */
+/** At any time it has one round in flight, or waits in `Rounds` for one request with its `requestState`, or has been given up. */
 export class CallInRounds {
   /** What its next round must ask for again: the route, the method, and the name or URI. */
   readonly subject: string
@@ -123,20 +127,25 @@ export class Rounds {
     return call.serve(request, () => call.follow(this.upstream.supervisor.forkForCaller("call", send(call))))
   }
 
-  /** Gives nothing unless the request brings a waiting call its next round. Otherwise the result must run next. */
+  /** Gives nothing unless the request brings a waiting call its next round. The call no longer waits then, so run the result at once. */
   resume(subject: string, request: InboundRequest): Outcome | undefined {
     const { requestState, inputResponses } = request.message.params ?? {}
-    const { call, expiry } = this.waiting.get(requestState) ?? {}
-    if (call?.subject !== subject) return undefined
-    this.waiting.delete(requestState)
+    const call = this.waiting.get(requestState)?.call.subject === subject ? this.take(requestState) : undefined
+    return call?.serve(request, () => call.takeAnswers(inputResponses))
+  }
+
+  private take(state: unknown): CallInRounds | undefined {
+    const { call, expiry } = this.waiting.get(state) ?? {}
+    this.waiting.delete(state)
     this.upstream.timers.clear(expiry)
-    return call.serve(request, () => call.takeAnswers(inputResponses))
+    return call
   }
 
   private readonly park = (call: CallInRounds): string => {
     const state = `${STATE_PREFIX}${randomUUID()}`
-    const expiry = this.upstream.afterIdle(() => this.waiting.delete(state) && call.giveUp())
+    const expiry = this.upstream.afterIdle(() => this.take(state)?.giveUp())
     this.waiting.set(state, { call, expiry })
+    if (this.waiting.size > MAX_WAITING) this.take(this.waiting.keys().next().value)?.giveUp()
     return state
   }
 }

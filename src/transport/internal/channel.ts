@@ -121,6 +121,8 @@ export interface Connector {
   readonly headers: HeaderMap
   /** The values in its query or its environment, where keys are often put. */
   readonly secrets: ReadonlyArray<string>
+  /** Those of them that look like credentials, where a value may as well be a folder or a link. */
+  readonly likelySecrets?: ReadonlyArray<string>
   readonly protocol: Protocol
   readonly listen: boolean
   /** Its address and options as text, and the objects among them. Equal exactly for equal endpoints. It holds secrets. */
@@ -130,6 +132,8 @@ export interface Connector {
 }
 
 export interface Environment {
+  /** The pool's. */
+  readonly name: string
   readonly clock: Clock.Clock
   readonly timers: Timers
   readonly maxMessageSize: number

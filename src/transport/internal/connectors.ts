@@ -10,6 +10,7 @@ import { openWire } from "./http/route.ts"
 import { openWithSseFallback } from "./http/sseFallback.ts"
 import { StreamableHttp } from "./http/streamableHttp.ts"
 import type { Wire } from "./http/wire.ts"
+import { likelySecretsIn } from "./secrets.ts"
 import { openStdio } from "./stdio/stdio.ts"
 
 export type CheckedConnector = Result.Result<Connector, InvalidConfig>
@@ -112,6 +113,7 @@ export const stdioConnector = (command: unknown, args: unknown, options: unknown
       name: child.command,
       headers: {},
       secrets: Object.values(env),
+      likelySecrets: likelySecretsIn(env),
       protocol,
       listen: true,
       content: [JSON.stringify(["stdio", line, cwd, sorted(env), protocol])],

@@ -113,9 +113,15 @@ export const brokenSession = (name: string): SessionTerminated =>
 export const isCertificateCode = (code: string | undefined): boolean =>
   /CERT|^UNABLE_TO_(GET_ISSUER|VERIFY_LEAF)|^HOSTNAME_MISMATCH$|^INVALID_(CA|PURPOSE)$/.test(code ?? "")
 
+const TRY_LATER = "The call did not run; try again later"
+
+/** For the log, where the call that has met the failure may yet succeed. */
+export const asOutage = ({ message }: Unavailable): string =>
+  `${message.replace(` ${TRY_LATER}.`, "")} It is tried again, with growing pauses, while calls wait for it.`
+
 const adviceOn = (reason: Unavailable["reason"], code: string | undefined): string => {
   if (reason === "spawn") return "Check the command, PATH and cwd. Arguments go in an array of their own"
-  if (!isCertificateCode(code)) return "The call did not run; try again later"
+  if (!isCertificateCode(code)) return TRY_LATER
   return "Its certificate is not trusted: check its name and dates, or add its issuer with NODE_EXTRA_CA_CERTS"
 }
 

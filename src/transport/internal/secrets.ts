@@ -43,6 +43,13 @@ export const secretsOf = (headers: HeaderMap): Array<string> =>
         : [value, value.slice(value.indexOf(" ") + 1)]
     )
 
+const SECRET_NAME = /key|token|secret|pass|pwd|credential|auth|cookie|private|dsn|(^|_)pat$/i
+const URL_WITH_SECRET = /:\/\/[^/\s]*@|:\/\/[^?\s]*\?/
+
+/** The values of the variables that are named like a credential, or are a URL with a user or a query. */
+export const likelySecretsIn = (env: Readonly<Record<string, string>>): Array<string> =>
+  Object.entries(env).flatMap(([name, value]) => (SECRET_NAME.test(name) || URL_WITH_SECRET.test(value) ? value : []))
+
 /** A server's text, made fit for one line of a message. */
 export const excerpt = (text: string, length = 300): string => {
   const line = text

@@ -1,6 +1,7 @@
 /** The last step of a call, after a failed attempt: it carries out what `decide` says. */
 import { Cause, Context, Duration, Effect, type Latch, Pull, Schedule } from "effect"
 import type { SessionError, Unauthorized } from "../../../transport/Failures.ts"
+import { asOutage } from "../../../transport/internal/judge.ts"
 import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
@@ -45,7 +46,7 @@ export class Recovery {
     const tellsOfLoss = failure._tag === "SessionTerminated" || failure._tag === "OutcomeUnknown"
     if (connection?.loss && tellsOfLoss && !Context.get(this.call.services, IsUnattended)) dropLost(connection)
     if (connection && failure._tag === "Unavailable" && failure.reason === "connect")
-      warn("unavailable", failure.message)
+      warn("unavailable", asOutage(failure))
     const { next, error } = this.decide(failure, context)
     if (next === "refresh") return this.refresh(failure as Unauthorized, context)
     return next === "repeat" ? Effect.as(this.backOff(failure, error), context) : Effect.fail(error)

@@ -90,6 +90,9 @@ export interface ConnectionParts
 /** How long a notification or a response may take to deliver. */
 const ONE_WAY_TIMEOUT = 5000
 
+/** The server's requests on one session that may be answered at a time. */
+const MAX_QUESTIONS = 256
+
 export class Connection implements Receiver, RequestOwner, Responder, Watched {
   /** Its key and generation in the pool's map. */
   readonly slot: Generation<string>
@@ -187,6 +190,11 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   /** The context of a request that no call makes: the last caller whose headers the server accepted. */
   get backgroundContext(): RequestContext {
     return { caller: this.lastAccepted, headers: this.lastAccepted.headers }
+  }
+
+  /** Each call that a proxy passes on may have a question open. */
+  get maxQuestions(): number {
+    return MAX_QUESTIONS + (this.peerReceiver ? this.parts.settings.maxConcurrencyPerSession : 0)
   }
 
   get isUntried(): boolean {
@@ -395,13 +403,15 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return this.own(this.parts.supervisor.loop(task, this.isClosed ? Effect.interrupt : effect), false)
   }
 
-  circumstances({ headers }: RequestContext, hasBegun = false): Circumstances {
+  circumstances({ headers, peer }: RequestContext, hasBegun = false): Circumstances {
     const { settings, supervisor } = this.parts
     // A child may exit before its channel is in place.
     const { sessionId, cookies = [] } = this.openChannel ?? {}
     // An affinity cookie may be no more than the session id.
     const ofCookies = cookies.map(({ value }) => value).filter((value) => value !== sessionId)
-    const given = [...Object.values(this.env ?? {}), ...secretsOf(headers), ...settings.connector.secrets]
+    // A proxy's client is to get the server's errors as they came, with the folders and links in them.
+    const { secrets, likelySecrets = secrets } = settings.connector
+    const given = [...Object.values(this.env ?? {}), ...secretsOf(headers), ...(peer ? likelySecrets : secrets)]
     const credentials = [...ofCookies, ...given]
     return {
       name: settings.name,
@@ -423,6 +433,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     } else if (method === "notifications/progress") {
       const { progressToken, ...progress } = params ?? {}
       const request = this.pending.get(idKey(progressToken))
+      if (!request && params) this.peerReceiver?.onLateProgress(params)
       request?.onProgress()
       request?.context.peer?.onProgress(progress)
       if (Predicate.isNumber(progress.progress)) request?.context.onProgress?.(progress as Progress)

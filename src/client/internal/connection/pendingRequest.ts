@@ -83,8 +83,9 @@ export class PendingRequest implements OutgoingRequest {
 
   start(channel: Channel, resume: Resume): void {
     this.resume = resume
-    // A subscription is silent by nature.
-    if (this.method !== "subscriptions/listen") this.limitSilence()
+    // A subscription is silent by nature, and so is a proxy's client's wait for a task. The pool's own wait polls.
+    const isSilent = this.method === "subscriptions/listen" || (this.method === "tasks/result" && this.context.peer)
+    if (!isSilent) this.limitSilence()
     const { keying, owner } = this
     this.abandon = keying ? new KeyedRequest(this, keying, channel, owner.timers).start() : channel.request(this)
   }

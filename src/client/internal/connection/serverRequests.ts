@@ -1,5 +1,6 @@
 import { Context, Effect, type Fiber, Predicate } from "effect"
-import type { Id, Inbound, Params } from "../../../protocol/messages.ts"
+import { jsonLength } from "../../../protocol/json.ts"
+import { Code, type Id, type Inbound, type Params, type RpcError } from "../../../protocol/messages.ts"
 import { RELATED_TASK_KEY } from "../../../protocol/tasks.ts"
 import type { Session } from "../../Session.ts"
 import type { Basics } from "../basics.ts"
@@ -12,6 +13,7 @@ import type { PendingRequest } from "./pendingRequest.ts"
 export interface Responder {
   readonly inFlight: ReadonlyArray<PendingRequest>
   readonly backgroundContext: RequestContext
+  readonly maxQuestions: number
   answer(method: string, params: Params | undefined, context: RequestContext): Effect.Effect<Params, HandlerFailure>
   sendOneWay(message: object, context: RequestContext | undefined): Effect.Effect<void>
   fork(task: string, effect: Effect.Effect<void>): Fiber.Fiber<void>
@@ -42,8 +44,7 @@ const relatedTaskOf = ({ _meta }: Params = {}): unknown => {
   return Predicate.isObject(related) ? related.taskId : undefined
 }
 
-/** The server's requests on one session that may be answered at a time. */
-const MAX_RUNNING = 256
+const UNWRITABLE: RpcError = { code: Code.internalError, message: "The answer could not be written as JSON" }
 
 /** The requests that the server has sent on one session, and that are being answered. */
 export class ServerRequests {
@@ -58,7 +59,7 @@ export class ServerRequests {
 
   start({ id, method, params }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
     // Refusing would cost a request too, so a flood is dropped.
-    if (this.running.size >= MAX_RUNNING || this.running.has(id)) return
+    if (this.running.size >= this.connection.maxQuestions || this.running.has(id)) return
     const named = followers.get(this.connection)?.get(relatedTaskOf(params))
     const ofTask = named ?? (known ? undefined : this.onlyFollower(method))
     const about = known ?? (ofTask ? undefined : this.onlyCandidate(method))
@@ -99,14 +100,17 @@ export class ServerRequests {
     const provided = context.services
       ? Effect.setContext(answer, context.services)
       : Effect.provideService(answer, Workflows, this.openWorkflows())
+    // The server must get some answer, or it would wait for good.
+    const reply = (message: object): Effect.Effect<void> =>
+      connection.sendOneWay(jsonLength(message) < Infinity ? message : { id, error: UNWRITABLE }, ofCall)
     return Effect.matchEffect(provided, {
-      onSuccess: (result) => connection.sendOneWay({ id, result }, ofCall),
+      onSuccess: (result) => reply({ id, result }),
       onFailure: ({ error, cause, isRelayed }) => {
         if (!isRelayed)
           this.parts.warn(error.message, `${this.parts.settings.name}: ${error.message}; the server was told.`, {
             cause
           })
-        return connection.sendOneWay({ id, error }, ofCall)
+        return reply({ id, error })
       }
     })
   }

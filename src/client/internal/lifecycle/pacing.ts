@@ -5,6 +5,7 @@
 import { Effect, Exit } from "effect"
 import type { OpenPermits } from "../../../core/internal/limits/openPermits.ts"
 import type { SessionError, Unavailable } from "../../../transport/Failures.ts"
+import { asOutage } from "../../../transport/internal/judge.ts"
 import { ownerOf, type ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import { Recent } from "../recent.ts"
@@ -120,7 +121,7 @@ export class OpenPacing {
     else if (error.reason === "spawn" || error.exit)
       this.noteOutage(this.parts.settings.env ? owner : EVERYBODY, error, wasProbe)
     else this.noteRefusal(key, owner, error, wasProbe)
-    this.parts.warn("unavailable", `${error.message} Opens back off until it answers.`)
+    this.parts.warn("unavailable", asOutage(error))
   }
 
   /** The server refused an open, or left it unanswered. That is an outage for those of whom two have met it in a row. */

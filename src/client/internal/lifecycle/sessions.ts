@@ -49,7 +49,7 @@ export const makeSessions = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Sessions, InvalidConfig, Scope.Scope> {
   const { settings, supervisor, timers, warn, telemetry, places, onChange } = parts
   const { connector, maxMessageSize, maxLifetime } = settings
-  const openChannel = yield* connector.start({ clock: supervisor.clock, timers, maxMessageSize })
+  const openChannel = yield* connector.start({ name: settings.name, clock: supervisor.clock, timers, maxMessageSize })
   const retention = yield* makeRetention(parts)
   const handshaker = makeHandshaker(settings)
   const pacing = new OpenPacing(parts)

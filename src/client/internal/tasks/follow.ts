@@ -181,14 +181,16 @@ class Follower {
 
   /** Without a number from the server, each new status message counts as one step. */
   private report({ statusMessage, _meta }: Params, isLast: boolean): void {
-    const { onProgress } = this.attempt.context
+    const { onProgress, peer } = this.attempt.context
     const given = Predicate.isObject(_meta) ? _meta[TASK_PROGRESS_KEY] : undefined
     const exact = Predicate.isObject(given) && Predicate.isNumber(given.progress) ? (given as Progress) : undefined
     const message = !isLast && Predicate.isString(statusMessage) ? statusMessage : undefined
     const report = exact?.progress ?? message
     if (report === undefined || report === this.lastReport) return
     this.lastReport = report
-    onProgress?.(exact ?? { progress: ++this.reports, message })
+    const progress = exact ?? { progress: ++this.reports, message }
+    onProgress?.(progress)
+    peer?.onProgress(progress)
   }
 
   private end(problem: string, cause?: SessionError): Effect.Effect<never, SessionError> {

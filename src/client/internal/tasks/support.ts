@@ -9,6 +9,7 @@ import { forgetListing, listIfUnknown, noteListing } from "../call/mirrors.ts"
 import type { Attempt } from "../call/model.ts"
 import type { Connection } from "../connection/connection.ts"
 import { FOLLOWS_TASK } from "../connection/encode.ts"
+import { followsTasksFor } from "../connection/peer.ts"
 
 /**
  * Set around `request("tools/call")` for a client that knows nothing of tasks. The pool then follows a task as
@@ -38,11 +39,12 @@ export const learnTaskSupport = (connection: Connection, tools: ReadonlyArray<To
 }
 
 /** Whether this `tools/call` may become a task that the pool takes care of. Few do, so this is asked first. */
-export const mayStartTask = ({ call: { operation, services }, connection }: Attempt): boolean => {
+export const mayStartTask = ({ call: { operation, services }, connection, context }: Attempt): boolean => {
   if (operation.task === "start") return true
   if (!declaresTasks(connection) && !supports.has(connection)) return false
   if (operation.kind === "tool") return true
-  return operation.method === "tools/call" && !operation.params?.task && Context.get(services, FollowsTasks)
+  if (operation.method !== "tools/call" || operation.params?.task) return false
+  return Context.get(services, FollowsTasks) || followsTasksFor(context.peer, connection)
 }
 
 const notATask = ({ call, connection }: Attempt): Effect.Effect<never, RequestError> => {

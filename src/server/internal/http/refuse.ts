@@ -1,10 +1,11 @@
 /** Answers a request that the host will not serve. */
-import { isJSONRPCRequest, type RequestId } from "@modelcontextprotocol/server"
+import { isJSONRPCRequest, type JSONRPCRequest } from "@modelcontextprotocol/server"
 import { Cause, Effect, Exit } from "effect"
 import { Code, type RpcError } from "../../../protocol/messages.ts"
+import { isLaterRound } from "../../../protocol/modern.ts"
 import { REFUSED_HEADER } from "../../../protocol/refusal.ts"
 import { HostError } from "../../HostError.ts"
-import { errorResponse } from "../backend/messages.ts"
+import { errorResponse, isAboutTask } from "../backend/messages.ts"
 import { hostError, isTransient } from "../failures.ts"
 import type { Settings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
@@ -30,26 +31,33 @@ const replyWithStatus = (http: RoundTrip, { status, headers, body }: HttpRefusal
   http.reply(status, headers, body)
 
 /** A client has nothing to lose at its handshake, and there a status tells a load balancer to try another replica. */
-const idsToAnswer = (post: Post | undefined): ReadonlyArray<RequestId> => {
+const requestsToAnswer = (post: Post | undefined): ReadonlyArray<JSONRPCRequest> => {
   if (!post || (post.era === "legacy" && post.handshake)) return []
   const messages = post.era === "modern" ? [post.body] : post.messages
-  return messages.filter(isJSONRPCRequest).map(({ id }) => id)
+  return messages.filter(isJSONRPCRequest)
 }
 
 /** Clients take the code -32000 for a closed connection, and the word "session" for a lost one, so neither is used. */
-const errorOf = ({ status, message = "The server is busy. Try again shortly." }: HttpRefusal): RpcError => ({
-  code: Code.internalError,
-  message: `The request did not run. ${message.replace("session store", "store")}`,
-  data: { _tag: "Unavailable", status }
-})
+const errorOf = (refusal: HttpRefusal, request: JSONRPCRequest): RpcError => {
+  const { status, message = "The server is busy. Try again shortly." } = refusal
+  const hasBegun = isLaterRound(request.params) || isAboutTask(request)
+  const verdict = hasBegun
+    ? "The request was not taken, but the call that it belongs to may have run."
+    : "The request did not run."
+  return {
+    code: Code.internalError,
+    message: `${verdict} ${message.replace("session store", "store")}`,
+    data: { _tag: hasBegun ? "OutcomeUnknown" : "Unavailable", status }
+  }
+}
 
 /** Answers with status 200 and a JSON-RPC error for each request. A POST that has none gets the status. */
 const replyWithErrors = (http: RoundTrip, refusal: HttpRefusal, post: Post | undefined): void => {
-  const ids = idsToAnswer(post)
+  const requests = requestsToAnswer(post)
   const headers = { [REFUSED_HEADER]: String(refusal.status), "retry-after": refusal.headers["retry-after"] ?? "1" }
-  const outbox = new HttpOutbox(http, { requests: ids.length, headers, accepted: acceptedBy(http) })
-  for (const id of ids) outbox.end(errorResponse(id, errorOf(refusal)))
-  if (ids.length === 0) replyWithStatus(http, refusal)
+  const outbox = new HttpOutbox(http, { requests: requests.length, headers, accepted: acceptedBy(http) })
+  for (const request of requests) outbox.end(errorResponse(request.id, errorOf(refusal, request)))
+  if (requests.length === 0) replyWithStatus(http, refusal)
 }
 
 export const makeRefuse =

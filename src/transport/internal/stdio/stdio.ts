@@ -31,15 +31,12 @@ const withInherited = (env: Command["env"]): Command["env"] => {
 const MAX_STDERR_LINE = 64 * 1024
 
 /** Read from the context in which a pool is made. It is given each line of a child's stderr, with `env` values masked. */
-export const OnStderr = Context.Reference<((command: string, line: string) => void) | undefined>(
-  "mcp-sessions/OnStderr",
-  {
-    defaultValue: () => undefined
-  }
-)
+export const OnStderr = Context.Reference<((pool: string, line: string) => void) | undefined>("mcp-sessions/OnStderr", {
+  defaultValue: () => undefined
+})
 
 export const openStdio = Effect.fnUntraced(function* (
-  { timers, maxMessageSize: limit }: Environment,
+  { name, timers, maxMessageSize: limit }: Environment,
   command: Command,
   input: ChannelInput
 ): Effect.fn.Return<Channel, Fault, Scope.Scope> {
@@ -69,7 +66,7 @@ export const openStdio = Effect.fnUntraced(function* (
   })
   const onStderr = yield* OnStderr
   if (onStderr) {
-    const onLine = (line: string): void => onStderr(command.command, mask(line, secrets))
+    const onLine = (line: string): void => onStderr(name, mask(line, secrets))
     const split = splitLines(MAX_STDERR_LINE, { onLine, onOverlong: () => {}, onEndless: () => {} })
     child.stderr.on("data", (text: string) => split(Buffer.from(text)))
   }

@@ -5,10 +5,14 @@ import { listenerOf } from "../../client/internal/listening/listener.ts"
 import type { Reception } from "../../client/internal/listening/stream.ts"
 import { Code, type Params } from "../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../transport/Failures.ts"
+import type { Fault } from "../../transport/internal/channel.ts"
+import { betweenCalls, type Sender } from "./caller.ts"
 import type { Link, Member } from "./link.ts"
 
 export const MAX_SUBSCRIPTIONS = 1024
 const MAX_URI_LENGTH = 8192
+/** Of all that is remembered of one client, since all clients share one bound. */
+const MAX_MEMORY = 512 * 1024
 /** How long a call waits for its session to be restored. The rest is restored meanwhile. */
 const RESTORE_WAIT = 5000
 
@@ -44,10 +48,11 @@ export const subscribe = (member: Member, uri: unknown, proceed: Proceed): Answe
   if (!Predicate.isString(uri)) return link.connection.isModern ? refuse(link, "uri must be a string") : proceed()
   const { subscriptions = [] } = client.memory.of(link.server)
   const isNew = !subscriptions.includes(uri)
-  if (uri.length > MAX_URI_LENGTH || (isNew && subscriptions.length >= MAX_SUBSCRIPTIONS)) {
+  const isFull = subscriptions.length >= MAX_SUBSCRIPTIONS || client.memory.size + uri.length > MAX_MEMORY
+  if (uri.length > MAX_URI_LENGTH || (isNew && isFull)) {
     return refuse(
       link,
-      `a client may have ${MAX_SUBSCRIPTIONS} subscriptions, to URIs of up to ${MAX_URI_LENGTH} characters`
+      `a client may have ${MAX_SUBSCRIPTIONS} subscriptions, to URIs of up to ${MAX_URI_LENGTH} characters and ${MAX_MEMORY} in all`
     )
   }
   const remember = (): Effect.Effect<void> =>
@@ -86,7 +91,7 @@ const levelToAsk = ({ connection, owner, logLevel }: Link, wanted: string | unde
 export const restore = (
   member: Member,
   { connection, context }: Attempt,
-  wanted: string | undefined
+  { isModern, logLevel }: Sender
 ): Effect.Effect<void> => {
   const { client, link, uris } = member
   const wait = (fiber: Fiber.Fiber<void>): Effect.Effect<void> =>
@@ -95,13 +100,17 @@ export const restore = (
 
   const { subscriptions = [] } = client.memory.of(link.server)
   const missing = subscriptions.filter((uri) => !uris.has(uri))
-  const level = levelToAsk(link, wanted)
+  const level = levelToAsk(link, logLevel)
   // In revision 2026-07-28 a server announces changed lists only to those who have asked.
-  const mustListen = client.kind !== "crowd" && !member.isWelcomed
+  const mustListen = client.kind !== "sessionless" && !member.hasJoined
   if (missing.length === 0 && level === undefined && !mustListen) return Effect.void
 
   const { caller, headers } = context
-  const ask = (method: string, params: Params) => connection.requestRaw(method, params, { caller, headers })
+  // These may outlast the call, and so have a sender of their own.
+  const ask = (method: string, params: Params): Effect.Effect<unknown, Fault> =>
+    link.callers.during({ client, isModern, logLevel, returnPath: betweenCalls(client) }, () =>
+      connection.requestRaw(method, params, { caller, headers })
+    )
   const steps = missing.map((uri) => Effect.ignore(follow(member, uri, ask("resources/subscribe", { uri }))))
   if (level !== undefined) {
     link.logLevel = level
