@@ -55,11 +55,9 @@ describeStores("two proxies on one store", (store) => {
       ["warning"]
     ])
 
-    // A move back to a replica that it has used is to another child too. That replica sees it at its next heartbeat.
-    await serverOf(client, await start(puppet))
-    await eventually(async () => {
-      await serverOf(client, second)
-      expect(client.paramsOf("notifications/message")).toHaveLength(3)
-    })
+    const third = await start(puppet)
+    for (const proxy of [third, second, third]) await serverOf(client, proxy)
+    // Each move is to another child, also one back to a replica that it has used.
+    expect(client.paramsOf("notifications/message")).toHaveLength(4)
   })
 })

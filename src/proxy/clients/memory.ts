@@ -61,7 +61,13 @@ export class Memory {
     }))
     return Effect.acquireUseRelease(
       Effect.sync(() => this.unsaved++),
-      () => Effect.ignore(saved),
+      // Another replica may change the record back to just what it was, and that must not pass for no change.
+      () =>
+        Effect.ignore(
+          Effect.map(saved, () => {
+            this.text = undefined
+          })
+        ),
       () => Effect.sync(() => this.unsaved--)
     )
   }
