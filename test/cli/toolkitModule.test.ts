@@ -118,6 +118,40 @@ it("takes any number for an integer of a result, which may be beyond 2^53", () =
   expect(source).toMatch(/parameters: [^}]*ns: Schema\.Int.*success: [^}]*ns: Schema\.Finite/s)
 })
 
+it("declares and exports a model once, however many tools have a copy of it", async () => {
+  const Note = object({ id: integer, folder: ref("Folder") }, { title: "Note", description: "No Schema.Int." })
+  const Folder = object({ notes: { type: "array", items: ref("Note") } })
+  const models = { $defs: { Note, Folder, Tool: string } }
+  const tools: Array<any> = [
+    { name: "add", inputSchema: object({ note: ref("Note"), with: ref("Tool") }, models) },
+    { name: "get", inputSchema: {}, outputSchema: { ...Note, ...models } },
+    { name: "list", inputSchema: {}, outputSchema: object({ folder: ref("Folder") }, { ...models, title: "List" }) }
+  ]
+  const { source } = toolkitModule(tools)
+  expect(source.match(/(?<=^export const )\w+/gm)).toEqual(["Folder", "Note", "Tool_2", "Tools"])
+  expect(source).toContain("success: Note\n")
+  expect(source).toContain('"No Schema.Int."')
+  const toolkit = await compiled(source, 'gives<import("./tools.ts").Note>(tools.get({}))')
+  const note = { id: 2 ** 60, folder: { notes: [{ id: 1, folder: { notes: [] } }] } }
+  expect(Schema.decodeUnknownSync(toolkit.tools.get.successSchema)(note)).toEqual(note)
+})
+
+it("keeps models of one name apart if they differ, be it only in what they refer to", async () => {
+  const withId = (name: string, Id: object): any => ({
+    name,
+    inputSchema: object(
+      { value: ref("Outer") },
+      { $defs: { Outer: object({ in: ref("Inner") }), Inner: object({ id: ref("Id") }), Id } }
+    )
+  })
+  const { source } = toolkitModule([withId("a", string), withId("b", integer), withId("c", string)])
+  expect(source.match(/(?<=^export const )Outer\w*/gm)).toEqual(["Outer", "Outer_2"])
+  const { tools } = await compiled(source)
+  const takes = (id: unknown) =>
+    ["a", "b", "c"].filter((name) => Schema.is(tools[name].parametersSchema)({ value: { in: { id } } }))
+  expect([takes(""), takes(1), takes(1.5)]).toEqual([["a", "c"], ["b"], []])
+})
+
 it("keeps names and descriptions as text, whatever they hold", async () => {
   const hostile = [
     "__proto__",
@@ -129,7 +163,7 @@ it("keeps names and descriptions as text, whatever they hold", async () => {
     "`\u0024{1}`",
     "a\nb\\"
   ]
-  const unseen = ["\u2028", "\u202e", "\u001b[2J", "\u009b", "\ud800", "\u{e0041}"]
+  const unseen = ["\u2063schema 0\u2063", "\u2028", "\u202e", "\u001b[2J", "\u009b", "\ud800", "\u{e0041}"]
   const texts = [
     ...new Set([
       ...hostile,

@@ -7,8 +7,8 @@ export interface Code {
   readonly type: string
   /** Whether it is a struct or a record. */
   readonly isObject?: boolean
-  /** The names of the definitions that it stands for directly, and not inside an object or an array. */
-  readonly aliases?: ReadonlyArray<string>
+  /** The ids of the definitions that it stands for directly, and not inside an object or an array. */
+  readonly aliases?: ReadonlyArray<number>
 }
 
 export interface Property {

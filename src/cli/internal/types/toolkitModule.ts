@@ -2,7 +2,7 @@
 import { Predicate } from "effect"
 import type { Tool } from "../../../protocol/types.ts"
 import { block, byName, type Code, PRIMITIVES, quote, RESULT_PRIMITIVES, record, UNKNOWN } from "./code.ts"
-import { Definitions } from "./definitions.ts"
+import { type Declarations, Definitions } from "./definitions.ts"
 import { isFalse, othersOf, Translator } from "./translator.ts"
 
 export interface ToolkitModule {
@@ -58,7 +58,14 @@ const annotationsOf = ({ title, annotations }: Tool): Array<string> => {
   return [...(Predicate.isString(label) ? [`Tool.Title, ${quote(label)}`] : []), ...hints]
 }
 
-const toolOf = (tool: Tool, definitions: Definitions, warnings: Set<string>): string => {
+/** A tool, and its schemas as code that still has the marks of `Definitions`. */
+interface Translated {
+  readonly tool: Tool
+  readonly parameters: Code | undefined
+  readonly success: Code
+}
+
+const translateTool = (tool: Tool, definitions: Definitions, warnings: Set<string>): Translated => {
   const limit = warnings.size + MAX_WARNINGS
   const translatorOf = (root: unknown, side: "arguments" | "result"): Translator =>
     new Translator(root, definitions, side === "result" ? RESULT_PRIMITIVES : PRIMITIVES, (path, problem) => {
@@ -79,35 +86,46 @@ const toolOf = (tool: Tool, definitions: Definitions, warnings: Set<string>): st
     const wrapped = wrappedIn(schema)
     const value = wrapped === undefined ? undefined : translator.translate(wrapped, { path: ".result", depth: 1 })
     // `typed` takes a value out of its wrapper only if that value is no object.
-    return value && !value.isObject ? value : translator.translate(schema)
+    if (value && !value.isObject) return value
+    // Pydantic writes a model out where it is the whole result, with its name as the title.
+    const title = Predicate.isObject(schema) && schema.title
+    const whole = translator.translate(schema)
+    return Predicate.isString(title) ? definitions.useIfDefined(title, whole) : whole
   }
 
-  const { name, description, inputSchema, outputSchema } = tool
+  const { inputSchema, outputSchema } = tool
+  return {
+    tool,
+    parameters: takesNothing(inputSchema) ? undefined : parametersOf(inputSchema),
+    success: outputSchema === undefined ? UNKNOWN : successOf(outputSchema)
+  }
+}
+
+const writeTool = ({ tool, parameters, success }: Translated, resolve: Declarations["resolve"]): string => {
+  const { name, description } = tool
   const options = [
     ...(Predicate.isString(description) ? [`description: ${quote(description)}`] : []),
-    ...(takesNothing(inputSchema) ? [] : [`parameters: ${parametersOf(inputSchema).schema}`]),
-    `success: ${(outputSchema === undefined ? UNKNOWN : successOf(outputSchema)).schema}`
+    ...(parameters ? [`parameters: ${resolve(parameters.schema)}`] : []),
+    `success: ${resolve(success.schema)}`
   ]
   const annotations = annotationsOf(tool).map((annotation) => `\n  .annotate(${annotation})`)
   return block(`Tool.make(${quote(name)}, {`, options, "})") + annotations.join("")
 }
 
-/** The module exports `Tools`. Tools and properties are sorted, so the order in which a server lists them changes nothing. */
+/** The module exports `Tools`, and each definition. Tools and properties are sorted, so the order in which a server lists them changes nothing. */
 export const toolkitModule = (tools: ReadonlyArray<Tool>): ToolkitModule => {
   const [definitions, warnings] = [new Definitions(), new Set<string>()]
-  const made = tools.toSorted(byName).flatMap((tool, index, sorted) => {
-    if (tool.name !== sorted[index - 1]?.name) return [toolOf(tool, definitions, warnings)]
+  const translated = tools.toSorted(byName).flatMap((tool, index, sorted) => {
+    if (tool.name !== sorted[index - 1]?.name) return [translateTool(tool, definitions, warnings)]
     warnings.add(`The tool ${shown(tool.name)} is listed more than once. The first is kept.`)
     return []
   })
+  const { declarations, resolve } = definitions.finish()
+  const made = translated.map((each) => writeTool(each, resolve))
   const imports =
     made.length > 0
       ? 'import { Schema } from "effect"\nimport { Tool, Toolkit } from "effect/ai"'
       : 'import { Toolkit } from "effect/ai"'
-  const parts = [
-    `${HEADER}\n${imports}`,
-    ...definitions.declarations,
-    block("export const Tools = Toolkit.make(", made, ")")
-  ]
+  const parts = [`${HEADER}\n${imports}`, ...declarations, block("export const Tools = Toolkit.make(", made, ")")]
   return { source: `${parts.join("\n\n")}\n`, warnings: [...warnings] }
 }

@@ -56,8 +56,8 @@ export class Translator {
   private readonly definitions: Definitions
   private readonly primitives: typeof C.PRIMITIVES
   private readonly warn: (path: string, problem: string) => void
-  /** The name of each target of a `$ref`. */
-  private readonly names = new Map<unknown, string>()
+  /** The definition of each target of a `$ref`. */
+  private readonly ids = new Map<unknown, number>()
   private parts = 0
   private text = 0
 
@@ -144,12 +144,12 @@ export class Translator {
   private reference(reference: unknown, at: At): C.Code {
     const target = this.resolve(reference)
     if (target === undefined) return this.unknown(at, "its $ref leads to nothing in the same schema")
-    const known = this.names.get(target)
-    if (known) return this.definitions.use(known)
-    const name = this.definitions.nameFor(String(reference))
-    this.names.set(target, name)
-    if (!this.definitions.declare(name, this.translate(target, into(at)))) this.warn(at.path, "it is defined as itself")
-    return this.definitions.use(name)
+    const known = this.ids.get(target)
+    if (known !== undefined) return this.definitions.use(known)
+    const id = this.definitions.add(String(reference))
+    this.ids.set(target, id)
+    if (!this.definitions.declare(id, this.translate(target, into(at)))) this.warn(at.path, "it is defined as itself")
+    return this.definitions.use(id)
   }
 
   /** An `allOf`, or a `$ref` beside properties. Objects are joined, unless they disagree about a property. */
