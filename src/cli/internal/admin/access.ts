@@ -1,6 +1,7 @@
 /** Who may read the admin server, and with which methods. */
 import type { IncomingMessage } from "node:http"
 import { bearsToken } from "../../../proxy/token.ts"
+import { allows } from "../../../server/internal/http/guard.ts"
 import { type Reply, refusal } from "./reply.ts"
 
 export interface AccessRules {
@@ -22,13 +23,6 @@ const asBearer = (authorization: string | undefined): string | undefined => {
   const credentials = Buffer.from(encoded, "base64").toString()
   const colon = credentials.indexOf(":")
   return colon < 0 ? undefined : `Bearer ${credentials.slice(colon + 1)}`
-}
-
-/** A name without a port allows every port. */
-const allows = (names: ReadonlyArray<string>, host: string): boolean => {
-  const name = host.toLowerCase()
-  const bare = name.replace(/:\d+$/, "")
-  return names.some((allowed) => allowed.toLowerCase() === name || allowed.toLowerCase() === bare)
 }
 
 /**
