@@ -10,7 +10,7 @@ const ADVICE: ReadonlyArray<readonly [RegExp, string]> = [
   [/\brequestTimeout\b/g, "--timeout"],
   [/\bidleTimeToLive\b/g, "--idle"],
   [/\bevictAfter\b/g, "--evict-after"],
-  [/Raise (capacity|maxProcesses)[^.]*\./g, "Raise --max-sessions, or lower --evict-after."],
+  [/Release leases sooner, or raise [^.]*\./g, "Raise --max-sessions, or lower --evict-after."],
   [/mark it idempotent/g, "name the tool in --idempotent"],
   [/Send valid credentials, or refresh them in onUnauthorized/g, "Check the credentials"],
   [/\. Arguments go in an array of their own/g, ""],
