@@ -77,11 +77,13 @@ it("a server that is down is left out, and its clients are told when it is back"
   const servers = {
     up: await startPuppet("http"),
     late: { url: `http://127.0.0.1:${port}/mcp` },
-    off: { url: "http://127.0.0.1:1", disabled: true }
+    off: { url: "http://127.0.0.1:1", disabled: true },
+    bad: {}
   }
   const { client, proxy } = await connected("http", [...configOf(servers), "--allow", "read"])
   expect(await toolsOf(client)).toEqual(["up__read"])
-  expect(proxy.output.stderr).toContain('"off" is skipped')
+  expect(proxy.output.stderr).toContain('"bad" is skipped')
+  expect(proxy.output.stderr).not.toContain('"off"')
   await startPuppet("http", { port })
   await client.hear("notifications/tools/list_changed")
   expect(await toolsOf(client)).toEqual(["up__read", "late__read"])
@@ -106,6 +108,7 @@ it("SIGHUP reloads the file, and a broken one changes nothing", async () => {
   await client.hear("notifications/tools/list_changed")
   expect(await toolsOf(client)).toEqual(["kept__read", "added__read"])
   expect(kept.sessions()).toEqual(before)
+  await eventually(() => expect(proxy.output.stderr).toContain('read again. Added: "added". Removed: "removed".\n'))
   await eventually(() => expect(removed.sessions()).toEqual([]))
   expect(await ofRemoved.call()).toMatchObject({ status: 200, error: { data: { _tag: "RequestError" } } })
 })

@@ -43,10 +43,15 @@ describe("one line names the cause and the cure of", () => {
     [`proxy ${URL} --config mcp.json`, /two targets/],
     ["proxy http://u:s3cret@127.0.0.1:1", /user name or password.*--header/],
     ["proxy example.com/mcp?key=s3cret", /not a URL.*put -- before a command/],
+    ["proxy mcp.json", /Put --config before a config file/],
+    [`proxy ${URL} --listen 2 --admin 2`, /--listen and --admin have the same port/],
+    ["proxy http://localhost:1/mcp --listen 1", /would call itself. Give --listen another port/],
     ["proxy --env UNSET -- node", /variable UNSET/],
     ["proxy -- no-such-program s3cret", /"no-such-program" was not found.*Install it/],
     ["check --config no-such-file.json", /does not exist/]
   ])("%j", (line, words) => expectOneLine(line.split(" ").filter(Boolean), words))
+
+  it("a command in quotes", () => expectOneLine(["check", "--", "node s3cret"], /"node …" is one word.*quotes off/))
 
   it("a broken file", async () => {
     const path = join(scratch(), "mcp.json")
@@ -66,7 +71,8 @@ describe("one line names the cause and the cure of", () => {
 it.each(["", "proxy", "check", "login", "types"])("%j has examples in its help", async (command) => {
   const { code, stdout } = await run([command, "--help"].filter(Boolean))
   expect(code).toBe(0)
-  expect(stdout).toMatch(/EXAMPLES\n[\s\S]*mcp-sessions \w+ /)
+  expect(stdout).toMatch(/[^\n]\n\nEXAMPLES\n[\s\S]*mcp-sessions \w+ /)
+  expect(stdout).not.toContain("choices")
 })
 
 it("--version is the package's", async () => {
@@ -117,6 +123,32 @@ it("HTTP_PROXY and NO_PROXY are honoured", async () => {
 })
 
 describe("check", () => {
+  it("warns of each name in --allow and --deny that matches no tool of any server", async () => {
+    const config = configOf({ a: await startPuppet("http"), b: await startPuppet("http") })
+    const rules = "--allow read,write --allow b__* --deny drop --deny dorp".split(" ")
+    const { code, stdout, stderr } = await run(["check", ...rules, ...config])
+    expect(stderr.split("\n")).toEqual([
+      'warning: --allow "read,write" matches no tool. Repeat --allow for each name.',
+      'warning: --deny "dorp" matches no tool.',
+      ""
+    ])
+    expect([code, stdout]).toEqual([0, expect.stringMatching(/^a .* 0 tools\nb .* 2 tools\n {2}read\n {2}write\n$/)])
+  })
+
+  it("does not fail for a server that a list beside the map turns off", async () => {
+    const path = join(scratch(), "mcp.json")
+    writeFileSync(path, JSON.stringify({ mcpServers: { old: { url: URL } }, mcp: { excluded: ["old"] } }))
+    const { code, stdout } = await run(["check", "--config", path])
+    expect([code, stdout]).toEqual([0, 'old is off: see "mcp.excluded" in the config file\n'])
+  })
+
+  it("suggests /mcp for a URL that is not found, unless it has that path", async () => {
+    const [url = ""] = (await startPuppet("http", { intercept: (_, reply) => Boolean(reply.writeHead(404).end()) }))
+      .target
+    const { stdout } = await run(["check", ...configOf({ bare: { url: url.replace("/mcp", "") }, usual: { url } })])
+    expect(stdout).toMatch(/^bare .* Check the URL\. Most servers answer at \/mcp\.\nusual .* Check the URL\.\n$/)
+  })
+
   it("prints a server's state and tools, and leaves no session", async () => {
     const puppet = await startPuppet("stdio")
     const { code, stdout } = await run(["check", "--deny", "drop", ...puppet.target])

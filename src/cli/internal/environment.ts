@@ -25,12 +25,16 @@ const describe = (error: CliError.CliError): string => {
   }
 }
 
+/** The formatter repeats the choices that a flag's placeholder shows, and leaves no blank line after the subcommands. */
+const tidy = (help: string): string => help.replace(/ \(choices: [^)]*\)/g, "").replace(/\n+(?=\S*EXAMPLES)/, "\n\n")
+
 /** A wrong invocation gets one line on stderr, and not the whole help on stdout. */
 const presenter: CliOutput.Presenter = {
   present: (event) => {
     if (event._tag === "Help" && event.reason === "Implicit") {
       return Console.error("mcp-sessions: Give a command, such as proxy or check. See: mcp-sessions --help")
     }
+    if (event._tag === "Help") return Console.log(tidy(CliOutput.defaultFormatter().formatHelpDoc(event.helpDoc)))
     if (event._tag !== "InvalidInvocation") return CliOutput.defaultPresenter.present(event)
     const [problem] = event.errors.map(describe)
     return Console.error(oneLine(`mcp-sessions: ${problem} See: ${event.commandPath.join(" ")} --help`))

@@ -2,6 +2,7 @@
 import { Cause, Effect, Logger } from "effect"
 import { inCommandsWords } from "../../proxy/failures.ts"
 import { type CommandError, failure } from "./failures.ts"
+import { releaseClosedTerminals } from "./terminal.ts"
 
 /** How long the last output may take to leave, if its reader is slow. */
 const FLUSH_TIMEOUT = 2000
@@ -30,6 +31,8 @@ export const exit = async (code: number): Promise<never> => {
   await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write("", done))))
   return process.exit(code)
 }
+
+process.once("exit", releaseClosedTerminals)
 
 // A reader that has gone, such as `head`, is no reason to die before the children have been stopped.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {})

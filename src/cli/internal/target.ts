@@ -8,7 +8,8 @@ import { readHeaders } from "../../protocol/headers.ts"
 import { type Entry, ONLY_SERVER, type ServerSettings, type Target } from "../../proxy/settings.ts"
 import { makeCredentials } from "./credentials.ts"
 import { type UsageError, usage } from "./failures.ts"
-import { duration, optional, repeated } from "./flags.ts"
+import { type Address, duration, optional, repeated } from "./flags.ts"
+import { isStartedBy, leadsTo, withAncestors, withoutSelf } from "./recursion.ts"
 
 export const targetFlags = {
   words: Argument.String("TARGET").pipe(
@@ -24,6 +25,9 @@ export const targetFlags = {
 }
 
 export type TargetFlags = Command.Command.Config.Infer<typeof targetFlags>
+
+/** Only `proxy` has `--listen`. */
+type AnyFlags = TargetFlags & { readonly listen?: Address | undefined }
 
 type Reading<A> = Effect.Effect<A, UsageError>
 
@@ -73,31 +77,40 @@ const readCommand = Effect.fnUntraced(function* ({
   const variables = Object.fromEntries(yield* Effect.forEach(env, readVariable))
   // Checked now, since a proxy starts its server only for its first client.
   if (which.sync(command, { nothrow: true, ...(variables.PATH && { path: variables.PATH }) }) === null) {
-    const cure = /\s/.test(command)
-      ? "Leave the quotes off, so that each argument is a word"
-      : "Install it, or give its full path"
+    // What follows a space may be a secret.
+    const [program = ""] = command.split(/\s/, 1)
     return yield* usage(
-      `The command ${JSON.stringify(command.split(/\s/, 1)[0])} was not found, or cannot be run. ${cure}.`
+      program === command
+        ? `The command ${JSON.stringify(command)} was not found, or cannot be run. Install it, or give its full path.`
+        : `${JSON.stringify(`${program} …`)} is one word, and no program has that name. Leave the quotes off, so that each argument is a word.`
     )
   }
   return { command, args, env: variables }
 })
 
-export const readConfig = Effect.fnUntraced(function* (file: string): Effect.fn.Return<Target, InvalidConfig> {
+export const readConfig = Effect.fnUntraced(function* (
+  file: string,
+  listen: Address | undefined
+): Effect.fn.Return<Target, InvalidConfig> {
   // Imported here, so that a proxy for one server starts without the parsers.
   const { McpConfig } = yield* Effect.promise(() => import("../../hub/McpConfig.ts"))
-  return { ...(yield* McpConfig.read(file)), isMerged: true }
+  return withAncestors(withoutSelf({ ...(yield* McpConfig.read(file)), isMerged: true }, file, listen), file)
 })
 
-const readTarget = Effect.fnUntraced(function* (flags: TargetFlags): Effect.fn.Return<Target, UsageError> {
-  const { words, config, header, env } = flags
+const readTarget = Effect.fnUntraced(function* (flags: AnyFlags): Effect.fn.Return<Target, UsageError> {
+  const { words, config, header, env, listen } = flags
   const [first] = words
   if (config !== undefined) {
     if (first !== undefined) return yield* usage("There are two targets. Give a URL, or --config, or a command.")
     if (header.length + env.length > 0) {
       return yield* usage("--header and --env would go to every server of --config. Put them in their entries instead.")
     }
-    return yield* Effect.mapError(readConfig(config), ({ message }) =>
+    if (isStartedBy(config)) {
+      return yield* usage(
+        "A server of this config file starts mcp-sessions on the same file, which would never end. Give the proxy a file of its own."
+      )
+    }
+    return yield* Effect.mapError(readConfig(config, listen), ({ message }) =>
       usage(`${message} Correct it, or give another --config.`)
     )
   }
@@ -105,15 +118,22 @@ const readTarget = Effect.fnUntraced(function* (flags: TargetFlags): Effect.fn.R
   const isUrl = /^https?:/i.test(first)
   if (isUrl && words.length > 1) return yield* usage("There are two targets. Give a URL, or --config, or a command.")
   if (!isUrl && !process.argv.includes("--")) {
+    if (/^[^:]*\.(jsonc?|toml|ya?ml)$/i.test(first.replace(/^[a-z]:/i, "")))
+      return yield* usage("TARGET is not a URL. Put --config before a config file.")
     return yield* usage("TARGET is not a URL. Begin a URL with http:// or https://, and put -- before a command.")
   }
   const entry = yield* isUrl ? readUrl(first, flags) : readCommand(flags)
-  return { servers: { [ONLY_SERVER]: entry }, skipped: [], isMerged: false }
+  if (listen && leadsTo(entry, listen)) {
+    return yield* usage(
+      "TARGET is the address of --listen, so the proxy would call itself. Give --listen another port."
+    )
+  }
+  return withAncestors({ servers: { [ONLY_SERVER]: entry }, skipped: [], isMerged: false })
 })
 
 /** What every command that has a target tells its hub. */
 export const readServerSettings = Effect.fnUntraced(function* (
-  flags: TargetFlags,
+  flags: AnyFlags,
   idempotent: ToolRules["idempotent"] = []
 ): Effect.fn.Return<ServerSettings, UsageError> {
   const { allow, deny, timeout } = flags

@@ -1,13 +1,16 @@
 /** `mcp-sessions check TARGET` */
 import type { Implementation } from "@modelcontextprotocol/client"
-import { Effect } from "effect"
+import { Console, Effect } from "effect"
 import { Command } from "effect/cli"
+import { turnedOffBy } from "../../../hub/internal/config/skipped.ts"
 import { inCommandsWords, withoutServerName } from "../../../proxy/failures.ts"
 import { addressOf, type Entry, type Target } from "../../../proxy/settings.ts"
+import type { SessionError } from "../../../transport/Failures.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import { failure } from "../failures.ts"
 import { toggle } from "../flags.ts"
 import { oneLine, print } from "../output.ts"
+import { applyRules, NO_RULES, unmatchedRules } from "../rules.ts"
 import { type Finding, survey } from "../survey.ts"
 import { readServerSettings, targetFlags } from "../target.ts"
 
@@ -23,13 +26,20 @@ interface Report {
   readonly error?: { readonly tag: string; readonly message: string }
 }
 
+const hintFor = (entry: Entry, error: SessionError): string => {
+  const isWrongPath = error._tag === "RequestError" && (error.status === 404 || error.status === 405)
+  const hasUsualPath = !("url" in entry) || /\/(mcp|sse)\/?$/.test(addressOf(entry))
+  return isWrongPath && !hasUsualPath ? " Most servers answer at /mcp." : ""
+}
+
 const reportOf = ({ servers }: Target, finding: Finding): Report => {
-  const named = { name: finding.name, address: addressOf(servers[finding.name] as Entry) }
+  const entry = servers[finding.name] as Entry
+  const named = { name: finding.name, address: addressOf(entry) }
   if (finding.error) {
     const { _tag: tag, message } = finding.error
     // Nothing was called, so what a pool says about repeating a call does not apply.
     const cause = withoutServerName(inCommandsWords(message)).replace(/ The call did not run.*$/, "")
-    return { ...named, state: "down", error: { tag, message: cause } }
+    return { ...named, state: "down", error: { tag, message: cause + hintFor(entry, finding.error) } }
   }
   const { server, revision, tools } = finding
   return {
@@ -41,11 +51,15 @@ const reportOf = ({ servers }: Target, finding: Finding): Report => {
   }
 }
 
-const reportOfSkipped = ({ name, reason }: Target["skipped"][number]): Report => ({
-  name,
-  state: reason.includes("turned off") ? "off" : "skipped",
-  error: { tag: "InvalidConfig", message: reason }
-})
+const reportOfSkipped = (skipped: Target["skipped"][number]): Report => {
+  const setting = turnedOffBy.get(skipped)
+  const message = setting === undefined ? skipped.reason : `see ${JSON.stringify(setting)} in the config file`
+  return {
+    name: skipped.name,
+    state: setting === undefined ? "skipped" : "off",
+    error: { tag: "InvalidConfig", message }
+  }
+}
 
 const linesOf = ({ name, address, state, server, revision, tools = [], error }: Report): ReadonlyArray<string> => {
   const counted = `${tools.length} ${tools.length === 1 ? "tool" : "tools"}`
@@ -62,7 +76,9 @@ export const check = Command.make(
   Effect.fnUntraced(function* (flags) {
     const settings = yield* readServerSettings(flags)
     const { target } = settings
-    const findings = yield* survey(settings)
+    const unruled = yield* survey({ ...settings, rules: NO_RULES })
+    for (const warning of yield* unmatchedRules(settings, unruled)) yield* Console.error(`warning: ${oneLine(warning)}`)
+    const findings = yield* applyRules(settings, unruled)
     const servers = [...findings.map((each) => reportOf(target, each)), ...target.skipped.map(reportOfSkipped)]
     const failed = servers.filter(({ state }) => state === "down" || state === "skipped")
     yield* print(`${flags.json ? JSON.stringify({ servers }, null, 2) : servers.flatMap(linesOf).join("\n")}\n`)

@@ -1,16 +1,19 @@
 /** `mcp-sessions proxy TARGET` */
-import { Context, Effect, FiberSet, Latch, Layer, Scope, Semaphore } from "effect"
+import { Context, Effect, FiberSet, Latch, Layer, Scope } from "effect"
 import { Command } from "effect/cli"
 import { layerFromUrl } from "../../../adapters/promise/storeUrl.ts"
 import type { InvalidConfig, StoreError } from "../../../core/Errors.ts"
 import { MAX_MESSAGE_BYTES, makeProxy, type Proxy as RunningProxy } from "../../../proxy/proxy.ts"
-import type { ProxySettings, Target } from "../../../proxy/settings.ts"
+import type { ProxySettings } from "../../../proxy/settings.ts"
 import { stdioWire } from "../../../proxy/stdio.ts"
 import { type CommandError, failure, type UsageError, usage } from "../failures.ts"
 import type { Address } from "../flags.ts"
 import { keepHeapSmall } from "../heap.ts"
+import { installCommand } from "../installation.ts"
+import { makeReload, warnOfSkipped } from "../reload.ts"
 import { onSignals } from "../signals.ts"
 import { readConfig } from "../target.ts"
+import { onHangUp } from "../terminal.ts"
 import { type ProxyFlags, proxyFlags, readProxySettings } from "./proxyFlags.ts"
 
 const FLAGS: Readonly<Record<string, string>> = {
@@ -20,26 +23,12 @@ const FLAGS: Readonly<Record<string, string>> = {
 }
 
 /** The library names its option, and the user has written a flag. */
-const asFlag = ({ option, message }: InvalidConfig): UsageError => {
+const asFlag = ({ option, reason, message }: InvalidConfig): UsageError => {
   const rest = message.replace(/^Session\w+: /, "")
+  if (option === "store" && reason === "missing") return usage(rest.replace("npm install", installCommand))
   const flag = FLAGS[option]
   return usage(flag ? rest.replace(`option "${option}"`, flag).replace("an array whose entries look", "written") : rest)
 }
-
-const warnOfSkipped = ({ skipped }: Target): Effect.Effect<void> =>
-  Effect.forEach(skipped, ({ name, reason }) => Effect.logWarning(`${JSON.stringify(name)} is skipped: ${reason}.`), {
-    discard: true
-  })
-
-const reload = (proxy: RunningProxy, file: string): Effect.Effect<void> =>
-  readConfig(file).pipe(
-    Effect.tap(proxy.reload),
-    Effect.tap(warnOfSkipped),
-    Effect.matchEffect({
-      onSuccess: () => Effect.logInfo("The config file was read again."),
-      onFailure: ({ message }) => Effect.logError(`${message} The servers stay as they were.`)
-    })
-  )
 
 /** The store is opened on stdio too, so that a wrong one is noticed. */
 const openStore = Effect.fnUntraced(function* ({
@@ -77,13 +66,21 @@ const run = Effect.fnUntraced(function* (flags: ProxyFlags) {
   const outer = yield* Scope.fork(yield* Effect.scope)
   const stopped = Latch.makeUnsafe()
   const stop = (): boolean => stopped.openUnsafe()
-  yield* Scope.provide(onSignals(["SIGTERM", "SIGINT", ...(config ? [] : ["SIGHUP" as const])], stop), outer)
+  const fork = yield* FiberSet.makeRuntime()
+  const stopAndSaySo = (): void => {
+    if (!stopped.isOpen()) fork(Effect.logInfo("Stopping. Calls in flight have up to 5 s to finish."))
+    stop()
+  }
+  yield* Scope.provide(onSignals(["SIGTERM", "SIGINT"], stopAndSaySo), outer)
+  yield* Scope.provide(config ? onHangUp(stopAndSaySo) : onSignals(["SIGHUP"], stopAndSaySo), outer)
 
   const proxy = yield* Effect.provideContext(makeProxy(settings), yield* openStore(flags))
   if (config) {
-    const [fork, inTurn] = [yield* FiberSet.makeRuntime(), Semaphore.makeUnsafe(1)]
+    // A set of its own, so that a reload under way is interrupted before the proxy drains.
+    const forkReload = yield* FiberSet.makeRuntime()
+    const reload = makeReload(proxy, settings.target, readConfig(config, listen))
     yield* Scope.provide(
-      onSignals(["SIGHUP"], () => fork(inTurn.withPermit(reload(proxy, config)))),
+      onSignals(["SIGHUP"], () => forkReload(reload)),
       outer
     )
   }

@@ -32,7 +32,7 @@ export const proxyFlags = {
     "When full, a session this idle gives way (default: 1m)"
   ),
   store: optional(Flag.String("store"), "URL", "Keep sessions in sqlite:FILE, postgres://… or redis://…"),
-  replay: toggle("replay", "Let a client resume a cut reply with Last-Event-ID, as the host's option does"),
+  replay: toggle("replay", "Keep what each call has sent, so that a cut stream can be resumed"),
   anonymous: toggle("anonymous", "Listen beyond loopback without MCP_SESSIONS_TOKEN"),
   allowHost: repeated("allow-host", "NAME", "A name allowed in Host (default: loopback's, or any beyond it)"),
   allowOrigin: repeated("allow-origin", "ORIGIN", "A web page's origin that may call")
@@ -61,6 +61,9 @@ export const readProxySettings = Effect.fnUntraced(function* (
     const host = flags[name]?.host
     if (host === undefined || isLoopback(host) || token !== undefined || flags.anonymous) continue
     return yield* usage(`--${name} ${host} is open to other machines. Set MCP_SESSIONS_TOKEN, or give --anonymous.`)
+  }
+  if (flags.admin?.port && flags.admin.port === flags.listen?.port && flags.admin.host === flags.listen.host) {
+    return yield* usage("--listen and --admin have the same port. Give each its own.")
   }
   const { listen, allowHost, allowOrigin, maxSessions, idle, evictAfter = 60_000, onLost = "replace" } = flags
   return {

@@ -2,7 +2,7 @@
 import { Effect } from "effect"
 import type { CommandEntry, UrlEntry } from "../../Entry.ts"
 import { isAbsent, isTable, type Members, membersOf, mustBe, readFlag, readList, readPairs } from "./data.ts"
-import { type Problem, problem, shown } from "./problem.ts"
+import { Problem, problem, shown } from "./problem.ts"
 import type { Sources } from "./sources.ts"
 import { readTarget } from "./target.ts"
 import { restrict, type ToolLists } from "./toolRules.ts"
@@ -23,7 +23,8 @@ const denyKeys = ["deny", "excludeTools", "disabledTools", "disabled_tools", "bl
 
 const refuseIfOff = Effect.fnUntraced(function* (members: Members) {
   for (const [key, off] of Object.entries(offFlags)) {
-    if ((yield* readFlag(key, members(key))) === off) return yield* problem(`the server is turned off by ${key}`)
+    if ((yield* readFlag(key, members(key))) !== off) continue
+    return yield* new Problem({ text: `the server is turned off by ${key}`, offBy: key })
   }
   for (const [key, meaning] of Object.entries(unsupported)) {
     if (members(key)) return yield* problem(`${key} ${meaning}, which is not supported`)

@@ -14,6 +14,8 @@ export class Problem extends Data.TaggedError("Problem")<{
   readonly text: string
   readonly at?: Position | undefined
   readonly missing?: boolean
+  /** The setting that turns the entry off, if that is all that is wrong with it. */
+  readonly offBy?: string
 }> {}
 
 export const problem = (text: string, at?: Position): Problem => new Problem({ text, at })

@@ -2,7 +2,7 @@
 import { Effect } from "effect"
 import { isAbsent, isTable, membersOf, mustBe, Repeated, readFlag, readList, readPairs, type Table } from "./data.ts"
 import { MAX_RULE_WORK } from "./limits.ts"
-import { type Problem, problem, shown } from "./problem.ts"
+import { Problem, problem, shown } from "./problem.ts"
 import { hasTarget } from "./target.ts"
 import { afterPrefix, applyRules, type Rule, restrict, type ToolLists } from "./toolRules.ts"
 
@@ -77,7 +77,8 @@ export const readRestrictions = Effect.fnUntraced(function* (root: Table, names:
 
   const restrictions: Restrictions = Effect.fnUntraced(function* (name) {
     for (const { path, allows, listed } of lists) {
-      if (listed.has(name) !== allows) return yield* problem(`the server is ${allows ? "not in" : "in"} ${path}`)
+      if (listed.has(name) === allows) continue
+      return yield* new Problem({ text: `the server is ${allows ? "not in" : "in"} ${path}`, offBy: path })
     }
     const plain = name.replace(/[^\w-]/g, "_")
     const deny = [

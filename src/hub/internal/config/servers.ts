@@ -6,8 +6,20 @@ import { readEntry } from "./entry.ts"
 import { describe, Problem, problem } from "./problem.ts"
 import { readRestrictions } from "./restrictions.ts"
 import { findServers } from "./serverMap.ts"
+import { turnedOffBy } from "./skipped.ts"
 import type { Sources } from "./sources.ts"
 import { makeExpand, noExpansion } from "./variables.ts"
+
+interface Skipped {
+  readonly name: string
+  readonly reason: string
+}
+
+const skip = (name: string, cause: Problem): Skipped => {
+  const skipped = { name, reason: describe(cause) }
+  if (cause.offBy !== undefined) turnedOffBy.set(skipped, cause.offBy)
+  return skipped
+}
 
 export const readServers = Effect.fnUntraced(function* (root: unknown, sources: Sources, expands: boolean) {
   if (root === undefined) return yield* new Problem({ text: "the config is empty", missing: true })
@@ -17,14 +29,14 @@ export const readServers = Effect.fnUntraced(function* (root: unknown, sources: 
   const restrictions = yield* readRestrictions(root, names)
 
   const servers: Array<readonly [string, CommandEntry | UrlEntry]> = []
-  const skipped: Array<{ readonly name: string; readonly reason: string }> = []
+  const skipped: Array<Skipped> = []
   for (const [name, given] of entries) {
     const expand = expands ? makeExpand(sources) : noExpansion
     const entry = yield* Effect.result(
       Effect.flatMap(restrictions(name), (lists) => readEntry(given, lists, sources, expand))
     )
     if (Result.isSuccess(entry)) servers.push([name, entry.success])
-    else skipped.push({ name, reason: describe(entry.failure) })
+    else skipped.push(skip(name, entry.failure))
   }
   // `fromEntries` defines members, so a server called `__proto__` is one like any other.
   return { servers: Object.fromEntries(servers), skipped }
