@@ -29,10 +29,12 @@ export const envelope = (clientInfo: Implementation, capabilities: ClientCapabil
 
 /** `params` without these members of its `_meta`, and without `_meta` if nothing else was in it. */
 export const withoutMeta = (params: Params, names: ReadonlyArray<string>): Params => {
-  const { _meta, ...rest } = params
+  const { _meta } = params
   if (!Predicate.isObject(_meta) || !names.some((name) => name in _meta)) return params
   const kept = Object.entries(_meta).filter(([name]) => !names.includes(name))
-  return kept.length > 0 ? { ...rest, _meta: Object.fromEntries(kept) } : rest
+  if (kept.length > 0) return { ...params, _meta: Object.fromEntries(kept) }
+  const { _meta: _, ...rest } = params
+  return rest
 }
 
 /** Whether a request follows an `input_required` result, so that its call has begun. */
@@ -48,7 +50,7 @@ const encode = (text: string): string =>
 
 const nameOf = (method: string, params: Params | undefined): unknown => {
   if (method === "resources/read") return params?.uri
-  if (method.startsWith("tasks/")) return params?.taskId
+  if (/^tasks\/(get|update|cancel)$/.test(method)) return params?.taskId
   return method === "tools/call" || method === "prompts/get" || method.startsWith("events/") ? params?.name : undefined
 }
 

@@ -47,7 +47,7 @@ export interface Key {
 const KEY_PATTERN = /^([\w-]{1,64})\.(\d{1,15})\.[\w-]{16,64}$/
 
 export const formatKey = (log: string, expiresAt: number, random: string): string =>
-  [log, Math.min(Math.max(Math.round(expiresAt), 0), 1e15 - 1), random].join(".")
+  `${log}.${Math.min(Math.max(Math.round(expiresAt), 0), 1e15 - 1)}.${random}`
 
 export const parseKey = (text: unknown): Key | undefined => {
   const match = Predicate.isString(text) ? KEY_PATTERN.exec(text) : null

@@ -6,7 +6,7 @@ import type { SessionStore } from "mcp-sessions"
 import { SessionHost } from "mcp-sessions/server"
 import { formatKey, KEY } from "../../../src/protocol/replay.ts"
 import { LOG, spaceOf } from "../../../src/server/internal/replay/format.ts"
-import { settle } from "../support/app.ts"
+import { gate, settle } from "../support/app.ts"
 import { DOWN, pass } from "../support/cluster.ts"
 import { advertised, asked, cancel, durableMemory, makeTool, newKey, replayingHost, send, sent } from "./support.ts"
 
@@ -282,6 +282,65 @@ describe("keys", () => {
       )
       yield* is(Promise.all([asked(b, key), sent(b, key, "again")]), ["unknown", "unknown"])
       assert.deepStrictEqual(runs, ["wait"])
+    })
+  )
+
+  it.effect("a copy whose create wins after a sweep is not refused on a horizon from before it", () =>
+    Effect.gen(function* () {
+      const { server, runs } = makeTool()
+      const store = yield* durableMemory
+      // As PostgreSQL may, it gives a witness from the start of the statement.
+      const createStamped: typeof store.createStamped = Effect.fnUntraced(function* (input) {
+        const before = yield* store.read({ space: input.space, id: LOG })
+        if (input.id === LOG) return yield* store.createStamped!(input)
+        const stamp = yield* Effect.delay(store.createStamped!(input), "16 seconds")
+        return { ...stamp, witness: Option.map(before, ({ value }) => value) }
+      })
+      const a = yield* replayingHost({ server, ...TEN_SECONDS }, store)
+      const b = yield* replayingHost({ server, ...TEN_SECONDS, storeTimeout: "1 minute" }, { ...store, createStamped })
+      const key = yield* awaited(newKey(a))
+      yield* is(sent(a, key, "once"), "once")
+      yield* is(sent(b, key, "twice"), "unknown")
+      assert.deepStrictEqual(runs, ["once"])
+    })
+  )
+
+  it.effect("a request that is cancelled while its server is being built never starts", () =>
+    Effect.gen(function* () {
+      const { server, runs } = makeTool()
+      const built = gate()
+      const wire = yield* replayingHost({ server: (connection) => built.opened.then(() => server(connection)) })
+      // A handshake would wait for the server too, and a refusal brings the advertisement as well.
+      const refusal = yield* awaited(send(wire, formatKey("other", 1, crypto.randomUUID()), "refused"))
+      const { log, time } = refusal.messages[0].advertisement
+      const key = formatKey(log, time + 1000, crypto.randomUUID())
+      const request = send(wire, key, "cancelled")
+      yield* settle
+      yield* awaited(cancel(wire, key))
+      yield* is(asked(wire, key), "did not run")
+      built.open()
+      yield* awaited(request)
+      assert.isEmpty(runs)
+    })
+  )
+
+  it.effect("a copy of a request that has a record is never refused with a status", () =>
+    Effect.gen(function* () {
+      const { server, release } = makeTool()
+      const store = yield* durableMemory
+      const a = yield* replayingHost({ server }, store)
+      const unreadable = yield* replayingHost({ server }, { ...store, read: () => DOWN })
+      const crowded = yield* replayingHost({ server, capacity: 1 }, store)
+      const key = yield* awaited(newKey(a))
+      void send(a, key, "wait")
+      yield* settle
+      const follower = asked(crowded, key)
+      yield* settle
+      for (const wire of [unreadable, crowded]) {
+        assert.deepInclude(yield* awaited(send(wire, key, "wait")), { status: 200, messages: [] })
+      }
+      release()
+      yield* is(follower, "wait")
     })
   )
 

@@ -256,6 +256,18 @@ describe("a task", () => {
     })
   )
 
+  it.effect("is not said to have failed when the store goes away under a tasks/result whose stream has begun", () =>
+    Effect.gen(function* () {
+      const { a, b } = yield* taskCluster()
+      const taskId = yield* (yield* clientOf(a, "legacy")).start("wait")
+      const waiting = yield* Effect.forkChild((yield* clientOf(b, "legacy")).outcome(taskId))
+      yield* pass(25)
+      b.link.intercept = (_, { space }, operation) => (space.includes("/tasks/") ? DOWN : operation)
+      yield* pass(2)
+      assert.deepStrictEqual((yield* Fiber.join(waiting)).data, { _tag: "OutcomeUnknown", reason: "store" })
+    })
+  )
+
   it.effect("is served on a transport too", () =>
     Effect.gen(function* () {
       const [client, server] = InMemoryTransport.createLinkedPair()

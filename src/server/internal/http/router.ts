@@ -84,7 +84,7 @@ export const makeRouter = (
     const outbox = yield* handToBackend(session, call?.http ?? http, post, call)
     if (!outbox) return
     // The handler goes first, so that a refusal or a result that it has at once needs no open stream.
-    if (call?.priming) yield* Effect.map(Effect.yieldNow, () => outbox.prime())
+    if (call?.priming && !http.isAnswered) yield* Effect.map(Effect.yieldNow, () => outbox.prime())
     const succeeded = yield* outbox.done
     if (!succeeded && post.era === "legacy" && post.handshake) session.endEverywhere()
   }, Effect.scoped)

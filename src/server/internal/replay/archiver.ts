@@ -1,5 +1,5 @@
 import { Effect, Latch, Option, Result } from "effect"
-import type { StoreError } from "../../../core/Errors.ts"
+import { StoreError } from "../../../core/Errors.ts"
 import { backoff } from "../../../core/internal/backoff.ts"
 import { cancellationIdOf, type Head, headFormat, lineOf, partIdOf } from "./format.ts"
 import type { Space } from "./logRecord.ts"
@@ -21,6 +21,7 @@ const RUNNING_TAIL_LENGTH = 16 * 1024
 const WRITE_INTERVAL = 100
 const MAX_RENEWAL_INTERVAL = 2000
 const MAX_RETRY_DELAY = 2000
+const MAX_ROUNDS = 8
 
 /** Copies one transcript to the store. Only `run`, and after it `erase`, write the call's head and parts. */
 export class Archiver {
@@ -146,7 +147,9 @@ export class Archiver {
       const { store, space, ...times } = this.archive
       const timeToLive = head.state === "running" ? times.holdTimeToLive : times.timeToLive
       // The version changes under its owner only by a sweep's claim, or by a write of its own whose answer was lost.
-      while (!this.isDisowned) {
+      for (let round = 0; !this.isDisowned; round++) {
+        if (round === MAX_ROUNDS)
+          return yield* new StoreError({ reason: "unavailable", message: "A record of replay keeps changing." })
         const version = this.version ?? (yield* this.ownVersion())
         this.version = undefined
         this.isDisowned = version === undefined

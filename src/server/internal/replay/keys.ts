@@ -6,6 +6,7 @@ import { Code } from "../../../protocol/messages.ts"
 import { ADVERTISEMENT, type Advertisement, type Key } from "../../../protocol/replay.ts"
 import type { HostError } from "../../HostError.ts"
 import { errorResponse, isResponse, progressTokenOf } from "../backend/messages.ts"
+import { fail } from "../failures.ts"
 import { HttpOutbox, type KeepAlive } from "../http/httpOutbox.ts"
 import type { HttpRefusal } from "../http/refusal.ts"
 import type { RoundTrip } from "../http/roundTrip.ts"
@@ -51,6 +52,9 @@ const unknown = ({ kind, request: { id } }: Question, advertisement: Advertiseme
     data: { _tag: "OutcomeUnknown", reason: "key", _meta }
   })
 }
+
+/** For a key that has a record. A 503 would say that the request did not run, where an empty stream counts as a cut. */
+const askAgain = (http: RoundTrip): Effect.Effect<void> => Effect.sync(() => new HttpOutbox(http).end())
 
 export const makeAdmit = (
   log: Log,
@@ -118,9 +122,11 @@ export const makeAdmit = (
     }
     const found = entered?._tag === "Found" && entered.call?.principal === principal ? entered.call : undefined
     if (keyed.kind === "cancellation") {
+      if (entered?._tag === "Unread") return yield* fail("store")
       if (found) yield* found.cancel(keyed.params)
       http.reply(202, {})
-    } else if (found) yield* follow(http, keyed, found)
+    } else if (found) yield* Effect.catch(follow(http, keyed, found), () => askAgain(http))
+    else if (entered?._tag === "Unread") yield* askAgain(http)
     else if (entered?._tag === "Created") yield* concludeUnrun(http, keyed)
     // A request may be turned away with no record. An ask needs one, to stop the request that may still come.
     else if (entered?._tag === "Found" || keyed.kind === "ask") yield* answerUnknown(new HttpOutbox(http), keyed)

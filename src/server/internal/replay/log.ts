@@ -36,11 +36,14 @@ export interface OwnCall extends LoggedCall {
   abandon(): void
 }
 
-/** `Full`: the key has no record, and no request with it and this principal will run. */
+/**
+ * `Unread`: the key has a record, which cannot be read now. `Full`: it has none, and no request with it and this principal
+ * will run.
+ */
 export type Entered =
   | { readonly _tag: "Created"; readonly call: OwnCall; readonly standing: Standing }
   | { readonly _tag: "Found"; readonly call: LoggedCall | undefined }
-  | { readonly _tag: "Full" }
+  | { readonly _tag: "Unread" | "Full" }
 
 export interface Log {
   /** Reads it now. */

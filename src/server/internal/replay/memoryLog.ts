@@ -19,6 +19,9 @@ interface KeyRecord extends Kept {
 /** Those of a key's text, its record, and its transcript without the messages. */
 const KEY_BYTES = 512
 
+/** Those of a transcript that has messages, and of a stream's id. */
+const CALL_BYTES = 512
+
 /** Dropping a key makes every older one unknown, and those of this age may still be on their way. */
 const MIN_KEY_AGE = 2000
 
@@ -72,6 +75,7 @@ export const makeMemoryLog = (
 
   const keeper: Keeper = {
     budget: replies,
+    callBytes: CALL_BYTES,
     onEnd: (transcript) => {
       transcript.deadline = now() + timeToLive
       replies.reschedule(transcript)

@@ -23,6 +23,9 @@ const MAX_RECORDS = 1_000_000
 /** How many replies are taken out of the store at a time, to make room. */
 const ERASURES = 4
 
+/** Those of a call's transcript and archiver, and of its head in the store. */
+const CALL_BYTES = 1280
+
 const newHead = (
   principal: string | undefined,
   about: { expiresAt: number } | { requestIds: ReadonlyArray<RequestId> }
@@ -89,6 +92,7 @@ export const makeStoreLog = Effect.fnUntraced(function* (
 
   const keeper: Keeper = {
     budget,
+    callBytes: CALL_BYTES,
     onMessage: (transcript) => archivers.get(transcript)?.onChange(),
     hasMoved: (transcript) => transcript.count > 0 && local.get(transcript.id) !== transcript,
     onEnd: (transcript) => {
@@ -142,6 +146,12 @@ export const makeStoreLog = Effect.fnUntraced(function* (
       return transcript ? Effect.succeed(transcript) : reported(findStored(archive, headIdOf(callId)))
     })
 
+  const found = (callId: string): Effect.Effect<Entered> =>
+    Effect.match(find(callId), {
+      onSuccess: (call) => ({ _tag: "Found", call }),
+      onFailure: () => ({ _tag: "Unread" })
+    })
+
   const enter: Log["enter"] = Effect.fnUntraced(function* (
     { text, expiresAt },
     principal
@@ -154,7 +164,7 @@ export const makeStoreLog = Effect.fnUntraced(function* (
     const creation = records.create({ id, value: headFormat.encode(head), timeToLive: holdTimeToLive })
     const failed = Effect.map(markAway, () => disclaim(text, id, head))
     const { version, standing } = yield* Effect.tapError(reported(creation), () => failed)
-    if (version === undefined) return { _tag: "Found", call: yield* find(text) }
+    if (version === undefined) return yield* found(text)
     return { _tag: "Created", call: own(text, id, head, version), standing }
   })
 

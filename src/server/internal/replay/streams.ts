@@ -40,8 +40,7 @@ const LAST_INDEX = 1e15 - 1
 const MAX_ID_LENGTH = 128
 
 /** The answer to these is plain JSON, and costs nothing to ask for again. */
-const isPlain = ({ method }: JSONRPCRequest): boolean =>
-  method === "initialize" || method === "ping" || method.endsWith("/list")
+const isPlain = ({ method }: JSONRPCRequest): boolean => /^(initialize|ping|tasks\/(get|cancel))$|\/list$/.test(method)
 
 /** With the session's id in it, no other session can name the stream. */
 const callIdOf = ({ owner }: HostedSession, stream: string): string => `${owner.record.id}/${stream}`

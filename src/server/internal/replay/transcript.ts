@@ -7,6 +7,8 @@ import type { Ending, OwnCall, Reader } from "./log.ts"
 /** What a transcript needs of its log. */
 export interface Keeper {
   readonly budget: Budget<Transcript>
+  /** What a call that has messages is charged besides them. */
+  readonly callBytes: number
   onMessage?(transcript: Transcript): void
   /** Whether its messages have moved from memory to a store. */
   hasMoved?(transcript: Transcript): boolean
@@ -20,8 +22,7 @@ interface Follower {
   readonly end: (ending: "ended" | "unrun" | undefined) => void
 }
 
-/** Those of the objects around a call's messages, and around each. */
-const CALL_BYTES = 512
+/** Those of the objects around each message. */
 const MESSAGE_BYTES = 64
 
 /** A connection may look open long after its client has gone, so a newcomer displaces the oldest. */
@@ -82,7 +83,7 @@ export class Transcript implements OwnCall, Kept {
   add(json: string): void | Promise<void> {
     const { budget } = this.keeper
     const size = sizeOf(json) + MESSAGE_BYTES
-    const ofCall = CALL_BYTES + 2 * (this.principal?.length ?? 0)
+    const ofCall = this.keeper.callBytes + 2 * (this.principal?.length ?? 0)
     // Making room may drop this call's earlier messages too.
     if (budget.makeRoom(this.principal, size + ofCall)) {
       budget.charge(this, this.bytes === 0 ? size + ofCall : size)

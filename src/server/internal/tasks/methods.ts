@@ -131,11 +131,13 @@ const LEGACY = new Map<string, Method>([
 const declaresExtension = ({ _meta }: Params): boolean =>
   Predicate.isObject(_meta) && hasTasksExtension(_meta[CLIENT_CAPABILITIES_META_KEY])
 
-const asRpc = <A>(client: TaskClient, work: Work<A>): Answer<A> =>
+const asRpc = <A>(client: TaskClient, work: Work<A>, isAboutTask = false): Answer<A> =>
   Effect.mapError(work, (error) => {
     if (!(error instanceof HostError)) return error
     if (isTransient(error)) client.onRetryable(error)
-    return { code: Code.internalError, message: error.message }
+    // Where no 503 can be sent, as on a stream that has begun, a bare error would be taken for the task's own.
+    const data = { _tag: "OutcomeUnknown", reason: error.reason }
+    return { code: Code.internalError, message: error.message, ...(isAboutTask && { data }) }
   })
 
 type Others = (asTask?: TaskOptions) => Answer | undefined
@@ -197,6 +199,6 @@ export const answerWithTasks = (
   if (client.isModern && !declaresExtension(params)) return NEEDS_EXTENSION
   const { taskId } = params
   return Predicate.isString(taskId)
-    ? asRpc(client, own(tasks, client, taskId, params))
+    ? asRpc(client, own(tasks, client, taskId, params), true)
     : invalid(`${method} needs a taskId`)
 }
