@@ -14,6 +14,11 @@ export class Dice {
     return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32
   }
 
+  /** Another sequence, which takes nothing from this one. */
+  fork(): Dice {
+    return new Dice(~this.state)
+  }
+
   chance(probability: number): boolean {
     return this.next() < probability
   }

@@ -9,17 +9,15 @@ import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync }
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { fileURLToPath } from "node:url"
-import { Dice } from "./dice.ts"
-import { SAFEGUARDS, type Safeguard } from "./safeguards.ts"
-import { makeScenario } from "./scenario.ts"
+import { MUTATIONS, type Mutation, type Profile } from "./profiles.ts"
 import type { Finding, Search } from "./search.ts"
 
 const SEEDS = Array.from({ length: 100_000 }, (_, index) => index + 1)
-const MAX_RUNS = 200
+const MAX_RUNS: Record<Profile, number> = { large: 200, small: 600, hoard: 2 }
 const SEARCH_TIMEOUT = 15 * 60_000
 
 const asked = process.argv.slice(2)
-const chosen = SAFEGUARDS.filter(({ name }) => asked.length === 0 || asked.some((part) => name.includes(part)))
+const chosen = MUTATIONS.filter(({ name }) => asked.length === 0 || asked.some((part) => name.includes(part)))
 if (chosen.length === 0) throw new Error("No safeguard has such a name. They are listed in safeguards.ts.")
 
 const root = fileURLToPath(new URL("../..", import.meta.url))
@@ -35,45 +33,47 @@ const search = (query: Search): Finding => {
   return JSON.parse(execFileSync(process.execPath, command, { cwd: copy, encoding: "utf8", timeout: SEARCH_TIMEOUT }))
 }
 
-const pathOf = ({ file }: Safeguard): string => join(copy, "src", file)
+const pathOf = ({ file }: Mutation): string => join(copy, "src", file)
 
-const matches = (safeguard: Safeguard): boolean => {
+const matches = (safeguard: Mutation): boolean => {
   const { name, file, text } = safeguard
   const count = readFileSync(pathOf(safeguard), "utf8").split(text).length - 1
   if (count !== 1) fail(`${name}: src/${file} has \`${text}\` ${count} times, not once. Update safeguards.ts.`)
   return count === 1
 }
 
-const seedsFor = ({ needs = () => true, firstSeed }: Safeguard): Array<number> => {
+const seedsFor = ({ profile, suits, firstSeed }: Mutation): Array<number> => {
   const seeds = firstSeed === undefined ? [] : [firstSeed]
-  for (const seed of SEEDS) if (needs(makeScenario(new Dice(seed))) && seeds.push(seed) === MAX_RUNS) break
+  for (const seed of SEEDS) if (suits(seed) && seeds.push(seed) === MAX_RUNS[profile]) break
   return seeds
 }
 
-const searchWithout = (safeguard: Safeguard): Finding => {
+const searchWithout = (safeguard: Mutation): Finding => {
   const source = readFileSync(pathOf(safeguard), "utf8")
   writeFileSync(pathOf(safeguard), source.split(safeguard.text).join(safeguard.without))
   try {
-    return search({ seeds: seedsFor(safeguard), invariant: safeguard.breaks })
+    return search({ profile: safeguard.profile, seeds: seedsFor(safeguard), invariant: safeguard.breaks })
   } finally {
     writeFileSync(pathOf(safeguard), source)
   }
 }
 
 const removeEach = (): void => {
-  const seeds = new Set<number>()
+  const seeds = { large: new Set<number>(), small: new Set<number>(), hoard: new Set<number>() }
   for (const safeguard of chosen) {
     const found = searchWithout(safeguard)
     if (found) {
-      seeds.add(found.seed)
+      seeds[safeguard.profile].add(found.seed)
       console.log(`caught ${safeguard.name}\n  seed ${found.seed} broke "${found.invariant}": ${found.detail}`)
     } else {
-      fail(`${safeguard.name}: without it, none of ${MAX_RUNS} seeds broke "${safeguard.breaks}".`)
+      fail(`${safeguard.name}: without it, none of ${MAX_RUNS[safeguard.profile]} seeds broke "${safeguard.breaks}".`)
     }
   }
-  const control = search({ seeds: [...seeds] })
-  if (control)
-    fail(`with every safeguard in place, seed ${control.seed} breaks "${control.invariant}": ${control.detail}`)
+  for (const profile of new Set(chosen.map(({ profile }) => profile))) {
+    const control = search({ profile, seeds: [...seeds[profile]] })
+    if (control)
+      fail(`with every safeguard in place, seed ${control.seed} breaks "${control.invariant}": ${control.detail}`)
+  }
   if (!process.exitCode) console.log(`All ${chosen.length} were caught, by seeds that pass on the unchanged source.`)
 }
 
@@ -82,7 +82,7 @@ try {
     cpSync(join(root, path), join(copy, path), { recursive: true })
   }
   symlinkSync(join(root, "node_modules"), join(copy, "node_modules"), "junction")
-  if (SAFEGUARDS.map(matches).every(Boolean)) removeEach()
+  if (MUTATIONS.map(matches).every(Boolean)) removeEach()
 } finally {
   rmSync(copy, { recursive: true, force: true })
 }

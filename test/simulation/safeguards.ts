@@ -2,15 +2,15 @@
 import type { InvariantName } from "./invariants.ts"
 import type { GatewayFault, Scenario, Upset } from "./scenario.ts"
 
-export interface Safeguard {
+export interface Safeguard<Invariant = InvariantName, S = Scenario> {
   readonly name: string
   readonly file: string
   /** Must occur exactly once in the file. */
   readonly text: string
   readonly without: string
-  readonly breaks: InvariantName
+  readonly breaks: Invariant
   /** Which scenarios put it to the test, so that no time goes into the others. Default: all. */
-  readonly needs?: (scenario: Scenario) => boolean
+  readonly needs?: (scenario: S) => boolean
   /** A seed that is known to catch it, where a search is long. If it no longer does, the search follows. */
   readonly firstSeed?: number
 }
@@ -200,8 +200,8 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   {
     name: "host: a handler is aborted when the term of its hold ends",
     file: "server/internal/conversation/owner.ts",
-    text: 'controller.abort(hostError("lapsed"))',
-    without: "void 0",
+    text: "undefined, signal, onLapse }",
+    without: "undefined, signal, onLapse: () => {} }",
     breaks: "a conversation is created once, used, and only then deleted",
     needs: (scenario) => isRoundRobin(scenario) && meets(scenario, "store partition") && lapsesSoon(scenario),
     firstSeed: 32588

@@ -111,8 +111,11 @@ export const makeScenario = (dice: Dice) => {
   const reloads = dice.chance(0.3) ? dice.pick([0, 3, 8]) : undefined
   const { storeRate, upsets } = scenario.faults
   const mayLapse = durable && (storeRate > 0 || upsets.some((upset) => COST_HOLDS.includes(upset)))
+  // From a die of its own, so that a seed without replay has the run for which `safeguards.ts` has chosen it.
+  const replay = dice.fork().chance(0.25) && { timeToLive: 8000 }
   return {
     ...scenario,
+    host: { ...scenario.host, replay },
     reloads,
     /**
      * The longest that work takes which cannot be aborted: `create`, and a tool that ignores its signal. Where a hold may

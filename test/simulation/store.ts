@@ -71,6 +71,8 @@ export class Store {
         )
       return {
         durable: true,
+        lossless: true,
+        createStamped: carry("create", records.createStamped!),
         read: carry("read", records.read),
         create: carry("create", create),
         write: carry("write", records.write),

@@ -2,18 +2,20 @@
 import { Cause, Effect, Exit, Logger, Scope } from "effect"
 import { SessionStore } from "mcp-sessions"
 import { AgentServer, SessionHost } from "mcp-sessions/server"
+import { REAPER } from "./scenario.ts"
 import { NAMESPACE, type Store } from "./store.ts"
 import type { Run, World } from "./world.ts"
 
 export const TOOL = "work"
 export const USER_HEADER = "x-user"
-export const REAPER = { holdTimeToLive: 3000, sweepInterval: 1000 }
 
 export interface Host {
   readonly name: string
   readonly scope: Scope.Closeable
   /** Nothing that it does after this reaches the rest of the world. */
   isGone: boolean
+  /** The records of tasks that the store has acknowledged while they were alive, less the tasks that it has begun. */
+  spareTaskRecords: number
   readonly onGone: Set<() => void>
   fetch: SessionHost.Service["fetch"]
 }
@@ -25,16 +27,28 @@ export const loggerOf = (world: World, name: string) =>
     })
   ])
 
+const begin = (world: World, host: Host, run: Run): void => {
+  const other = world.runs.find((each) => each.conversation === run.conversation && !each.end && !each.host.isGone)
+  if (other) world.overlaps.push(`${run.token} began while ${other.token} ran`)
+  const isStored = run.isTask && world.scenario.store !== "none"
+  if (isStored && host.spareTaskRecords-- <= 0) world.unrecorded.push(`${run.token} began with none`)
+  world.runs.push(run)
+}
+
 /** The network adds the request's key to the argument, after a space. */
 const agentOf = (world: World, host: Host) =>
   AgentServer.make({
     name: TOOL,
-    run: ({ request, conversation: { principal }, progress, elicit }) =>
+    task: world.scenario.task,
+    run: ({ request, conversation: { id: conversation, principal }, progress, elicit }) =>
       Effect.suspend(() => {
         const [token = "", key] = request.split(" ")
-        const { millis, steps, asks, heard } = world.calls.get(token)!
-        const run: Run = { token, key, principal }
-        if (!host.isGone) world.runs.push(run)
+        const { millis: given, isStarted, steps, asks, heard } = world.calls.get(token)!
+        // A long task outlasts an outage of the store.
+        const millis = isStarted && given === 4000 ? 7000 : given
+        const isTask = isStarted || (world.scenario.task !== undefined && world.scenario.era === "modern")
+        const run: Run = { token, key, principal, host, conversation, isTask }
+        if (!host.isGone) begin(world, host, run)
         world.note(`${host.name} runs ${token}`)
         const work = Effect.gen(function* () {
           for (let step = 0; step < steps; step++) yield* Effect.andThen(progress(token), Effect.sleep(millis / steps))
@@ -50,7 +64,10 @@ const agentOf = (world: World, host: Host) =>
           return token
         })
         return Effect.onExit(work, (exit) =>
-          Effect.sync(() => (run.end = Exit.isSuccess(exit) ? "finished" : "aborted"))
+          Effect.sync(() => {
+            run.end = Exit.isSuccess(exit) ? "finished" : "aborted"
+            if (!host.isGone) run.endedAt = world.timeline.now
+          })
         )
       })
   })
@@ -68,9 +85,9 @@ export class Hosts {
 
   start(place: number): Effect.Effect<void> {
     const { world, store } = this
-    const { timeToLive, maxBytes, capacity, era, store: kind } = world.scenario
+    const { timeToLive, maxBytes, capacity, era, storeTimeout, store: kind } = world.scenario
     const name = `host${++this.started}`
-    const host = { name, scope: Scope.makeUnsafe(), isGone: false, onGone: new Set() } as Host
+    const host = { name, scope: Scope.makeUnsafe(), isGone: false, spareTaskRecords: 0, onGone: new Set() } as Host
     const made = SessionHost.make({
       server: agentOf(world, host),
       principal: ({ request }) => request.headers.get(USER_HEADER),
@@ -78,7 +95,7 @@ export class Hosts {
       replay: { timeToLive, maxBytes },
       stateless: era === "stateless",
       capacity,
-      storeTimeout: 2000,
+      storeTimeout,
       drainTimeout: 300,
       reaper: REAPER
     })

@@ -39,10 +39,42 @@ const invariants = {
 
   *"cuts alone fail no call"({ scenario, calls }) {
     if (!scenario.isCalm || scenario.store === "lossy") return
-    for (const { token, outcome } of calls.values()) {
-      if (typeof outcome === "object") yield `${token} failed with ${outcome._tag}: ${outcome.message}`
+    for (const { token, outcome, endings } of calls.values()) {
+      if (typeof outcome === "object" && !endings.has("cancelled"))
+        yield `${token} failed with ${outcome._tag}: ${outcome.message}`
     }
   },
+
+  *"a call that is given up stops"(world) {
+    if (!world.scenario.isCalm || world.scenario.task) return
+    for (const call of world.calls.values()) {
+      if (call.outcome !== "interrupted" || call.millis < 4000 || call.asks) continue
+      if (runsOf(world, call).some(({ end }) => end === "finished")) yield `${call.token} ran to its end`
+    }
+  },
+
+  *"a task keeps its outcome"({ calls }) {
+    for (const { token, endings } of calls.values()) if (endings.size > 1) yield `${token} was ${[...endings.keys()]}`
+  },
+
+  *"a task that is said to have failed has stopped"(world) {
+    for (const call of world.calls.values()) {
+      const failedAt = call.endings.get("failed") ?? Infinity
+      if (call.isIdempotent || !runsOf(world, call).some(({ endedAt = 0 }) => endedAt > failedAt)) continue
+      yield `${call.token} ran on after it had failed at ${failedAt} ms`
+    }
+  },
+
+  *"a task begins only with a live record"({ scenario, unrecorded, taskIds, taskRecords }) {
+    yield* unrecorded
+    if (scenario.store !== "none" && taskIds.size > taskRecords) yield `${taskIds.size} ids for ${taskRecords} records`
+  },
+
+  "a task stops before its record runs out": ({ unrenewed }) => unrenewed,
+
+  "a task's death is noticed in time": ({ unnoticedDeaths }) => unnoticedDeaths,
+
+  "turns of one conversation never overlap": ({ overlaps }) => overlaps,
 
   "what has expired is reaped": ({ leftovers }) => leftovers,
 

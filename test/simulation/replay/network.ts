@@ -9,6 +9,8 @@ export const URL = "http://localhost/mcp"
 
 const DELAYS = [0, 20, 200, 1500, 3000, 6000]
 
+const OPENING = ["initialize", "notifications/initialized", "server/discover"]
+
 const errorOf = (code: string): Error => Object.assign(new Error(code), { code })
 
 /** The pool's end of one request. It is closed once either end has let go. */
@@ -49,7 +51,10 @@ interface Parcel {
 export const makeWire = (world: World, hosts: Hosts): Wire => {
   const { dice, scenario, timeline } = world
   const keys = new Map<string, string>()
+  /** The latest of each user. */
+  const sessions = new Map<string, string>()
   let requests = 0
+  let isRefusing = false
 
   const fork = (effect: Effect.Effect<unknown>): void =>
     void timeline.fork(effect).addObserver((exit) => {
@@ -61,6 +66,7 @@ export const makeWire = (world: World, hosts: Hosts): Wire => {
     const text = message?.params?._meta?.[KEY]
     if (text && !keys.has(text)) keys.set(text, `key${keys.size + 1}`)
     const key = keys.get(text)
+    if (headers["mcp-session-id"]) sessions.set(headers[USER_HEADER]!, headers["mcp-session-id"])
     const token = message?.params?.arguments?.request
     if (token && key) message.params.arguments.request = `${token} ${key}`
     const name = [`request${++requests}`, message?.method ?? method, token, key].filter(Boolean).join(" ")
@@ -97,6 +103,12 @@ export const makeWire = (world: World, hosts: Hosts): Wire => {
     while (reader) {
       const { value } = yield* Effect.promise(() => reader.read())
       if (!value) break
+      const text = String(Buffer.from(value))
+      const [, eventId] = /^id: (.+)$/m.exec(text) ?? []
+      const [, taskId] = /"taskId":"([^"]+)"/.exec(text) ?? []
+      if (taskId) world.taskIds.add(taskId)
+      if (eventId && dice.chance(0.2))
+        fork(spy({ ...parcel, method: "GET", body: null, headers: { ...parcel.headers, "last-event-id": eventId } }))
       const isTorn = fault === "reply torn" && dice.chance(0.6)
       socket.sink?.onData(Buffer.from(isTorn ? value.subarray(0, dice.pick([0, 5, value.length - 2])) : value))
       if (isTorn) return socket.reset()
@@ -127,10 +139,11 @@ export const makeWire = (world: World, hosts: Hosts): Wire => {
     fork(Effect.delay(arrive, delay))
   }
 
-  /** Somebody else who has learnt a key or an event's id must get nothing by it. */
+  /** Somebody else who has learnt a key, or the id of an event or a task, must get nothing by it. */
   const spy = Effect.fnUntraced(function* (parcel: Parcel) {
     const left = new AbortController()
-    const stolen = { ...parcel, headers: { ...parcel.headers, [USER_HEADER]: "stranger" } }
+    const [user, sessionId] = [...sessions].find(([user]) => user !== parcel.headers[USER_HEADER]) ?? ["stranger", ""]
+    const stolen = { ...parcel, headers: { ...parcel.headers, [USER_HEADER]: user, "mcp-session-id": sessionId } }
     const read = Effect.flatMap(send(anyHost(), stolen, left.signal), (answer) => Effect.promise(() => answer.text()))
     const text = yield* Effect.timeoutOrElse(read, { duration: 8000, orElse: () => Effect.succeed("") })
     left.abort()
@@ -139,16 +152,21 @@ export const makeWire = (world: World, hosts: Hosts): Wire => {
   })
 
   const carry = Effect.fnUntraced(function* (parcel: Parcel, socket: Socket) {
+    // A request that is given up before it was written never leaves.
+    if (!socket.sink) return
     const host = anyHost()
-    const isOpening = parcel.method === "initialize" || parcel.method === "server/discover"
-    const isSpared = isOpening || parcel.method === "notifications/initialized" || (scenario.isCalm && !parcel.key)
+    const isSpared = scenario.isCalm ? !parcel.token && parcel.method !== ASK : OPENING.includes(parcel.method)
     // The promise holds only if both copies reach one log, which has lost nothing in between.
     const mayCopy = parcel.key && parcel.token && !scenario.upsets.includes("store loses data")
-    const fault = isSpared ? undefined : world.fault(scenario.networkRate, scenario.network)
+    const drawn = isSpared ? undefined : world.fault(scenario.networkRate, scenario.network)
+    // A ping that is refused as the request was makes the pool give up its session.
+    const fault = isRefusing ? "400 twice" : drawn
+    isRefusing = !isRefusing && fault === "400 twice"
     if (fault) world.note(`${parcel.name} meets a fault: ${fault}`, `network ${fault}`)
     if (fault === "refused" || host.isGone) return socket.release()?.onError(errorOf("ECONNREFUSED"))
     socket.sink?.onSent()
     if (fault === "503") return socket.refuse(503, { "retry-after": "0" })
+    if (fault === "404" || fault === "400 twice") return socket.refuse(Number.parseInt(fault, 10))
     if (fault === "request lost") return socket.reset()
     if (fault === "request late") {
       late(dice.pick(DELAYS), () => serve(host, parcel, new Socket()))
@@ -161,7 +179,7 @@ export const makeWire = (world: World, hosts: Hosts): Wire => {
       return yield* serve(host, parcel, now)
     }
     yield* serve(host, parcel, socket, fault)
-    const isWorthStealing = parcel.method === ASK || "last-event-id" in parcel.headers
+    const isWorthStealing = [ASK, "tasks/get", "tasks/result"].includes(parcel.method)
     if (isWorthStealing && !scenario.isCalm && dice.chance(0.2)) yield* spy(parcel)
   })
 

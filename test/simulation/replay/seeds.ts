@@ -6,6 +6,8 @@
  */
 import { simulate } from "./simulate.ts"
 
+const PROGRESS_INTERVAL = 5000
+
 const [first = 1, last = first] = process.argv.slice(2).map(Number)
 if (!Number.isSafeInteger(first) || !Number.isSafeInteger(last)) throw new Error("Give the first seed, and the last.")
 
@@ -17,6 +19,7 @@ for (let seed = first; seed <= last; seed++) {
   for (const { invariant, detail } of outcome.violations) console.log(`Seed ${seed} broke "${invariant}": ${detail}`)
   for (const kind of outcome.seen) seen.set(kind, (seen.get(kind) ?? 0) + 1)
   if (outcome.violations.length > 0) failed++
+  if (seed % PROGRESS_INTERVAL === 0) console.log(`Up to seed ${seed}: ${failed} failed`)
 }
 const count = last - first + 1
 const { user, system } = process.cpuUsage()

@@ -1,5 +1,5 @@
 /** What the parts of one run share, and what happened in it as seen from outside the library. */
-import type { SessionError } from "mcp-sessions"
+import type { Session, SessionError } from "mcp-sessions"
 import { Dice } from "../dice.ts"
 import { Timeline } from "../timeline.ts"
 import { makeScenario, type Scenario, STORM } from "./scenario.ts"
@@ -12,11 +12,17 @@ export interface Call {
   readonly steps: number
   readonly asks: boolean
   readonly isIdempotent: boolean
+  /** Its caller starts a task, and collects it by its id. */
+  readonly isStarted: boolean
   /** When its caller gives up. */
   readonly patience: number | undefined
   readonly heard: Array<string>
   /** One of its POSTs was delivered twice, and the pool was shown a status that spoke for one copy. */
   sawOneCopy: boolean
+  /** Each end that its task was seen to have, and when it was first seen. */
+  readonly endings: Map<string, number>
+  /** Set once its caller has been given a task. */
+  status?: Session.Task["status"]
   outcome?: "ok" | "interrupted" | SessionError
 }
 
@@ -25,7 +31,12 @@ export interface Run {
   /** That of the request which started it. */
   readonly key: string | undefined
   readonly principal: string | undefined
+  readonly host: { readonly isGone: boolean }
+  readonly conversation: string
+  readonly isTask: boolean
   end?: "finished" | "aborted"
+  /** Absent if its host was gone by then. */
+  endedAt?: number
 }
 
 export class World {
@@ -38,6 +49,17 @@ export class World {
   readonly unrun = new Set<string>()
   /** What a stranger learnt, by repeating what others sent. */
   readonly leaks: Array<string> = []
+  /** Runs that began beside another turn of their conversation. */
+  readonly overlaps: Array<string> = []
+  /** Tasks whose tool began with no live record. */
+  readonly unrecorded: Array<string> = []
+  /** The tasks that hosts have handed out, and the records that a store has acknowledged while they were alive. */
+  readonly taskIds = new Set<string>()
+  taskRecords = 0
+  /** Tasks that ran on though their records could not be renewed. */
+  readonly unrenewed: Array<string> = []
+  /** Tasks of a crashed host that were not reported as ended in time. */
+  readonly unnoticedDeaths: Array<string> = []
   readonly leftovers: Array<string> = []
   readonly defects: Array<string> = []
   readonly trace: Array<string> = []
