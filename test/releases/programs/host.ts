@@ -16,13 +16,15 @@ export interface HostOptions {
   readonly journal: string
   /** `delete` never ends, so that orphans stay in the store. */
   readonly neverDeletes?: boolean
+  /** Only today's package has it. */
+  readonly replay?: boolean
 }
 
 export interface Entry extends Conversation {
   readonly event: "create" | "begin" | "end" | "delete"
 }
 
-const { store, namespace, journal, neverDeletes }: HostOptions = options
+const { store, namespace, journal, neverDeletes, replay }: HostOptions = options
 
 const note = (event: Entry["event"], { id, principal, data }: Conversation): void =>
   appendFileSync(journal, `${JSON.stringify({ event, id, principal, data })}\n`)
@@ -64,6 +66,7 @@ const hosts = await Promise.all(
       server,
       store,
       namespace,
+      ...(replay && { replay }),
       principal: ({ request }) => request.headers.get("x-user"),
       reaper: { holdTimeToLive: "4 seconds", sweepInterval: 200 },
       conversations: {
