@@ -4,7 +4,7 @@
  *     npm run bench -- [section…] [--quick] [--json FILE]
  *
  * Sections: calls, idle, scale, fairness, churn, large, faults and hub, or `client` for these eight; host, reaper,
- * store, proxy, release. Default: all.
+ * store, replay, proxy, release. Default: all.
  * `--quick` only shows that the benchmarks run: its figures mean nothing. `--json` saves the client's figures.
  */
 import { spawnSync } from "node:child_process"
@@ -43,6 +43,7 @@ const sections: Record<string, (quick: boolean) => unknown> = {
   host: script("host.ts", ["--quick"]),
   reaper: script("reaper.ts", ["--quick"]),
   store: script("store.ts", ["memory"]),
+  replay: script("replay.ts", ["--quick"]),
   proxy: script("proxy.ts", ["--quick"]),
   release: script("release.ts", ["--quick"])
 }
