@@ -24,7 +24,10 @@ await pool.shutdown()
 const BIN = "node_modules/.bin/mcp-sessions"
 const command = (...args: Array<string>) => promisify(execFile)(BIN, args)
 assert.match((await command("check", "--", BIN, "proxy", url, "--admin", "0")).stdout, /is up: shout.*\n {2}shout/)
-await assert.rejects(command("proxy", url, "--store", "redis://127.0.0.1:1"), /mcp-sessions: .* npm install redis/)
+await assert.rejects(
+  command("proxy", url, "--store", "redis://127.0.0.1:1"),
+  /mcp-sessions: .* npm install --prefix \S+ redis/
+)
 await host.shutdown()
 
 const { servers } = await Effect.runPromise(McpConfig.parse('{ "a": { "command": "a" } /* with a comment */ }'))
