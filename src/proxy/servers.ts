@@ -64,7 +64,7 @@ export const makeServers = (
   settings: ServerSettings & { readonly forwardHeaders?: ReadonlyArray<string> },
   extensions?: Omit<HubExtensions, "rules">
 ): Effect.Effect<HubService, InvalidConfig, Scope.Scope> => {
-  const { target, rules, idle = DEFAULT_IDLE, evictAfter = 0, timeout, isImpatient, forwardHeaders = [] } = settings
+  const { target, rules, idle = DEFAULT_IDLE, evictAfter = 0, timeout, failsFast, forwardHeaders = [] } = settings
   const { sessions, children } = capacityOf(settings)
   const options: SessionHub.Options = {
     ...callbacksOf(settings, forwardHeaders),
@@ -83,7 +83,7 @@ export const makeServers = (
     ignoreHeaders: forwardHeaders,
     retry: Schedule.while(
       Retry.default,
-      ({ input, attempt }) => !isReportedLoss(input) && (attempt === 1 || !isImpatient)
+      ({ input, attempt }) => !isReportedLoss(input) && (attempt === 1 || !failsFast)
     )
   }
   return Effect.contextWith((services: Context.Context<Scope.Scope>) => {

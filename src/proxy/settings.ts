@@ -28,7 +28,7 @@ export interface ServerSettings {
   /** They hold for every server, on top of those of its entry. */
   readonly rules: ToolRules
   /** A server that is down is reported at once, and not waited for. */
-  readonly isImpatient?: boolean
+  readonly failsFast?: boolean
   readonly maxSessions?: number | undefined
   readonly idle?: number | undefined
   readonly evictAfter?: number | undefined

@@ -30,7 +30,7 @@ export const survey = Effect.fnUntraced(function* (
   // The findings say all that the pools would warn of, so their logs are left to `--log-level debug`.
   const logs = (yield* LogLevel.isEnabled("Debug")) ? "All" : "Error"
   const hub = yield* Effect.provideService(
-    makeServers({ ...settings, isImpatient: true }),
+    makeServers({ ...settings, failsFast: true }),
     References.MinimumLogLevel,
     logs
   )

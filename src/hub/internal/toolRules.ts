@@ -2,7 +2,7 @@
 import { Effect, Predicate } from "effect"
 import type { Calls, Run } from "../../client/internal/session/methods.ts"
 import type { Params } from "../../protocol/messages.ts"
-import { mergedName, splitName } from "./names.ts"
+import { mergedName, type Names, splitName } from "./names.ts"
 import { mapRaw } from "./rawResults.ts"
 import { unknownName } from "./refusals.ts"
 import type { Server } from "./server.ts"
@@ -12,7 +12,7 @@ export interface ToolRules extends Pick<Server, "allow" | "deny" | "idempotent">
   readonly namesAnyServer?: boolean
 }
 
-type RuledServer = Server & ToolRules
+type RuledServer = Names & ToolRules
 
 /** Not a regular expression, which could take very long for a user's pattern with many stars. */
 const matches = (pattern: string, name: string): boolean => {
@@ -36,7 +36,7 @@ const isAmong = (server: RuledServer, patterns: ReadonlyArray<string>, name: str
     return matches(pattern, name) || (mayBeMerged && matches(pattern, mergedName(server, name)))
   })
 
-const isAllowed = (server: RuledServer, name: unknown): name is string =>
+export const isAllowed = (server: RuledServer, name: unknown): name is string =>
   Predicate.isString(name) &&
   (!server.allow || isAmong(server, server.allow, name)) &&
   !isAmong(server, server.deny, name)

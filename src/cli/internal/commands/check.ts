@@ -77,8 +77,8 @@ export const check = Command.make(
     const settings = yield* readServerSettings(flags)
     const { target } = settings
     const unruled = yield* survey({ ...settings, rules: NO_RULES })
-    for (const warning of yield* unmatchedRules(settings, unruled)) yield* Console.error(`warning: ${oneLine(warning)}`)
-    const findings = yield* applyRules(settings, unruled)
+    for (const warning of unmatchedRules(settings, unruled)) yield* Console.error(`warning: ${oneLine(warning)}`)
+    const findings = applyRules(settings, unruled)
     const servers = [...findings.map((each) => reportOf(target, each)), ...target.skipped.map(reportOfSkipped)]
     const failed = servers.filter(({ state }) => state === "down" || state === "skipped")
     yield* print(`${flags.json ? JSON.stringify({ servers }, null, 2) : servers.flatMap(linesOf).join("\n")}\n`)
