@@ -24,10 +24,9 @@ const OWNED = new Set([
 export const reveal = (value: unknown): unknown => (Redacted.isRedacted(value) ? Redacted.value(value) : value)
 
 const entriesOf = (input: unknown): Iterable<readonly [string, unknown]> | undefined => {
-  if (input instanceof Headers) return input
-  return Predicate.isObject(input) && !Predicate.isIterable(input) && !Predicate.isPromiseLike(input)
-    ? Object.entries(input)
-    : undefined
+  // The first mention of `Headers` makes Node load all of its `fetch`, so a plain object must not get that far.
+  if (Predicate.isIterable(input)) return input instanceof Headers ? input : undefined
+  return Predicate.isObject(input) && !Predicate.isPromiseLike(input) ? Object.entries(input) : undefined
 }
 
 /** Checks a user's headers. A refusal names the header, never its value. */

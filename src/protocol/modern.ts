@@ -1,15 +1,10 @@
 /** What revision 2026-07-28 adds to a request: an envelope in `_meta`, and parts of the body mirrored in headers. */
-import {
-  CLIENT_CAPABILITIES_META_KEY,
-  CLIENT_INFO_META_KEY,
-  type ClientCapabilities,
-  type Implementation,
-  PROTOCOL_VERSION_META_KEY
-} from "@modelcontextprotocol/client"
+import type { ClientCapabilities, Implementation } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
 import { type HeaderMap, TOKEN } from "./headers.ts"
 import { withoutMark } from "./json.ts"
 import type { Params } from "./messages.ts"
+import { CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, PROTOCOL_VERSION_META_KEY } from "./metaKeys.ts"
 import { MODERN_REVISION } from "./revisions.ts"
 
 /** An argument that a tool wants in an `Mcp-Param-*` header. */

@@ -1,12 +1,8 @@
-import { Effect, Schema } from "effect"
-import type { InvalidConfig } from "../../core/Errors.ts"
-import { runAbortable, runCallback } from "../../core/internal/callback.ts"
-import * as Opt from "../../core/internal/options.ts"
+import { Effect } from "effect"
 import type * as Server from "../../server/Conversations.ts"
 import type { Conversation } from "../../server/Conversations.ts"
 import type { Created, DataOf, DataSchema, WithData } from "../../server/internal/conversation/dataTypes.ts"
-import { viewOf, withCurrent, withSchema } from "../../server/internal/conversation/typed.ts"
-import { SUBJECT } from "../../server/internal/settings.ts"
+import { viewOf, withCurrent } from "../../server/internal/conversation/typed.ts"
 
 type Awaitable<A> = A | PromiseLike<A>
 type Current<A, Value> = Server.Conversations.Current<A, Value>
@@ -70,26 +66,3 @@ export const Conversations = {
     return withCurrent(options, (conversation: Conversation) => Effect.runSync(view(conversation))) as never
   }
 }
-
-const callback = Opt.optional(Opt.callback<(conversation: object) => unknown>())
-const schema = Opt.optional(Opt.field<unknown>("a Schema", Schema.isSchema))
-const fields = { data: schema, create: callback, open: callback, close: callback, delete: callback }
-
-/** The same callbacks, as `SessionHost` takes them. @internal */
-export const toEffects = Effect.fnUntraced(function* (given: unknown): Effect.fn.Return<unknown, InvalidConfig> {
-  const { data, create, open, close, delete: remove } = yield* Opt.read(SUBJECT, fields, given, "conversations.")
-  if (close && !open) return yield* Opt.invalid(SUBJECT, "conversations.open", "given with conversations.close")
-  const effects: Server.Conversations = {
-    create: create && ((conversation) => runCallback(() => create(conversation))),
-    open:
-      open &&
-      ((conversation) =>
-        Effect.acquireRelease(
-          runCallback(() => open(conversation)),
-          (value) => Effect.orDie(runCallback(() => close?.({ ...conversation, value })))
-        )),
-    // Only `delete` can be given up on, so only it needs a signal.
-    delete: remove && ((orphan) => runAbortable((signal) => remove({ ...orphan, signal })))
-  }
-  return withSchema({ data, ...effects })
-})

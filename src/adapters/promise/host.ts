@@ -3,8 +3,8 @@ import { Context, Effect, Predicate } from "effect"
 import * as AgentServer from "../../server/AgentServer.ts"
 import type { Connection } from "../../server/Connection.ts"
 import type { HostEvent, HostSession, HostStats } from "../../server/Events.ts"
-import { SessionHost as Host } from "../../server/SessionHost.ts"
-import { type Conversations, toEffects } from "./conversations.ts"
+import type { SessionHost as Host } from "../../server/SessionHost.ts"
+import type { Conversations } from "./conversations.ts"
 import { type Lifetime, makeRun, type RuntimeOptions, start } from "./runtime.ts"
 
 export type { Connection, HeldConversation } from "../../server/Connection.ts"
@@ -76,10 +76,8 @@ export interface AgentServerOptions extends Omit<AgentServer.Options, "run"> {
  */
 export const createSessionHost = async <Value = unknown>(options: SessionHost.Options<Value>): Promise<SessionHost> => {
   const { store: _store, logger: _logger, ...rest } = options ?? {}
-  const makeHost = Effect.flatMap(toEffects(rest.conversations), (conversations) =>
-    Host.make({ ...rest, conversations } as Host.Options)
-  )
-  const [host, { run, iterate, lifetime }] = await start("SessionHost", options, makeHost)
+  const { makeHost } = await import("./makeHost.ts")
+  const [host, { run, iterate, lifetime }] = await start("SessionHost", options, makeHost(rest))
   return {
     listen: (address) => run(host.listen(address)),
     fetch: host.fetch,

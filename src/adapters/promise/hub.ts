@@ -2,7 +2,6 @@
 import type { OAuthClientProvider } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
 import type { Identity } from "../../client/Identity.ts"
-import { makeHub } from "../../hub/internal/hub.ts"
 import type { SessionHub as EffectHub } from "../../hub/SessionHub.ts"
 import { liftCallbacks, type SessionPool, startClient, toPromiseLease } from "./pool.ts"
 import type { Lifetime, RuntimeOptions } from "./runtime.ts"
@@ -109,6 +108,7 @@ const liftOptions = (options: SessionHub.Options, runner: Runner): object => {
  * ```
  */
 export const createSessionHub = async (options: SessionHub.Options): Promise<SessionHub> => {
+  const { makeHub } = await import("../../hub/internal/hub.ts")
   const [hub, runner] = await startClient("SessionHub", options, makeHub, liftOptions)
   const { run, iterate, lifetime } = runner
   return {

@@ -4,7 +4,6 @@ import { type Effect, Predicate, type Schema } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import type { Session as EffectSession } from "../../client/Session.ts"
 import { runAbortable } from "../../core/internal/callback.ts"
-import { makeFetch } from "../internal/fetch.ts"
 import { type Transport as BridgeTransport, makeTransport } from "../internal/transport.ts"
 import type { Runtime } from "./runtime.ts"
 
@@ -150,6 +149,9 @@ export const liftHandlers = (handlers: unknown, runner: Runner): unknown =>
     ? Object.fromEntries(Object.entries(handlers).map(([name, handler]) => [name, liftWithSession(handler, runner)]))
     : handlers
 
+/** Loaded on first use, since it brings the relay and a part of the host. */
+let fetchModule: Promise<typeof import("../internal/fetch.ts")> | undefined
+
 /** @internal */
 export const toPromiseSession = (session: EffectSession, runner: Runner): Session => {
   const liftOptions = ({ handlers, onProgress, ...rest }: Session.CallOptions): EffectSession.CallOptions =>
@@ -191,7 +193,10 @@ export const toPromiseSession = (session: EffectSession, runner: Runner): Sessio
     subscribe: (uri) => runner.iterate(session.subscribe(uri)),
     notifications: { [Symbol.asyncIterator]: () => runner.iterate(session.notifications)[Symbol.asyncIterator]() },
     info: () => runner.run(session.info),
-    fetch: makeFetch(session, runner.fork),
+    fetch: async (input, init) => {
+      fetchModule ??= import("../internal/fetch.ts")
+      return (await fetchModule).makeFetch(session, runner.fork)(input, init)
+    },
     transport: () => makeTransport(session, runner.fork)
   }
 }

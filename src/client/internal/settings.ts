@@ -1,13 +1,9 @@
-import {
-  type ClientCapabilities,
-  type Implementation,
-  isSpecType,
-  type OAuthClientProvider
-} from "@modelcontextprotocol/client"
+import type { ClientCapabilities, Implementation, OAuthClientProvider } from "@modelcontextprotocol/client"
 import { Effect, Predicate, Schedule } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import { Leases } from "../../core/internal/lease/leases.ts"
 import * as Opt from "../../core/internal/options.ts"
+import { isSpec } from "../../protocol/specTypes.ts"
 import type { Unauthorized } from "../../transport/Failures.ts"
 import type { Connector } from "../../transport/internal/channel.ts"
 import { EndpointValue } from "../../transport/internal/endpointValue.ts"
@@ -73,8 +69,8 @@ export const poolFields = {
   handlers: Opt.optional(Opt.field<Session.Handlers>("an object", Predicate.isObject)),
   logLevel: Opt.optional(Opt.oneOf("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")),
   onNotification: hook<{ readonly notification: Session.Notification; readonly identity: Identity }>(),
-  capabilities: Opt.optional(Opt.field<ClientCapabilities>("MCP client capabilities", isSpecType.ClientCapabilities)),
-  clientInfo: Opt.withDefault(Opt.field<Implementation>("a name and a version", isSpecType.Implementation), {
+  capabilities: Opt.optional(Opt.field<ClientCapabilities>("MCP client capabilities", isSpec("ClientCapabilities"))),
+  clientInfo: Opt.withDefault(Opt.field<Implementation>("a name and a version", isSpec("Implementation")), {
     name: "mcp-sessions",
     version: "0.1.0"
   })

@@ -1,5 +1,4 @@
 /** The one place that says what a fault means. Pure, so a table tests it. */
-import { extractWWWAuthenticateParams } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
 import { PoolClosed } from "../../core/Errors.ts"
 import { Code, parseMessages, type RpcError } from "../../protocol/messages.ts"
@@ -12,6 +11,7 @@ import {
   Unauthorized,
   Unavailable
 } from "../Failures.ts"
+import { readChallenge } from "./challenge.ts"
 import type { ChildExit, Fault, HttpError } from "./channel.ts"
 import { excerpt, mask, maskJson } from "./secrets.ts"
 
@@ -179,8 +179,7 @@ const rejected = (error: RpcError, circumstances: Circumstances, status?: number
 export const challenges = new WeakMap<Unauthorized, string>()
 
 const unauthorized = ({ status, challenge = "" }: HttpError, said: string, { name }: Circumstances): Unauthorized => {
-  const response = { headers: { get: () => challenge } } as unknown as Response
-  const { error, scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response)
+  const { error, scope, resourceMetadataUrl } = readChallenge(challenge)
   const advice =
     status === 401 ? "Send valid credentials, or refresh them in onUnauthorized" : "Check what this caller may do"
   const refusal = new Unauthorized({
@@ -188,7 +187,7 @@ const unauthorized = ({ status, challenge = "" }: HttpError, said: string, { nam
     message: `${name}: the server refused access (${said}). ${advice}.`,
     status,
     ...(scope !== undefined && { scope }),
-    ...(resourceMetadataUrl && { resourceMetadataUrl: resourceMetadataUrl.href })
+    ...(resourceMetadataUrl && { resourceMetadataUrl })
   })
   challenges.set(refusal, challenge)
   return refusal

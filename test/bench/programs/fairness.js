@@ -1,8 +1,11 @@
 /** Pools that differ only in whose sessions they hold, in one process so that they run the same compiled code. */
 import { Effect, Scope } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
-import { Permits } from "../../../dist/core/internal/limits/permits.js"
+import { tsImport } from "tsx/esm/api"
 import { serve } from "./serve.js"
+
+// The package does not export its queue.
+const { Permits } = await tsImport("../../../src/core/internal/limits/permits.ts", import.meta.url)
 
 const PERMITS = 32
 

@@ -1,8 +1,10 @@
 /** A vitest global setup: builds today's package and each release, and installs each in a project of its own. */
 import { execFileSync, spawnSync } from "node:child_process"
-import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { CACHE, type Project, type Release, ROOT, releases, today, tool } from "./projects.ts"
+
+const BUILD = "scripts/build.mjs"
 
 const extract = ({ commit, source }: Release): void => {
   if (spawnSync("git", ["cat-file", "-e", `${commit}^{commit}`], { cwd: ROOT }).status !== 0) {
@@ -17,8 +19,10 @@ const extract = ({ commit, source }: Release): void => {
 
 const install = (source: string, { folder }: Project): void => {
   const installed = join(folder, "node_modules/mcp-sessions")
-  const build = ["-p", join(source, "tsconfig.build.json"), "--outDir", join(installed, "dist")]
-  execFileSync(tool("tsc"), build, { stdio: "inherit" })
+  const dist = join(installed, "dist")
+  // The first release has no script, and is built by the compiler alone.
+  if (existsSync(join(source, BUILD))) execFileSync(process.execPath, [BUILD, dist], { cwd: source, stdio: "inherit" })
+  else execFileSync(tool("tsc"), ["-p", join(source, "tsconfig.build.json"), "--outDir", dist], { stdio: "inherit" })
   cpSync(join(source, "package.json"), join(installed, "package.json"))
 
   // Without a manifest and a tsconfig of its own, the project would resolve "mcp-sessions" to the repository.

@@ -1,37 +1,14 @@
-/** Drives the SDK's `auth`. No OAuth is done here. */
-import {
-  auth,
-  computeScopeUnion,
-  type FetchLike,
-  isStrictScopeSuperset,
-  type OAuthClientProvider,
-  OAuthError
-} from "@modelcontextprotocol/client"
+/** Decides when an OAuth provider is to be authorized. The flow itself is loaded when a server first refuses a call. */
+import type { OAuthClientProvider } from "@modelcontextprotocol/client"
 import { Clock, Effect } from "effect"
-import { fetch as undiciFetch } from "undici"
-import { USER_AGENT } from "../../../protocol/headers.ts"
 import { type HookError, Unauthorized } from "../../../transport/Failures.ts"
-import { excerpt } from "../../../transport/internal/secrets.ts"
 import type { Hooks } from "../hooks.ts"
 import type { Settings } from "../settings.ts"
 
 /** Starting a login again replaces its PKCE verifier, and breaks the link that the person is following. */
 const LOGIN_WINDOW = 10 * 60_000
 
-/** Calls `onRedirect` as well as the provider's own method. */
-const observing = (provider: OAuthClientProvider, onRedirect: (url: URL) => void): OAuthClientProvider =>
-  new Proxy({} as OAuthClientProvider, {
-    get: (_, property) => {
-      if (property === "redirectToAuthorization") {
-        return (url: URL) => {
-          onRedirect(url)
-          return provider.redirectToAuthorization(url)
-        }
-      }
-      const member: unknown = Reflect.get(provider, property)
-      return typeof member === "function" ? member.bind(provider) : member
-    }
-  })
+const loadFlow = Effect.promise(() => import("./oauthFlow.ts"))
 
 /** One provider, with the scope that it has asked for and the login that it waits for. */
 export class OAuthAccount {
@@ -60,6 +37,7 @@ export class OAuthAccount {
       const tokens = yield* this.attempt(async () => this.provider.tokens())
       const token = tokens?.access_token
       if (token !== undefined && refused !== `Bearer ${token}`) return
+      const { computeScopeUnion, isStrictScopeSuperset, runFlow } = yield* loadFlow
       const now = yield* Clock.currentTimeMillis
       const scope = computeScopeUnion(this.scope, error.status === 403 ? tokens?.scope : undefined, error.scope)
       const { login } = this
@@ -68,9 +46,9 @@ export class OAuthAccount {
       if (waits && (error.status === 403 || login.error.status !== 403)) return yield* login.error
       this.scope = scope
       // A refresh cannot widen a grant.
-      const authorizationUrl = yield* this.run(
-        error,
-        error.status === 403 && isStrictScopeSuperset(scope, tokens?.scope)
+      const forceReauthorization = error.status === 403 && isStrictScopeSuperset(scope, tokens?.scope)
+      const authorizationUrl = yield* this.attempt((signal) =>
+        runFlow(this.provider, this.settings.connector, { error, scope, forceReauthorization, signal })
       )
       const current = yield* this.accessToken
       if (waits && authorizationUrl === undefined) this.login = { ...login, token: current }
@@ -89,45 +67,9 @@ export class OAuthAccount {
     }
   )
 
-  /** Gives the URL where a person must log in, if one must. */
-  private run(error: Unauthorized, forceReauthorization: boolean): Effect.Effect<string | undefined, HookError> {
-    const { url, dispatcher, headers: own } = this.settings.connector
-    const send = undiciFetch as unknown as (url: string | URL, init: object) => Promise<Response>
-    return this.attempt(async (signal) => {
-      const fetchFn: FetchLike = (target, init) => {
-        // The endpoint's other headers may be credentials, which an authorization server must not get.
-        const headers = {
-          "user-agent": own["user-agent"] ?? USER_AGENT,
-          ...Object.fromEntries(new Headers(init?.headers))
-        }
-        const request = { ...init, headers, signal }
-        return dispatcher ? send(target, { ...request, dispatcher }) : fetch(target, request)
-      }
-      let redirect: string | undefined
-      const provider = observing(this.provider, ({ href }) => {
-        redirect = href
-      })
-      // The server may have moved to another authorization server since the provider saved what it discovered.
-      // A provider that saves no discovery may not know the "discovery" scope, and would drop its tokens or throw.
-      if (error.status === 401 && this.provider.discoveryState) await this.provider.invalidateCredentials?.("discovery")
-      await auth(provider, {
-        serverUrl: url as URL,
-        fetchFn,
-        forceReauthorization,
-        ...(this.scope !== undefined && { scope: this.scope }),
-        ...(error.resourceMetadataUrl !== undefined && { resourceMetadataUrl: new URL(error.resourceMetadataUrl) })
-      })
-      return redirect
-    })
-  }
-
   private attempt<A>(run: (signal: AbortSignal) => Promise<A>): Effect.Effect<A, HookError> {
-    return Effect.tryPromise({
-      try: run,
-      catch: (cause) => {
-        const problem = cause instanceof OAuthError ? `was refused with ${excerpt(cause.code, 60)}` : undefined
-        return this.hooks.error("authProvider", problem, cause)
-      }
-    })
+    return Effect.catch(Effect.tryPromise(run), ({ cause }) =>
+      Effect.flatMap(loadFlow, ({ problemOf }) => this.hooks.error("authProvider", problemOf(cause), cause))
+    )
   }
 }

@@ -1,9 +1,9 @@
 /** A call as data: where it comes from, what it asks for, and what it has done so far. */
 
-import type { specTypeSchemas } from "@modelcontextprotocol/client"
 import { Context, type Effect, type Latch, type Scope } from "effect"
 import type { PoolClosed } from "../../../core/Errors.ts"
 import type { Params } from "../../../protocol/messages.ts"
+import type { SpecType } from "../../../protocol/specTypes.ts"
 import type { HookError, SessionError } from "../../../transport/Failures.ts"
 import type { CheckedIdentity, ResolvedIdentity } from "../auth/identity.ts"
 import type { Connection } from "../connection/connection.ts"
@@ -44,8 +44,6 @@ export interface HookSource extends Pick<HandleSource, "identity" | "refusal"> {
 }
 
 export type Source = HandleSource | LeaseSource | HookSource
-
-export type SpecType = keyof typeof specTypeSchemas
 
 export interface ListOperation {
   readonly kind: "list"

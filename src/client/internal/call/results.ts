@@ -3,10 +3,11 @@ import type { CallToolResult } from "@modelcontextprotocol/client"
 import { Effect, Predicate, Schema } from "effect"
 import type { Warn } from "../../../core/internal/warnings.ts"
 import type { Params } from "../../../protocol/messages.ts"
+import { misfits, type SpecType } from "../../../protocol/specTypes.ts"
 import { InvalidResult, ToolError } from "../../../transport/Failures.ts"
 import { excerpt, mask } from "../../../transport/internal/secrets.ts"
-import type { Attempt, SpecType } from "./model.ts"
-import { misfits, salvage } from "./salvage.ts"
+import type { Attempt } from "./model.ts"
+import { salvage } from "./salvage.ts"
 
 export const invalid = (
   { connection }: Attempt,

@@ -1,14 +1,7 @@
 /** Makes what it can of a result that does not fit the specification, so that one odd member does not cost the rest. Pure. */
-import { specTypeSchemas } from "@modelcontextprotocol/client"
 import { Predicate, Record, Result, Struct } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
-import type { SpecType } from "./model.ts"
-
-/** Where a value does not fit its type: for each issue, the names that lead to it. */
-export const misfits = (type: SpecType, value: unknown): ReadonlyArray<ReadonlyArray<string>> =>
-  (specTypeSchemas[type]["~standard"].validate(value).issues ?? []).map(({ path = [] }) =>
-    path.map((step) => String(Predicate.isObject(step) ? step.key : step))
-  )
+import { misfits, type SpecType } from "../../../protocol/specTypes.ts"
 
 /** Each item is checked on its own, which takes time. A result with more than this many only loses its `null`s. */
 const MAX_ITEMS = 10_000

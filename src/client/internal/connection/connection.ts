@@ -1,17 +1,13 @@
 /** One session with the server: its state, the requests in flight on it, and what arrives unasked. */
 
-import {
-  type Implementation,
-  type Progress,
-  type ServerCapabilities,
-  SUBSCRIPTION_ID_META_KEY
-} from "@modelcontextprotocol/client"
+import type { Implementation, Progress, ServerCapabilities } from "@modelcontextprotocol/client"
 import { Effect, Fiber, Predicate, Result, type Scope } from "effect"
 import type { CloseReason, Generation } from "../../../core/internal/lease/leases.ts"
 import { Permits } from "../../../core/internal/limits/permits.ts"
 import type { Timers } from "../../../core/internal/timers.ts"
 import { stringifyJson } from "../../../protocol/json.ts"
 import { type Id, type Inbound, idKey, type Params, type Reply } from "../../../protocol/messages.ts"
+import { SUBSCRIPTION_ID_META_KEY } from "../../../protocol/metaKeys.ts"
 import type { Mirrors } from "../../../protocol/modern.ts"
 import { KEY } from "../../../protocol/replay.ts"
 import { isModern } from "../../../protocol/revisions.ts"

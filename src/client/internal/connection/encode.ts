@@ -1,10 +1,10 @@
 /** Turns a method and its parameters into the body and headers of a request. */
 
-import { CLIENT_CAPABILITIES_META_KEY, LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client"
 import { Predicate, Result } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import { stringifyJson } from "../../../protocol/json.ts"
 import { exceeds, type Id, type Params } from "../../../protocol/messages.ts"
+import { CLIENT_CAPABILITIES_META_KEY, LOG_LEVEL_META_KEY } from "../../../protocol/metaKeys.ts"
 import { envelope, type Mirrors, mirroredHeaders } from "../../../protocol/modern.ts"
 import { TASKS_EXTENSION } from "../../../protocol/tasks.ts"
 import { RequestError } from "../../../transport/Failures.ts"

@@ -1,8 +1,9 @@
 /** Runs the user's handler for a question of the server's: elicitation, sampling or roots. */
-import { type ClientCapabilities, isSpecType } from "@modelcontextprotocol/client"
+import type { ClientCapabilities } from "@modelcontextprotocol/client"
 import { type Cause, Effect, Predicate, Struct } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
 import { Code, type Params, type RpcError } from "../../../protocol/messages.ts"
+import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Session } from "../../Session.ts"
 import type { Settings } from "../settings.ts"
 
@@ -17,15 +18,15 @@ export const QUESTIONS: Readonly<Record<keyof Session.Handlers, Question>> = {
   elicitation: {
     method: "elicitation/create",
     // From 2026-07-28 on, a URL elicitation has no id.
-    isRequest: (params) => isSpecType.ElicitRequestParams({ elicitationId: "", ...(params as Params) }),
-    isResult: isSpecType.ElicitResult
+    isRequest: (params) => isSpec("ElicitRequestParams")({ elicitationId: "", ...(params as Params) }),
+    isResult: isSpec("ElicitResult")
   },
   sampling: {
     method: "sampling/createMessage",
-    isRequest: isSpecType.CreateMessageRequestParams,
-    isResult: isSpecType.CreateMessageResultWithTools
+    isRequest: isSpec("CreateMessageRequestParams"),
+    isResult: isSpec("CreateMessageResultWithTools")
   },
-  roots: { method: "roots/list", isRequest: () => true, isResult: isSpecType.ListRootsResult }
+  roots: { method: "roots/list", isRequest: () => true, isResult: isSpec("ListRootsResult") }
 }
 
 export const QUESTION_KINDS = Struct.keys(QUESTIONS)

@@ -1,13 +1,10 @@
 /** Agrees on a revision: by `initialize` up to 2025-11-25, by `server/discover` after it. */
-import {
-  isSpecType,
-  LATEST_PROTOCOL_VERSION,
-  SERVER_INFO_META_KEY,
-  type ServerCapabilities
-} from "@modelcontextprotocol/client"
+import type { ServerCapabilities } from "@modelcontextprotocol/client"
 import { Clock, Effect, Predicate, Result } from "effect"
 import { Code, INITIALIZED, type Params } from "../../../protocol/messages.ts"
-import { isModern, MODERN_REVISION } from "../../../protocol/revisions.ts"
+import { SERVER_INFO_META_KEY } from "../../../protocol/metaKeys.ts"
+import { isModern, LATEST_LEGACY_REVISION, LEGACY_REVISIONS, MODERN_REVISION } from "../../../protocol/revisions.ts"
+import { isSpec } from "../../../protocol/specTypes.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
 import { judge, mayPass, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/judge.ts"
@@ -18,7 +15,7 @@ import type { Connection, Handshake } from "./connection.ts"
 import type { RequestContext } from "./context.ts"
 import { classifyFault } from "./faults.ts"
 import { capabilitiesOf } from "./handlers.ts"
-import { LEGACY_REVISIONS, readInitializeResult, revisionsNamedIn } from "./handshakeAnswers.ts"
+import { readInitializeResult, revisionsNamedIn } from "./handshakeAnswers.ts"
 
 export interface Handshaker {
   /** Leaves what was agreed in `connection.handshake`. */
@@ -93,7 +90,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
   const offer = (connection: Connection, context: RequestContext, deadline: number): Effect.Effect<unknown, Fault> => {
     const { peer, handlers } = context
     const params = peer?.initialize ?? {
-      protocolVersion: LATEST_PROTOCOL_VERSION,
+      protocolVersion: LATEST_LEGACY_REVISION,
       capabilities: capabilitiesOf(settings, handlers),
       clientInfo
     }
@@ -111,7 +108,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
 
     const inOlderRevision = (refusal: Fault): Effect.Effect<unknown, Fault> => {
       const named = revisionsNamedIn(refusal)
-      const older = LEGACY_REVISIONS.find((each) => each < LATEST_PROTOCOL_VERSION && named.includes(each))
+      const older = LEGACY_REVISIONS.find((each) => each < LATEST_LEGACY_REVISION && named.includes(each))
       const prefersModern = connector.protocol === "auto" && named.includes(MODERN_REVISION)
       if (older === undefined || prefersModern || peer?.isOwnHandshake) return Effect.fail(refusal)
       if (connection.channel.terminate) connection.dropSessionId()
@@ -144,11 +141,11 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
     connection.proposeRevision(MODERN_REVISION)
     const asked = connection.requestRaw("server/discover", undefined, context)
     const result = yield* Effect.retry(asked, { while: invitesRepeat, times: 1 })
-    if (!isSpecType.DiscoverResult(result) || !result.supportedVersions.includes(MODERN_REVISION)) return undefined
+    if (!isSpec("DiscoverResult")(result) || !result.supportedVersions.includes(MODERN_REVISION)) return undefined
     const server = result._meta?.[SERVER_INFO_META_KEY]
     return {
       revision: MODERN_REVISION,
-      server: isSpecType.Implementation(server) ? server : undefined,
+      server: isSpec("Implementation")(server) ? server : undefined,
       capabilities: result.capabilities as ServerCapabilities,
       instructions: result.instructions,
       replay: offerIn(result, yield* Clock.currentTimeMillis)
@@ -167,7 +164,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
    */
   const upgrade = (connection: Connection, context: RequestContext, deadline: number, handshake: Handshake): Step => {
     const isSessionless = connector.kind === "http" && connection.channel.sessionId === undefined
-    if (!isSessionless || era === "legacy" || handshake.revision !== LATEST_PROTOCOL_VERSION) {
+    if (!isSessionless || era === "legacy" || handshake.revision !== LATEST_LEGACY_REVISION) {
       return Effect.succeed(handshake)
     }
     const asked = askToDiscover(connection, context)

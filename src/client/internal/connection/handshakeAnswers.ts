@@ -1,18 +1,14 @@
 /** Reads what a server answers to a handshake. Everything here is pure. */
-import { isSpecType, type ServerCapabilities, SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/client"
+import type { ServerCapabilities } from "@modelcontextprotocol/client"
 import { Predicate, Record } from "effect"
-import { isModern } from "../../../protocol/revisions.ts"
+import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
 import { rpcErrorOf } from "../../../transport/internal/judge.ts"
 import type { Handshake } from "./connection.ts"
 
-export const LEGACY_REVISIONS: ReadonlyArray<string> = SUPPORTED_PROTOCOL_VERSIONS.filter((each) => !isModern(each))
-  .sort()
-  .reverse()
-
 /** Leaves out a capability that is `null` or `false`. Of one that does not fit its schema, it keeps the flags that are set. */
 const readCapabilities = (given: Readonly<Record<string, unknown>>): ServerCapabilities => {
-  const fits = (name: string, value: unknown): boolean => isSpecType.ServerCapabilities({ [name]: value })
+  const fits = (name: string, value: unknown): boolean => isSpec("ServerCapabilities")({ [name]: value })
   const readable = Record.map(Record.filter(given, Boolean), (value, name) => {
     if (fits(name, value)) return value
     const flags = Predicate.isObject(value) ? Record.filter(value, (flag) => flag === true) : {}
@@ -29,8 +25,8 @@ export const readInitializeResult = (result: unknown): (Handshake & { readonly r
   const named = Predicate.isObject(serverInfo) ? { name: serverInfo.name, version: serverInfo.version } : undefined
   return {
     revision,
-    server: [serverInfo, named].find(isSpecType.Implementation),
-    capabilities: isSpecType.ServerCapabilities(capabilities)
+    server: [serverInfo, named].find(isSpec("Implementation")),
+    capabilities: isSpec("ServerCapabilities")(capabilities)
       ? (capabilities as ServerCapabilities)
       : readCapabilities(capabilities),
     instructions: Predicate.isString(instructions) ? instructions : undefined

@@ -1,9 +1,9 @@
 /** A pool's stored records, format 1. A change that an older release cannot read needs a new format and a migration. */
 import { createHash } from "node:crypto"
-import { isSpecType } from "@modelcontextprotocol/client"
 import { Result, Schema } from "effect"
 import * as RecordFormat from "../../../core/internal/store/recordFormat.ts"
 import { FIELD_VALUE } from "../../../protocol/headers.ts"
+import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Resumable } from "../../../transport/internal/channel.ts"
 import type { Handshake } from "../connection/connection.ts"
 import { Offer } from "../replay/keys.ts"
@@ -25,8 +25,8 @@ const format = RecordFormat.make<object>(
     openedAt: Schema.Finite,
     handshake: Schema.Struct({
       revision: HeaderText,
-      server: Schema.optional(spec(isSpecType.Implementation)),
-      capabilities: spec(isSpecType.ServerCapabilities),
+      server: Schema.optional(spec(isSpec("Implementation"))),
+      capabilities: spec(isSpec("ServerCapabilities")),
       instructions: Schema.optional(Schema.String),
       replay: Schema.optional(Offer)
     }),

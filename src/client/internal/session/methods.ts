@@ -1,9 +1,10 @@
 /** The methods of a `Session`: each checks its arguments, and describes its call as an `Operation`. */
 import { Effect, Predicate, Stream } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
+import type { SpecType } from "../../../protocol/specTypes.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
-import { LIST_TOOLS, type ListOperation, type Operation, type SpecType } from "../call/model.ts"
+import { LIST_TOOLS, type ListOperation, type Operation } from "../call/model.ts"
 import { startTask, taskOf } from "../tasks/handles.ts"
 
 export type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>

@@ -1,6 +1,7 @@
 /** One request on an undici dispatcher, reported to a `WireSink`. */
-import { type Dispatcher, util } from "undici"
+import type { Dispatcher } from "undici"
 import type { Abandon } from "../channel.ts"
+import { parseHeaders } from "./undici.ts"
 import type { ResponseHeaders, WireRequest, WireSink } from "./wire.ts"
 
 export const abandoned = new Error("abandoned")
@@ -80,7 +81,7 @@ export class ForeignDispatch extends Dispatch {
   }
 
   onHeaders(status: number, rawHeaders: Array<Buffer>): boolean {
-    this.onResponseStart({}, status, util.parseHeaders(rawHeaders))
+    this.onResponseStart({}, status, parseHeaders(rawHeaders))
     return true
   }
 

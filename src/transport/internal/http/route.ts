@@ -1,9 +1,10 @@
 /** Chooses what carries a request: the endpoint's dispatcher, the one that `fetch` uses, or sockets of our own. */
 import { Effect, Predicate, type Scope } from "effect"
-import { type Dispatcher, getGlobalDispatcher } from "undici"
+import type { Dispatcher } from "undici"
 import type { Environment } from "../channel.ts"
 import { ForeignDispatch } from "./dispatch.ts"
 import { overSockets } from "./sockets.ts"
+import { getGlobalDispatcher } from "./undici.ts"
 import type { Wire } from "./wire.ts"
 
 /** undici keeps an agent's settings under symbols of its own, which differ from one copy of it to the next. */

@@ -7,9 +7,9 @@
  */
 import type { Socket } from "node:net"
 import { type Clock, Effect, type Scope } from "effect"
-import { buildConnector, Client } from "undici"
 import { descriptors, type Spare } from "../../../core/internal/descriptors.ts"
 import { abandoned, Dispatch, type Release } from "./dispatch.ts"
+import { buildConnector, Client } from "./undici.ts"
 import type { ResponseHeaders, Wire } from "./wire.ts"
 
 /** How long a socket may idle if the server sends no `Keep-Alive` hint. Gunicorn, for one, closes it after 2 seconds. */

@@ -1,5 +1,5 @@
 /** Messages as lines on a child's pipes. The process is the session. */
-import { getDefaultEnvironment } from "@modelcontextprotocol/client/stdio"
+
 import { Context, Effect, Predicate, Result, type Scope } from "effect"
 import type { Timer } from "../../../core/internal/timers.ts"
 import { parseMessages } from "../../../protocol/messages.ts"
@@ -7,6 +7,7 @@ import type { Channel, ChannelInput, Environment, Fault } from "../channel.ts"
 import { PendingReplies } from "../pendingReplies.ts"
 import { mask } from "../secrets.ts"
 import { type Command, spawnChild } from "./child.ts"
+import { withInherited } from "./environment.ts"
 import { splitLines } from "./lines.ts"
 
 const STDERR_TAIL = 2000
@@ -18,13 +19,6 @@ const isBrokenMessage = (line: string): boolean => {
   if (!line.startsWith("{") || !line.includes('"jsonrpc"')) return false
   const parsed = Result.try((): unknown => JSON.parse(line))
   return Result.isFailure(parsed) || Predicate.hasProperty(parsed.success, "jsonrpc")
-}
-
-/** On Windows names have no case, and Node would prefer the inherited `PATH` to the user's `Path`. */
-const withInherited = (env: Command["env"]): Command["env"] => {
-  const given = new Set(process.platform === "win32" ? Object.keys(env).map((name) => name.toUpperCase()) : [])
-  const inherited = Object.entries(getDefaultEnvironment()).filter(([name]) => !given.has(name))
-  return { ...Object.fromEntries(inherited), ...env }
 }
 
 /** Longer lines are not passed to `OnStderr`: a part of one may hold a part of a secret, which cannot be masked. */
