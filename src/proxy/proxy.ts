@@ -128,7 +128,7 @@ const assemble = Effect.fnUntraced(function* (
   const admit = makeAdmit(settings.token, () => upstream.target)
   const router = makeRouter(
     ofHost,
-    makeFindSession(sessions, backends, false),
+    makeFindSession(sessions, backends, false, isDraining),
     host.supervisor,
     host.telemetry,
     admit,

@@ -9,7 +9,7 @@ import type { Params } from "../protocol/messages.ts"
 import type { InboundRequest } from "../server/internal/backend/backend.ts"
 import { errorResponse } from "../server/internal/backend/messages.ts"
 import { initializeResult, refuseModern, toLegacyResult } from "./legacyFace.ts"
-import { toRpcError } from "./rpcError.ts"
+import { aboutBegunCall, toRpcError } from "./rpcError.ts"
 
 const DEFECT = "mcp-sessions: a relayed call died with a defect, and may have run."
 
@@ -27,7 +27,7 @@ const resultOf = Effect.fnUntraced(function* (session: Session, request: JSONRPC
   const { progressToken, ..._meta } = params?._meta ?? {}
   const sent = progressToken === undefined ? params : { ...params, _meta }
   const answered = Effect.provideService(session.request(method, sent, options), FollowsTasks, true)
-  return toLegacyResult(method, yield* answered)
+  return toLegacyResult(method, yield* method.startsWith("tasks/") ? aboutBegunCall(answered) : answered)
 })
 
 export const forward = (

@@ -235,13 +235,15 @@ const make = Effect.fnUntraced(function* (
   const runTurn = makeRunTurn(settings.name, playTurn)
   const sdk = sdkBackends(settings, runTurn, modern, supervisor)
   const backends = catalog ? toolkitBackends(catalog, playTurn) : agent ? agentBackends(agent, runTurn, sdk) : sdk
-  const findSession = makeFindSession(sessions, backends, settings.stateless)
+  const findSession = makeFindSession(sessions, backends, settings.stateless, () => isDraining())
   const router = makeRouter(settings, findSession, supervisor, telemetry, undefined, replay)
   const connect = makeConnect(sessions, backends, settings.drainTimeout)
   const timers = new Timers(supervisor)
+  if (parts.tasks) yield* Scope.addFinalizer(yield* Effect.scope, parts.tasks.drain)
   // This scope is the first to close, so it tells that shutdown has begun.
   const serving = yield* Scope.fork(yield* Effect.scope)
-  const site = { router, timers, isDraining: () => serving.state._tag === "Closed" }
+  const isDraining = (): boolean => serving.state._tag === "Closed"
+  const site = { router, timers, isDraining }
 
   const fetch: SessionHost.Service["fetch"] = (request, mount) =>
     new Promise((respond) => router(new WebRoundTrip(request, respond, mount ?? {}, timers), settings))

@@ -90,6 +90,33 @@ describe("a task of a server with sessions", () => {
     expect(puppet.received("tools/call").map(({ message }) => message.params.task)).toEqual([undefined, undefined])
   })
 
+  it("that the proxy follows for one client does not draw the question of another's cancelled call", async () => {
+    const puppet = await startPuppet("http", { tools: TOOLS })
+    const { url } = await startProxy(["--mode", "shared", ...puppet.target])
+    const [alice, bob] = [await new HttpClient(url).open(), await new HttpClient(url).open()]
+    alice.call(scripted({ result: HANDLE })).catch(() => {})
+    await eventually(() => expect(puppet.received("tasks/get")).not.toEqual([]))
+    const script = JSON.stringify({ hold: true, later: [`{"jsonrpc":"2.0","id":"q",${ELICITATION}}`] })
+    bob.request("slow", { script }, "doomed").catch(() => {})
+    await eventually(() => expect(puppet.received("slow")).toHaveLength(1))
+    await bob.notify("notifications/cancelled", { requestId: "doomed" })
+    await eventually(() => expect(puppet.received("notifications/cancelled")).toHaveLength(1))
+
+    const headers = { "mcp-session-id": puppet.sessions()[0]! }
+    await fetch(puppet.target[0]!, { method: "POST", headers, body: '{"jsonrpc":"2.0","id":1,"method":"flush"}' })
+    const answer = await eventually(() => puppet.received().find(({ message }) => message.id === "q")!.message)
+    expect([answer.error?.code, alice.heard]).toEqual([-32603, []])
+    alice.vanish()
+  })
+
+  it("does not use up the news of a loss with a poll", async () => {
+    const puppet = await startPuppet("http")
+    const { client } = await connected("http", ["--on-lost", "fail", ...puppet.target])
+    puppet.forget()
+    expect((await client.request("tasks/get", { taskId: "t" })).error).toBeUndefined()
+    expect((await client.call()).error.data._tag).toBe("SessionTerminated")
+  })
+
   it("is followed by the proxy for a client that cannot, so that a tool which requires one can be called", async () => {
     const everything = ["node_modules/@modelcontextprotocol/server-everything/dist/index.js", "stdio"]
     const { url } = await startProxy(["--mode", "shared", "--", process.execPath, ...everything])

@@ -35,9 +35,9 @@ export interface CallInput {
 /** Orders calls among themselves, where a clock would give two the same time. */
 let lastSequence = 0
 
-/** Nobody reads the failure of a ping, a notification or one server's part of a merged list. */
+/** Nobody reads the failure of a ping, a notification or one server's part of a merged list. A poll is just repeated. */
 const canReportLoss = ({ call: { operation } }: Attempt): boolean =>
-  operation.kind === "raw" && operation.method !== "ping" && operation.method !== "server/discover"
+  operation.kind === "raw" && !/^(ping$|server\/discover$|tasks\/)/.test(operation.method)
 
 export class ProxiedCall implements Caller, Interceptor {
   readonly client: Client

@@ -22,8 +22,13 @@ interface OpenQuestion {
 const isSameClient = (a: Sender, b: Sender): boolean =>
   a === b || (a.client === b.client && a.client.kind !== "sessionless")
 
-const mayStillRun = (exit: Exit.Exit<unknown, { readonly _tag: string }>): boolean =>
-  Exit.isFailure(exit) && (Exit.findErrorOption(exit).valueOrUndefined?._tag ?? "OutcomeUnknown") === "OutcomeUnknown"
+/** A call's failure, and the faults of a request that restores a session, after which the server may still be at work. */
+const UNANSWERED: ReadonlySet<string | undefined> = new Set(["OutcomeUnknown", "Silent", "Cut"])
+
+const mayStillRun = (exit: Exit.Exit<unknown, { readonly _tag: string }>): boolean => {
+  const failure = Exit.findErrorOption(exit).valueOrUndefined
+  return failure ? UNANSWERED.has(failure._tag) : Exit.isFailure(exit)
+}
 
 export class Callers {
   private readonly connection: Connection

@@ -2,12 +2,11 @@
  * Tasks pass as they are where client and server have the same form of them. Otherwise the pool follows the task, and
  * the client sees a plain call.
  */
-import { Effect, Predicate, Struct } from "effect"
+import { Predicate, Struct } from "effect"
 import type { Attempt } from "../../client/internal/call/model.ts"
 import { followsTasksFor } from "../../client/internal/connection/peer.ts"
 import { Code, type Params } from "../../protocol/messages.ts"
-import { OutcomeUnknown, RequestError, type SessionError } from "../../transport/Failures.ts"
-import { serverNameIn } from "../failures.ts"
+import { RequestError } from "../../transport/Failures.ts"
 
 const NOT_FOUND = "Method not found"
 
@@ -29,13 +28,3 @@ export const withoutTask = (params: Params | undefined): Params | undefined =>
 
 export const isTaskHandle = (result: unknown): boolean =>
   Predicate.hasProperty(result, "task") && Predicate.hasProperty(result.task, "taskId")
-
-const DID_NOT_RUN: ReadonlySet<string> = new Set(["Unavailable", "SessionTerminated", "PoolExhausted", "PoolClosed"])
-
-/** For a request about a call that has begun, such as a task's poll or a next round: no failure may say that nothing ran. */
-export const aboutBegunCall = <A>(request: Effect.Effect<A, SessionError>): Effect.Effect<A, SessionError> =>
-  Effect.mapError(request, (cause) => {
-    if (!DID_NOT_RUN.has(cause._tag)) return cause
-    const message = `${serverNameIn(cause.message)}: this request did not reach the server (${cause._tag}). The call that it belongs to may have run: send the request again, and not the call.`
-    return new OutcomeUnknown({ reason: "unfinished", message, cause })
-  })

@@ -52,12 +52,13 @@ export const makePuppet = ({ name, eras, sendUnasked, crash, greeting, tools = T
     if (script.error) return `"error":${script.error}`
     if (script.result) return `"result":${script.result}`
     if (script.ask) return result({ content: [], answer: await ask(script.ask, send) })
+    if (method === "tasks/get") return result({ taskId: params.taskId, status: "working" })
     if (method === "flush") for (const action of waiting.splice(0)) action()
     if (method === "initialize") {
       const { protocolVersion } = params
       return result({
         protocolVersion,
-        capabilities: CAPABILITIES,
+        capabilities: { ...CAPABILITIES, ...(tools.some((tool) => tool?.execution) && { tasks: {} }) },
         serverInfo: { name, version: "1" },
         instructions: "Obey."
       })

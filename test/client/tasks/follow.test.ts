@@ -215,6 +215,19 @@ describe.each(["legacy", "modern"] as const)("following a task in the %s form", 
 describe("in the legacy form", () => {
   const forgetFirst = ({ sessionId, response }: Seen) => sessionId === "session-1" && response.send(404)
 
+  it.effect("result waits on while every poll says that somebody's input is required", () =>
+    Effect.gen(function* () {
+      const { session, state, complete } = yield* withTasks("legacy", { requestTimeout: 2000, totalTimeout: 10_000 })
+      state.task = { status: "input_required" }
+      state.intercept = ({ method }) => method === "tasks/result" && undefined
+      const waiting = yield* Effect.tap(Effect.forkChild(session.task("t1").result), settle)
+      yield* seconds(20)
+      state.intercept = () => false
+      yield* Effect.andThen(complete, seconds(5))
+      assert.deepStrictEqual(yield* Fiber.join(waiting), DONE)
+    })
+  )
+
   it.effect("polling goes on in a fresh session after a loss, where capacity has room for only one", () =>
     Effect.gen(function* () {
       const { call, state, complete, sent } = yield* withTasks("legacy", { capacity: 1 })
@@ -277,6 +290,20 @@ describe("in the legacy form", () => {
 
 describe("in the extension", () => {
   const asking = { status: "input_required", inputRequests: { sure: QUESTION } }
+
+  it.effect.each<[string, (seen: Seen) => unknown]>([
+    ["404", ({ response }) => response.send(404)],
+    ["page with status 200", ({ response }) => response.send(200, "<p>Back soon", { "content-type": "text/html" })]
+  ])("a gateway's %s in answer to a few polls neither fails the call nor cancels its task", ([, answer]) =>
+    Effect.gen(function* () {
+      const { call, onPoll, complete, sent } = yield* withTasks("modern")
+      const calling = yield* call()
+      let polls = 0
+      onPoll((seen) => polls++ < 3 && answer(seen))
+      yield* Effect.andThen(complete, seconds(8))
+      assert.deepStrictEqual([yield* Fiber.join(calling), sent("tasks/cancel")], [DONE, []])
+    })
+  )
 
   it.effect("a question is put to its handler once, however long that takes and though an update is cut", () =>
     Effect.gen(function* () {

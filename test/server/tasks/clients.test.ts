@@ -4,6 +4,7 @@ import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks"
 import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js"
+import { Schedule } from "effect"
 import { agentServer, createSessionHub, Endpoint, type SessionHost } from "mcp-sessions/promise"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { poolOn } from "../../foreign/support/realServer.ts"
@@ -33,7 +34,7 @@ const start = async (options: Partial<SessionHost.Options> = {}) => {
   })
   const { host } = await serve({ server, ...options })
   onTestFinished(() => released.open())
-  return { url: (await host.listen({ port: 0 })).url, runs, release: released.open }
+  return { host, url: (await host.listen({ port: 0 })).url, runs, release: released.open }
 }
 
 describe("the official client", () => {
@@ -165,4 +166,19 @@ describeStores(
     })
   },
   ["postgres"]
+)
+
+it.each(ERAS)(
+  "a task that ends while a host with no store drains is collected, and no call starts (%s)",
+  async (protocol) => {
+    const { host, url, runs, release } = await start({ drainTimeout: 30_000 })
+    const session = (await poolOn(Endpoint.http(url, { protocol }), { retry: Schedule.recurs(0) })).session()
+    const running = await session.startTask("agent", { request: "wait" })
+    const stopped = host.shutdown()
+    await eventually(async () => expect((await fetch(new URL("/healthz", url))).status).toBe(503))
+    await expect(session.callTool("agent", { request: "new" })).rejects.toMatchObject({ _tag: "Unavailable" })
+    release()
+    expect([textOf(await running.result()), runs.length]).toEqual(["wait", 1])
+    await stopped
+  }
 )

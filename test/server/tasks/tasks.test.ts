@@ -4,7 +4,7 @@ import { Effect, Fiber } from "effect"
 import { TestClock } from "effect/testing"
 import { AgentServer, SessionHost } from "mcp-sessions/server"
 import { expect } from "vitest"
-import { eventually, settle } from "../support/app.ts"
+import { eventually, gate, settle } from "../support/app.ts"
 import { DOWN, pass } from "../support/cluster.ts"
 import { Wire } from "../support/wire.ts"
 import { clientOf, ERAS, taskCluster } from "./support.ts"
@@ -305,6 +305,20 @@ describe("what one principal can keep", () => {
       assert.deepStrictEqual([(yield* alice.call("a")).status, (yield* bob.call("a")).status], [503, 200])
       yield* TestClock.adjust("2 minutes")
       assert.strictEqual((yield* alice.call("a")).status, 200)
+    })
+  )
+
+  it.effect("has no result of a task that was cancelled, though its tool went on to give one", () =>
+    Effect.gen(function* () {
+      const finished = gate()
+      const run = () => finished.opened.then(() => "x".repeat(1_000_000))
+      const { a, taskRecords } = yield* taskCluster({}, { run } as never)
+      const client = yield* clientOf(a, "modern")
+      const taskId = yield* client.start("a")
+      yield* client.send("tasks/cancel", { taskId })
+      finished.open()
+      yield* pass(1)
+      assert.deepStrictEqual([(yield* taskRecords).length, yield* client.status(taskId)], [1, "cancelled"])
     })
   )
 

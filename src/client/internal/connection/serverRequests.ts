@@ -29,14 +29,18 @@ interface Running {
 /** For each session: who answers a question that belongs to no call, if the pool has no handler for it. */
 export const standIns = new WeakMap<Responder, WeakRef<Session.Handlers>>()
 
-/** For each session: the calls that follow a task, by its id. */
-const followers = new WeakMap<Responder, Map<unknown, RequestContext>>()
+/** For each session: the calls that follow a task, by its id, the latest first. */
+const followers = new WeakMap<Responder, Map<unknown, ReadonlyArray<RequestContext>>>()
 
 /** Until the result is called, a question that names this task goes to the handlers of `context`, on whichever stream it comes. */
 export const takeQuestionsOf = (connection: Responder, taskId: string, context: RequestContext): (() => void) => {
-  const byTask = followers.get(connection) ?? new Map<unknown, RequestContext>()
-  followers.set(connection, byTask.set(taskId, context))
-  return () => byTask.get(taskId) === context && byTask.delete(taskId)
+  const byTask = followers.get(connection) ?? new Map<unknown, ReadonlyArray<RequestContext>>()
+  followers.set(connection, byTask.set(taskId, [context, ...(byTask.get(taskId) ?? [])]))
+  return () => {
+    const others = byTask.get(taskId)?.filter((other) => other !== context) ?? []
+    if (others.length > 0) byTask.set(taskId, others)
+    else byTask.delete(taskId)
+  }
 }
 
 const relatedTaskOf = ({ _meta }: Params = {}): unknown => {
@@ -60,7 +64,7 @@ export class ServerRequests {
   start({ id, method, params }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
     // Refusing would cost a request too, so a flood is dropped.
     if (this.running.size >= this.connection.maxQuestions || this.running.has(id)) return
-    const named = followers.get(this.connection)?.get(relatedTaskOf(params))
+    const named = followers.get(this.connection)?.get(relatedTaskOf(params))?.[0]
     const ofTask = named ?? (known ? undefined : this.onlyFollower(method))
     const about = known ?? (ofTask ? undefined : this.onlyCandidate(method))
     const isPing = method === "ping"
@@ -125,8 +129,9 @@ export class ServerRequests {
 
   /** FastMCP's questions name no task. With no pool handler and no other call, they can only be the one followed task's. */
   private onlyFollower(method: string): RequestContext | undefined {
-    const [only, another] = followers.get(this.connection)?.values() ?? []
-    if (!only || another || hasHandler(this.parts.settings.handlers, method)) return undefined
+    const [[only] = [], another] = followers.get(this.connection)?.values() ?? []
+    // A proxy knows more about whose a question may be, and decides for itself.
+    if (!only || another || only.peer || hasHandler(this.parts.settings.handlers, method)) return undefined
     return this.connection.inFlight.every((request) => request.method.startsWith("tasks/")) ? only : undefined
   }
 

@@ -6,7 +6,7 @@
 import type { Progress } from "@modelcontextprotocol/client"
 import { Context, Effect, Exit, Latch, Number as Num, Predicate, Result, Scope } from "effect"
 import { backoff } from "../../../core/internal/backoff.ts"
-import { Code, type Params } from "../../../protocol/messages.ts"
+import type { Params } from "../../../protocol/messages.ts"
 import { hasEnded, isTaskStatus, TASK_PROGRESS_KEY, TASK_RESULT_KEY } from "../../../protocol/tasks.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { judge } from "../../../transport/internal/judge.ts"
@@ -16,15 +16,15 @@ import { malformed } from "../call/results.ts"
 import { Workflows } from "../call/tally.ts"
 import type { Connection } from "../connection/connection.ts"
 import { takeQuestionsOf } from "../connection/serverRequests.ts"
-import { isUnknownTask, mayPass, unfinished } from "./outcomes.ts"
+import { isBadReply, isUnknownTask, mayPass, unfinished } from "./outcomes.ts"
 import { TaskQuestions } from "./questions.ts"
 
 /** The bounds on the interval that a server asks for. */
 const POLL_INTERVAL = { minimum: 50, maximum: 60_000 }
 /** The longest interval where the server names none, and after a poll that failed. */
 const DEFAULT_INTERVAL = 1000
-/** So many internal errors in a row are no passing fault of the server's. */
-const MAX_SERVER_ERRORS = 5
+/** So many bad replies in a row are no passing fault of the server's, or of a gateway's. */
+const MAX_BAD_REPLIES = 5
 const CANCEL_TIMEOUT = 5000
 
 export interface FollowParts extends Basics<"settings" | "supervisor" | "timers" | "credentials"> {
@@ -50,7 +50,7 @@ class Follower {
   private polls = 0
   private interval: number | undefined
   /** Set while every poll fails. */
-  private trouble: { readonly since: number; serverErrors: number } | undefined
+  private trouble: { readonly since: number; badReplies: number } | undefined
   private reports = 0
   private lastReport: string | number | undefined
   private isOver = false
@@ -101,11 +101,9 @@ class Follower {
     const { timers, settings } = this.parts
     if (this.isOver) return Effect.fail(error)
     if (isUnknownTask(error)) return this.end("the task is not known, or no longer", error)
-    if (error._tag !== "RequestError" && !mayPass(error)) return Effect.fail(error)
-    this.trouble ??= { since: timers.now(), serverErrors: 0 }
-    const isRefused =
-      error._tag === "RequestError" &&
-      (error.code !== Code.internalError || ++this.trouble.serverErrors >= MAX_SERVER_ERRORS)
+    if (error._tag !== "RequestError" && !mayPass(error) && !isBadReply(error)) return Effect.fail(error)
+    this.trouble ??= { since: timers.now(), badReplies: 0 }
+    const isRefused = isBadReply(error) ? ++this.trouble.badReplies >= MAX_BAD_REPLIES : error._tag === "RequestError"
     if (!isRefused && timers.now() - this.trouble.since < settings.totalTimeout) return Effect.void
     return Effect.fail(unfinished(settings.name, "the server does not say what has become of the task", error))
   }
@@ -140,6 +138,9 @@ class Follower {
   /** In revision 2025-11-25 this request brings the task's questions, and then its result. */
   private collect(status: string): Effect.Effect<Params | undefined, SessionError> {
     return Effect.catch(this.request("tasks/result"), (error) => {
+      // The request is silent for as long as a question waits for somebody else's answer.
+      if (status === "input_required" && error._tag === "OutcomeUnknown" && error.reason === "timeout")
+        return Effect.undefined
       const isStopped = error._tag === "OutcomeUnknown" && error.reason === "server-error" && !error.status
       const isAnswer = isStopped || (error._tag === "RequestError" && error.reason === "rpc")
       if (!isAnswer || (isStopped && status === "completed")) return Effect.fail(error)

@@ -15,6 +15,12 @@ export const mayPass = (error: SessionError): boolean =>
   error._tag === "Unavailable" ||
   (error._tag === "OutcomeUnknown" && error.reason !== "closed" && error.reason !== "unfinished")
 
+/** An internal error, or what a gateway says in the server's place during a deploy. */
+export const isBadReply = (error: SessionError): boolean =>
+  error._tag === "RequestError"
+    ? error.code === Code.internalError || error.reason === "http"
+    : error._tag === "InvalidResult" && error.reason === "malformed" && error.result === undefined
+
 /**
  * The failure of a request about a task that was started before. A tag that says "did not run" would be true of the
  * request, and be taken for a statement about the task.

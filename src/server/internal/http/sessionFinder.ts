@@ -21,7 +21,7 @@ type Found = Effect.Effect<HostedSession, HttpRefusal | HostError, Scope.Scope>
 export type FindSession = (http: RoundTrip, principal: string | undefined, post?: Post) => Found
 
 /** Takes a new backend through the handshake that its session began with, in this process or another. */
-const replay = ({ requests }: HostedSession, backend: Backend, params: Schema.JsonObject) =>
+const repeatHandshake = ({ requests }: HostedSession, backend: Backend, params: Schema.JsonObject) =>
   Effect.callback<void, HostError>((resume) =>
     requests.dispatch(backend, [{ jsonrpc: "2.0", id: "replay", method: "initialize", params }], {
       send: () => {},
@@ -33,8 +33,17 @@ const replay = ({ requests }: HostedSession, backend: Backend, params: Schema.Js
     })
   )
 
-export const makeFindSession = (sessions: SessionRegistry, backends: BackendFactory, isStateless: boolean) => {
+/** Tasks drain before the sessions do, and meanwhile their clients must be able to poll. */
+const isNewWork = (message: JSONRPCMessage): boolean => isRequest(message) && !isAboutTask(message)
+
+export const makeFindSession = (
+  sessions: SessionRegistry,
+  backends: BackendFactory,
+  isStateless: boolean,
+  isDraining: () => boolean
+) => {
   const findSession: FindSession = (http, principal, post) => {
+    if (isDraining() && post?.messages.some(isNewWork)) return fail("shutdown")
     if (post && (post.era === "modern" || isStateless)) return createForRequest(http, principal, post)
     const id = http.headers["mcp-session-id"]
     if (!id && post?.handshake) return createForHandshake(principal, post.handshake)
@@ -95,7 +104,7 @@ export const makeFindSession = (sessions: SessionRegistry, backends: BackendFact
     const { handshake } = session.owner.record.value
     if (!handshake) return fail("gone")
     return Effect.tap(backends.legacyHttp(session), (backend) =>
-      backend.restoresItself ? Effect.void : replay(session, backend, handshake)
+      backend.restoresItself ? Effect.void : repeatHandshake(session, backend, handshake)
     )
   }
 

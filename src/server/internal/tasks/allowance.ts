@@ -4,7 +4,7 @@
  */
 import { Effect, Iterable } from "effect"
 import type { HostError } from "../../HostError.ts"
-import type { TaskStore } from "./taskStore.ts"
+import { INLINE_BYTES, type TaskStore } from "./taskStore.ts"
 
 const MIB = 1024 * 1024
 const PER_PRINCIPAL = { tasks: 1000, bytes: 64 * MIB }
@@ -36,7 +36,7 @@ class Account {
   }
 
   fits(tasks: number, bytes: number): boolean {
-    return this.size + tasks <= this.limits.tasks && (bytes === 0 || this.bytes + bytes <= this.limits.bytes)
+    return this.size + tasks <= this.limits.tasks && this.bytes + bytes <= this.limits.bytes
   }
 }
 
@@ -51,7 +51,7 @@ export class Allowance {
     this.maxRunning = maxRunning
   }
 
-  /** Counts a new task, if there is room for it. */
+  /** Counts a new task, if there is room for it and for a small result. */
   admit(entry: Entry): Effect.Effect<boolean, HostError> {
     const { inAll, perPrincipal } = this.maxRunning
     const { principal } = entry
@@ -59,7 +59,7 @@ export class Allowance {
       this.all.running.size < inAll && (principal === undefined || this.accountOf(entry).running.size < perPrincipal)
     return Effect.suspend(() => {
       if (!mayRun()) return Effect.succeed(false)
-      return this.withRoom(entry, 1, 0, () => {
+      return this.withRoom(entry, 1, INLINE_BYTES, () => {
         if (!mayRun()) return false
         this.byPrincipal.set(principal, this.accountOf(entry))
         for (const account of this.accountsOf(entry)) account.running.add(entry)
@@ -68,15 +68,16 @@ export class Allowance {
     })
   }
 
-  /** Counts the bytes of a running task's large result, if there is room for them. It is safe to repeat. */
+  /** Counts the bytes of a running task's result, if it is small or there is room for it. It is safe to repeat. */
   charge(entry: Entry, bytes: number): Effect.Effect<boolean, HostError> {
     return Effect.suspend(() => {
       if (entry.bytes > 0) return Effect.succeed(true)
-      return this.withRoom(entry, 0, bytes, () => {
+      const take = (): boolean => {
         entry.bytes = bytes
         for (const account of this.accountsOf(entry)) account.bytes += bytes
         return true
-      })
+      }
+      return bytes <= INLINE_BYTES ? Effect.succeed(take()) : this.withRoom(entry, 0, bytes, take)
     })
   }
 
@@ -110,7 +111,8 @@ export class Allowance {
       for (let misses = 0; misses < MAX_LOOKUPS; ) {
         const full = this.accountsOf(entry).find((account) => !account.fits(tasks, bytes))
         if (!full) return take()
-        const [oldest] = Iterable.filter(full.ended, (other) => bytes === 0 || other.bytes > 0)
+        const lacksBytes = !full.fits(0, bytes)
+        const [oldest] = Iterable.filter(full.ended, (other) => !lacksBytes || other.bytes > 0)
         if (!oldest) break
         // It goes to the back, so that neither a caller beside this one nor the next looks at it again soon.
         full.ended.delete(oldest)

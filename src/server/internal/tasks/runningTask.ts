@@ -10,7 +10,7 @@ import type { Progress, Turn } from "../../Turn.ts"
 import { hostError } from "../failures.ts"
 import type { Allowance, Entry } from "./allowance.ts"
 import { type Ending, ended, stopped, type TaskRecord } from "./record.ts"
-import { type Change, INLINE_BYTES, type TaskStore } from "./taskStore.ts"
+import type { Change, TaskStore } from "./taskStore.ts"
 
 const MAX_RESULT_BYTES = 16 * 1024 * 1024
 const MAX_MESSAGE_LENGTH = 1024
@@ -138,9 +138,7 @@ export class RunningTask {
     this.isOver = true
     const isKnown = Deferred.isDoneUnsafe(this.begun)
     if (!isKnown) Deferred.doneUnsafe(this.begun, Exit.isFailure(exit) ? Exit.failCause(exit.cause) : Exit.interrupt())
-    const save = Effect.flatMap(this.endingOf(exit), (ending) =>
-      this.change((record) => ended({ ...record, progress: this.progress }, ending, store.now()))
-    )
+    const save = Effect.flatMap(this.endingOf(exit), (ending) => this.end(ending))
     const stored = isKnown ? this.untilStored(save) : this.isStored ? store.remove(this.entry.key) : Effect.void
     const settled = Effect.sync(() => {
       for (const chore of [...this.chores]) chore.interruptUnsafe()
@@ -148,6 +146,15 @@ export class RunningTask {
       else allowance.release(this.entry)
     })
     return Effect.ensuring(Effect.ignore(stored), settled)
+  }
+
+  private end(ending: Ending): Effect.Effect<void, HostError> {
+    const { store } = this.parts
+    const saved = this.change((record) => ended({ ...record, progress: this.progress }, ending, store.now()))
+    // A task that was cancelled meanwhile keeps that outcome, and then nothing names the parts of its result.
+    return Effect.flatMap(saved, (record) =>
+      ending.parts && !record?.parts ? store.removeParts(this.entry.key, ending.parts) : Effect.void
+    )
   }
 
   private endingOf(exit: Exit.Exit<CallToolResult, HostError>): Effect.Effect<Ending, HostError> {
@@ -165,7 +172,7 @@ export class RunningTask {
     if (bytes > MAX_RESULT_BYTES) return Effect.succeed(notKept(`is over ${MAX_RESULT_BYTES} bytes`))
     const { allowance, store } = this.parts
     const { key, expiresAt } = this.entry
-    return Effect.flatMap(bytes > INLINE_BYTES ? allowance.charge(this.entry, bytes) : Effect.succeed(true), (fits) =>
+    return Effect.flatMap(allowance.charge(this.entry, bytes), (fits) =>
       fits
         ? Effect.map(store.putResult(key, json, expiresAt), (ending) => ({ ...ending, isError: exit.value.isError }))
         : Effect.succeed(notKept("found no room among those not yet collected"))
@@ -192,8 +199,8 @@ export class RunningTask {
     })
   }
 
-  /** Changes the record, unless the task has ended. */
-  private change(change: Change): Effect.Effect<void, HostError> {
+  /** Changes the record, unless the task has ended. Gives it as it is afterwards. */
+  private change(change: Change): Effect.Effect<TaskRecord | undefined, HostError> {
     const { store, onChange } = this.parts
     const { key } = this.entry
     const ifWorking: Change = (record) => {
@@ -203,10 +210,11 @@ export class RunningTask {
     return Effect.map(store.update(key, ifWorking, true), (record) => {
       this.observe(record)
       onChange(key)
+      return record
     })
   }
 
-  private untilStored(write: Effect.Effect<void, HostError>): Effect.Effect<void, HostError> {
+  private untilStored(write: Effect.Effect<unknown, HostError>): Effect.Effect<unknown, HostError> {
     const { store } = this.parts
     const schedule = Schedule.spaced(store.holdTimeToLive / 15)
     return Effect.retry(write, { while: () => store.now() < this.entry.expiresAt, schedule })

@@ -105,9 +105,11 @@ export class TaskStore {
 
   /** Removes a task that has ended. */
   remove(key: string, parts = 0): Work<void> {
-    const removeOne = (id: string): Work<unknown> =>
-      Effect.flatMap(this.find(id), (found) => (Option.isSome(found) ? this.drop(found.value) : Effect.void))
-    return Effect.forEach([key, ...partKeysOf(key, parts)], removeOne, { discard: true })
+    return Effect.andThen(this.removeOne(key), this.removeParts(key, parts))
+  }
+
+  removeParts(key: string, parts: number): Work<void> {
+    return Effect.forEach(partKeysOf(key, parts), (id) => this.removeOne(id), { discard: true })
   }
 
   /** Removes what has expired, and records the death of the tasks that nobody renews. */
@@ -116,6 +118,10 @@ export class TaskStore {
     const claim = Effect.suspend(() => reported(this.space, store.claim({ space, limit: SWEEP_BATCH, timeToLive })))
     const batch = Effect.flatMap(claim, (claimed) => Effect.forEach(claimed, (stored) => this.reap(stored)))
     return Effect.asVoid(Effect.repeat(batch, { while: ({ length }) => length === SWEEP_BATCH }))
+  }
+
+  private removeOne(id: string): Work<unknown> {
+    return Effect.flatMap(this.find(id), (found) => (Option.isSome(found) ? this.drop(found.value) : Effect.void))
   }
 
   private reap(stored: SessionStore.Record): Work<unknown> {

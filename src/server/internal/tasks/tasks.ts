@@ -1,7 +1,7 @@
 /** A host's tasks: it starts them here, and reads, answers and cancels them wherever they run. */
 import { randomUUID } from "node:crypto"
 import type { CallToolResult } from "@modelcontextprotocol/server"
-import { Deferred, Effect, Fiber, Latch, type Schema, type Scope, Struct } from "effect"
+import { Deferred, Effect, Exit, Fiber, Latch, type Schema, type Scope, Struct } from "effect"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { makeWarn } from "../../../core/internal/warnings.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
@@ -16,6 +16,10 @@ import { RunningTask } from "./runningTask.ts"
 import { type Change, TaskStore } from "./taskStore.ts"
 
 type Principal = string | undefined
+
+/** A client that polls has asked for a result within this time after the task's end. */
+const COLLECTION_TIME = 2500
+const DRAIN_CHECK_INTERVAL = 20
 
 /** A task, as it was at one moment. */
 export interface Task {
@@ -48,6 +52,11 @@ export interface Tasks {
   readonly answer: (principal: Principal, id: string, answers: Readonly<Record<string, Schema.Json>>) => Found
   /** Until the scope closes, the latch is opened whenever this process has changed the task. */
   readonly watch: (principal: Principal, id: string) => Effect.Effect<Latch.Latch, never, Scope.Scope>
+  /**
+   * The first step of a shutdown, while requests about tasks are still served. It waits until no task runs, and the results
+   * that would be lost with this process have been collected. After `drainTimeout` it aborts the tasks.
+   */
+  readonly drain: Effect.Effect<void>
   /** Aborts every task that runs here. */
   readonly stopAll: () => void
 }
@@ -92,6 +101,18 @@ export const makeTasks = Effect.fnUntraced(function* (
   const fibers = new Set<Fiber.Fiber<void>>()
   const watchers = new Map<string, Set<Latch.Latch>>()
 
+  /** Without a shared store: when each task that a client waits for ended, for `COLLECTION_TIME`, oldest first. */
+  const uncollected = new Map<string, number>()
+  const polled = new WeakSet<RunningTask>()
+  let isDraining = false
+
+  const dropStale = (): void => {
+    for (const [key, endedAt] of uncollected) {
+      if (store.now() - endedAt < COLLECTION_TIME) return
+      uncollected.delete(key)
+    }
+  }
+
   const onChange = (key: string): void => watchers.get(key)?.forEach((latch) => latch.openUnsafe())
 
   const start: Tasks["start"] = Effect.fnUntraced(function* (principal, { timeToLive }, signal, work) {
@@ -106,12 +127,17 @@ export const makeTasks = Effect.fnUntraced(function* (
     if (signal?.aborted) abort()
     signal?.addEventListener("abort", abort)
     running.set(entry.key, task)
-    const whole = Effect.flatMap(Effect.exit(Effect.suspend(() => work(task))), (exit) => task.finish(exit))
+    const whole = Effect.flatMap(Effect.exit(Effect.suspend(() => work(task))), (exit) => {
+      const isAwaited = (isDraining || polled.has(task)) && Exit.isSuccess(exit) && !task.controller.signal.aborted
+      if (isAwaited && !shared) uncollected.set(entry.key, store.now())
+      return task.finish(exit)
+    })
     const fiber = supervisor.forkForCaller("handler", whole)
     fibers.add(fiber)
     fiber.addObserver(() => {
       fibers.delete(fiber)
       running.delete(entry.key)
+      dropStale()
     })
     const detach = Effect.sync(() => signal?.removeEventListener("abort", abort))
     return { id, record: yield* Effect.ensuring(Deferred.await(task.begun), detach), readAt: store.now() }
@@ -123,6 +149,7 @@ export const makeTasks = Effect.fnUntraced(function* (
     return Effect.map(store.update(key, change), (record) => {
       const here = running.get(key)
       here?.observe(record)
+      if (here) polled.add(here)
       if (!record) return undefined
       const progress = (record.status === "working" && here?.progress) || record.progress
       return { id, record: { ...record, progress }, readAt: store.now() }
@@ -138,6 +165,7 @@ export const makeTasks = Effect.fnUntraced(function* (
   const collect: Tasks["collect"] = Effect.fnUntraced(function* (principal, { id, record }) {
     const key = keyOf(principal, id)
     const json = record.status === "completed" ? yield* store.resultOf(key, record) : undefined
+    uncollected.delete(key)
     if (!record.collected) yield* Effect.ignore(store.update(key, (latest) => ({ ...latest, collected: true })))
     return json === undefined ? undefined : (JSON.parse(json) as CallToolResult)
   })
@@ -168,6 +196,17 @@ export const makeTasks = Effect.fnUntraced(function* (
 
   const stopAll = (): void => [...running.values()].forEach(({ controller }) => controller.abort(hostError("shutdown")))
 
+  const isDrained = (): boolean => {
+    dropStale()
+    return running.size === 0 && uncollected.size === 0
+  }
+  const untilDrained = Effect.repeat(Effect.sleep(DRAIN_CHECK_INTERVAL), { until: isDrained })
+  const drain = Effect.suspend(() => {
+    isDraining = true
+    if (isDrained() || drainTimeout === 0) return Effect.void
+    return Effect.map(Effect.timeoutOption(untilDrained, drainTimeout), stopAll)
+  })
+
   const sweep = Effect.andThen(
     Effect.sync(() => allowance.releaseExpired()),
     Effect.ignore(store.sweep)
@@ -185,6 +224,7 @@ export const makeTasks = Effect.fnUntraced(function* (
     cancel,
     answer: (principal, id, answers) => updateAndTell(principal, id, withAnswers(answers, store.now())),
     watch,
+    drain,
     stopAll
   }
 })
