@@ -117,14 +117,15 @@ describe("a task of a server with sessions", () => {
     expect((await client.call()).error.data._tag).toBe("SessionTerminated")
   })
 
-  it("is followed by the proxy for a client that cannot, so that a tool which requires one can be called", async () => {
+  it.each(["shared", "merged"])("is followed by a %s proxy, for a client that makes a plain call", async (kind) => {
     const everything = ["node_modules/@modelcontextprotocol/server-everything/dist/index.js", "stdio"]
-    const { url } = await startProxy(["--mode", "shared", "--", process.execPath, ...everything])
+    const merged = configOf({ a: { command: process.execPath, args: everything } })
+    const { url } = await startProxy(kind === "merged" ? merged : ["--mode", "shared", "--", process.execPath, ...everything])
     const official = new Client({ name: "official", version: "1" })
     await official.connect(new StreamableHTTPClientTransport(new URL(url)) as never)
     onTestFinished(() => official.close())
     await official.listTools()
-    const call = { name: "simulate-research-query", arguments: { topic: "tea" } }
+    const call = { name: `${kind === "merged" ? "a__" : ""}simulate-research-query`, arguments: { topic: "tea" } }
     const reports: Array<unknown> = []
     const [ofSession, { result }] = await Promise.all([
       official.callTool(call, undefined, { onprogress: (report) => reports.push(report) }),

@@ -1,9 +1,10 @@
 /** A `Session` as async functions. */
 import type { CallToolResult } from "@modelcontextprotocol/client"
-import { type Effect, Predicate, type Schema } from "effect"
+import { Effect, Predicate, type Schema } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import type { Session as EffectSession } from "../../client/Session.ts"
 import { runAbortable } from "../../core/internal/callback.ts"
+import { RequestError } from "../../transport/Failures.ts"
 import { type Transport as BridgeTransport, makeTransport } from "../internal/transport.ts"
 import type { Runtime } from "./runtime.ts"
 
@@ -149,6 +150,11 @@ export const liftHandlers = (handlers: unknown, runner: Runner): unknown =>
     ? Object.fromEntries(Object.entries(handlers).map(([name, handler]) => [name, liftWithSession(handler, runner)]))
     : handlers
 
+const ONLY_SIGNAL = Effect.suspend(() => {
+  const message = "A task's result takes only the option signal. Give any other to session.task(id, options)."
+  return Effect.fail(new RequestError({ reason: "arguments", message }))
+})
+
 /** Loaded on first use, since it brings the relay and a part of the host. */
 let fetchModule: Promise<typeof import("../internal/fetch.ts")> | undefined
 
@@ -167,7 +173,7 @@ export const toPromiseSession = (session: EffectSession, runner: Runner): Sessio
   const toPromiseTask = ({ id, status, result, cancel }: EffectSession.Task): Session.Task => ({
     id,
     status: () => runner.run(status),
-    result: (options) => runner.run(result, options?.signal),
+    result: ({ signal, ...others } = {}) => runner.run(Object.keys(others).length > 0 ? ONLY_SIGNAL : result, signal),
     cancel: () => runner.run(cancel)
   })
   return {

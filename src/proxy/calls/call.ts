@@ -17,7 +17,7 @@ import { isTaskHandle, refusalOfTaskMethod } from "./tasks.ts"
 /** How a client is introduced to a server. */
 export type Introduction = Pick<
   Caller,
-  "initialize" | "isOwnHandshake" | "isModern" | "takesTasks" | "envelope" | "logLevel"
+  "initialize" | "isOwnHandshake" | "isModern" | "envelope" | "logLevel"
 >
 
 export interface CallInput {
@@ -47,7 +47,6 @@ export class ProxiedCall implements Caller, Interceptor {
   readonly initialize: Params
   readonly isOwnHandshake: boolean
   readonly isModern: boolean
-  readonly takesTasks: boolean
   readonly envelope: Params
   readonly logLevel: string | undefined
   cancellation: Params | undefined
@@ -67,7 +66,6 @@ export class ProxiedCall implements Caller, Interceptor {
     this.initialize = introduction.initialize
     this.isOwnHandshake = introduction.isOwnHandshake
     this.isModern = introduction.isModern
-    this.takesTasks = introduction.takesTasks
     this.envelope = introduction.envelope
     this.logLevel = introduction.logLevel
   }
@@ -113,7 +111,7 @@ export class ProxiedCall implements Caller, Interceptor {
     const { method, params } = operation
     if (method === "resources/subscribe") return subscribe(member, params?.uri, proceed)
     if (method === "resources/unsubscribe") return unsubscribe(member, params?.uri, proceed)
-    const refusal = refusalOfTaskMethod(attempt)
+    const refusal = refusalOfTaskMethod(method, this, attempt.connection)
     if (refusal) return Effect.fail(refusal)
     const sent = this.send ? this.send(attempt.connection, proceed) : proceed()
     const progressToken = (params?._meta as Params | undefined)?.progressToken

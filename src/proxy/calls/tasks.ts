@@ -3,10 +3,9 @@
  * the client sees a plain call.
  */
 import { Predicate, Struct } from "effect"
-import type { Attempt } from "../../client/internal/call/model.ts"
-import { followsTasksFor } from "../../client/internal/connection/peer.ts"
 import { Code, type Params } from "../../protocol/messages.ts"
 import { RequestError } from "../../transport/Failures.ts"
+import type { Sender } from "./caller.ts"
 
 const NOT_FOUND = "Method not found"
 
@@ -16,9 +15,13 @@ const SAFE_TO_REPEAT: ReadonlySet<string> = new Set(["tasks/get", "tasks/result"
 export const optionsFor = (method: string): { readonly idempotent: true } | undefined =>
   SAFE_TO_REPEAT.has(method) ? { idempotent: true } : undefined
 
-/** Where tasks do not pass, a session's tasks may be another client's. */
-export const refusalOfTaskMethod = ({ call, connection, context }: Attempt): RequestError | undefined =>
-  call.operation.method.startsWith("tasks/") && followsTasksFor(context.peer, connection)
+/** The two forms of tasks do not mix, and those of a session that clients share may be another's. */
+export const refusalOfTaskMethod = (
+  method: string,
+  { isModern, client }: Sender,
+  server: { readonly isModern: boolean }
+): RequestError | undefined =>
+  method.startsWith("tasks/") && !(server.isModern ? isModern : client.isOwner)
     ? new RequestError({ reason: "rpc", code: Code.methodNotFound, message: NOT_FOUND, serverMessage: NOT_FOUND })
     : undefined
 

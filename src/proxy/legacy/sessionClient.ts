@@ -282,7 +282,6 @@ export class SessionClient implements Client, Backend {
       initialize: isOwnHandshake ? own : this.isOwner ? ownInitialize(capabilities) : SHARED_INITIALIZE,
       isOwnHandshake,
       isModern: false,
-      takesTasks: this.isOwner,
       envelope: { ...envelope(clientInfo, capabilities), ...(logLevel && { [LOG_LEVEL_META_KEY]: logLevel }) },
       logLevel
     }

@@ -30,7 +30,7 @@ export const introductionOf = (params: Params | undefined): Introduction => {
   const envelope: Params = Struct.pick((params?._meta ?? {}) as Params, ENVELOPE)
   const level = envelope[Sdk.LOG_LEVEL_META_KEY]
   const logLevel = isLogLevel(level) ? level : undefined
-  return { initialize: SHARED_INITIALIZE, isOwnHandshake: false, isModern: true, takesTasks: true, envelope, logLevel }
+  return { initialize: SHARED_INITIALIZE, isOwnHandshake: false, isModern: true, envelope, logLevel }
 }
 
 /** A result that has its `resultType` came from a server of the same revision, and stays as it is. */

@@ -163,6 +163,16 @@ describe.each(["legacy", "modern"] as const)("following a task in the %s form", 
     })
   )
 
+  it.effect("a wait that runs out of time says so, and leaves the task running", () =>
+    Effect.gen(function* () {
+      const { session, sent } = yield* withTasks(form)
+      const waiting = yield* Effect.tap(Effect.forkChild(session.task("t1", { timeout: 2000 }).result), seconds(3))
+      const { _tag, reason, message } = yield* failureOf(waiting)
+      assert.deepStrictEqual([_tag, reason, sent("tasks/cancel")], ["OutcomeUnknown", "timeout", []])
+      assert.include(message, "has not stopped the task")
+    })
+  )
+
   it.effect("result gives up once the server has not answered for totalTimeout", () =>
     Effect.gen(function* () {
       const { session, onPoll } = yield* withTasks(form, { totalTimeout: 5000 })

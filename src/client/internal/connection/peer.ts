@@ -12,8 +12,6 @@ export interface Peer {
   readonly isOwnHandshake: boolean
   /** The client speaks revision 2026-07-28: the server is asked for that first, and `input_required` is a result. */
   readonly isModern: boolean
-  /** Whether the client may deal with tasks itself, in the form of its revision. */
-  readonly takesTasks: boolean
   /** The members of `_meta` that describe the client in that revision. */
   readonly envelope: Params
   /** The client's own `Mcp-Param-*` headers. Without them, the pool derives them from the tool's listing. */
@@ -24,9 +22,9 @@ export interface Peer {
   onProgress(params: Params): void
 }
 
-/** Whether the pool is to follow a server's tasks for this client, which cannot do so itself. */
+/** Whether the pool is to follow a task that this client has not asked for, and could not know that it must. */
 export const followsTasksFor = (peer: Peer | undefined, server: { readonly isModern: boolean }): boolean =>
-  peer !== undefined && !(peer.takesTasks && peer.isModern === server.isModern)
+  peer !== undefined && !(server.isModern ? peer.isModern : peer.isOwnHandshake)
 
 /** Takes all that a server says unasked on one session. `about` is given where the transport tells whose it is. */
 export interface PeerReceiver {

@@ -29,6 +29,10 @@ export const aboutTask = (poolName: string, error: SessionError): SessionError =
   if (error._tag === "OutcomeUnknown" || error._tag === "ToolError" || error._tag === "InvalidResult") return error
   if (isUnknownTask(error)) return unfinished(poolName, "the task is not known, or no longer", error)
   if (error._tag === "RequestError" && (error.reason === "rpc" || error.reason === "arguments")) return error
+  if (error._tag === "Unavailable" && error.reason === "timeout") {
+    const message = `${poolName}: the wait for the task ran out of time. That has not stopped the task: ask for it again.`
+    return new OutcomeUnknown({ reason: "timeout", message, cause: error })
+  }
   const message = `${poolName}: the task could not be reached, and may have run or be running. ${error.message.replace(/ The call did not run.*$/, "")}`
   return new OutcomeUnknown({ reason: error._tag === "PoolClosed" ? "closed" : "unfinished", message, cause: error })
 }

@@ -49,7 +49,7 @@ export const mayStartTask = ({ call: { operation, services }, connection, contex
 
 const notATask = ({ call, connection }: Attempt): Effect.Effect<never, RequestError> => {
   const tool = JSON.stringify(excerpt(String(call.operation.params?.name), 80))
-  const message = `${connection.poolName}: the server does not offer the tool ${tool} as a task. It did not run; use callTool.`
+  const message = `${connection.poolName}: the server does not offer the tool ${tool} as a task. It did not run. Check its name and the server's settings, or use callTool.`
   return Effect.fail(new RequestError({ reason: "arguments", message }))
 }
 

@@ -33,11 +33,11 @@ export const readTaskOptions = (
   names: ReadonlyArray<string> | undefined
 ): Result.Result<TaskOptions | undefined, InvalidConfig> => {
   if (given === undefined) return Result.succeed(undefined)
-  return Result.flatMap(Opt.parse(subject, { timeToLive, tools: Opt.optional(Opt.texts) }, given, "task."), (task) =>
-    names && task.tools?.some((name) => !names.includes(name))
-      ? Result.fail(Opt.invalid(subject, "task.tools", "a list of the server's own tools"))
-      : Result.succeed(task)
-  )
+  return Result.flatMap(Opt.parse(subject, { timeToLive, tools: Opt.optional(Opt.texts) }, given, "task."), (task) => {
+    const unknown = names && task.tools?.find((name) => !names.includes(name))
+    if (unknown === undefined) return Result.succeed(task)
+    return Result.fail(Opt.invalid(subject, "task.tools", `a list of the server's own tools, which ${JSON.stringify(unknown)} is not`))
+  })
 }
 
 export const policyOf =
