@@ -171,6 +171,7 @@ export class Upstream {
     if (failure._tag === "Unauthorized" && this.gotClientsToken(failure) && http && !http.isAnswered) {
       const challenge = challenges.get(failure)
       const headers = { ...JSON_TYPE, ...(challenge && { "www-authenticate": challenge }) }
+      http.reportUnrun?.()
       http.reply(failure.status, headers, stringifyJson(response))
     }
     return response

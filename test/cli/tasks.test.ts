@@ -120,7 +120,9 @@ describe("a task of a server with sessions", () => {
   it.each(["shared", "merged"])("is followed by a %s proxy, for a client that makes a plain call", async (kind) => {
     const everything = ["node_modules/@modelcontextprotocol/server-everything/dist/index.js", "stdio"]
     const merged = configOf({ a: { command: process.execPath, args: everything } })
-    const { url } = await startProxy(kind === "merged" ? merged : ["--mode", "shared", "--", process.execPath, ...everything])
+    const { url } = await startProxy(
+      kind === "merged" ? merged : ["--mode", "shared", "--", process.execPath, ...everything]
+    )
     const official = new Client({ name: "official", version: "1" })
     await official.connect(new StreamableHTTPClientTransport(new URL(url)) as never)
     onTestFinished(() => official.close())
@@ -173,6 +175,30 @@ describe("--replay", () => {
     await next.request("flush", {}, "flush")
     expect((await next.request(ASK, { _meta })).result.response.result.paid).toBe(true)
     expect(puppet.received("tools/call").map(({ text }) => text.includes(KEY))).toEqual([false])
+  })
+
+  it("lets a pool, and any client, refresh a forwarded token", async () => {
+    const puppet = await startPuppet("http", {
+      intercept: ({ authorization }, response) =>
+        authorization === "Bearer old" && Boolean(response.writeHead(401).end())
+    })
+    const { url } = await startProxy(["--replay", "--forward-header", "authorization", ...puppet.target])
+    let token = "first"
+    const pool = await poolOn(Endpoint.http(url), {
+      headers: () => ({ authorization: `Bearer ${token}` }),
+      onUnauthorized: () => {
+        token = "new"
+      }
+    })
+    const session = pool.session({ principal: "alice" })
+    await session.ping()
+    token = "old"
+    await session.callTool("write")
+    expect(puppet.received("tools/call")).toHaveLength(1)
+
+    const client = await new HttpClient(url).open()
+    Object.assign(client.headers, { authorization: "Bearer old", "mcp-protocol-version": "2025-11-25" })
+    expect((await client.call()).status).toBe(401)
   })
 
   it("lets the official client resume a stream", async () => {

@@ -15,10 +15,7 @@ import { restore, subscribe, unsubscribe } from "./restore.ts"
 import { isTaskHandle, refusalOfTaskMethod } from "./tasks.ts"
 
 /** How a client is introduced to a server. */
-export type Introduction = Pick<
-  Caller,
-  "initialize" | "isOwnHandshake" | "isModern" | "envelope" | "logLevel"
->
+export type Introduction = Pick<Caller, "initialize" | "isOwnHandshake" | "isModern" | "envelope" | "logLevel">
 
 export interface CallInput {
   readonly client: Client

@@ -82,6 +82,11 @@ export class SessionClient implements Client, Backend {
     return this.route === undefined
   }
 
+  /** A server's refusal of a forwarded token goes back as a status. */
+  get maySetStatus(): boolean {
+    return this.upstream.settings.forwardHeaders.includes("authorization")
+  }
+
   get revisions(): ReadonlyArray<string> {
     const { revision } = this.memory.current
     return revision === undefined || LEGACY_REVISIONS.includes(revision)

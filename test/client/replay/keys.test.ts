@@ -13,8 +13,9 @@ interface Seen {
   readonly authorization: string | undefined
 }
 
-/** `lose`: the request does not reach the host. `cut`: it does, and its reply does not come back. */
-type Fate = "lose" | "cut" | number | undefined
+/** `lose`: the request does not reach the host. `cut`: it does, and its reply does not come back.
+ * `silence`: the same, on a connection that stays open. */
+type Fate = "lose" | "cut" | "silence" | number | undefined
 
 const cutAtFirstByte = (response: ServerResponse): void => {
   const cut = (): ServerResponse => response.destroy()
@@ -47,6 +48,7 @@ describe.each(["legacy", "modern"] as const)("a pool and a host with replay (%s)
       const fate = isOfCall && seen.push(post) ? front.fateOf(post) : undefined
       if (fate === "lose") return void response.destroy()
       if (typeof fate === "number") return void response.writeHead(fate, { "retry-after": "0" }).end()
+      if (fate === "silence") Object.assign(response, { flushHeaders() {}, write: () => true, end() {} })
       if (fate === "cut") cutAtFirstByte(response)
       front.hosts[seen.length % front.hosts.length]!.nodeHandler(request, response, { parsedBody: body })
     })
@@ -86,6 +88,12 @@ describe.each(["legacy", "modern"] as const)("a pool and a host with replay (%s)
     expect(await pay("a")).toBe("a")
     expect(story()).toEqual(["call 1", "call 1", "ask 1", "ask 1", "ask 1", "call 2", "ask 2", "ask 2"])
     expect(runs).toEqual(["a"])
+  })
+
+  it("asks on another connection before it gives up on one that is silent", async () => {
+    const { pay, story, meet, runs } = await start({ requestTimeout: "2 seconds" })
+    meet("silence")
+    expect([await pay("a"), story(), runs]).toEqual(["a", ["call 1", "ask 1"], ["a"]])
   })
 
   it("sends no key with a call that is safe to repeat, and never passes on one that it was given", async () => {

@@ -1,12 +1,12 @@
 import { assert, describe, it } from "@effect/vitest"
-import { McpServer } from "@modelcontextprotocol/server"
+import { McpServer, requireScopes } from "@modelcontextprotocol/server"
 import { Effect, Fiber, Option } from "effect"
 import { TestClock } from "effect/testing"
 import type { SessionStore } from "mcp-sessions"
 import { SessionHost } from "mcp-sessions/server"
 import { formatKey, KEY } from "../../../src/protocol/replay.ts"
 import { LOG, spaceOf } from "../../../src/server/internal/replay/format.ts"
-import { gate, settle } from "../support/app.ts"
+import { gate, serve, settle } from "../support/app.ts"
 import { DOWN, pass } from "../support/cluster.ts"
 import { advertised, asked, cancel, durableMemory, makeTool, newKey, replayingHost, send, sent } from "./support.ts"
 
@@ -187,6 +187,42 @@ describe("keys", () => {
       yield* is(sent(wire, yield* awaited(newKey(wire)), "new"), "new")
       yield* is(Promise.all([asked(wire, keys[0]!), sent(wire, keys[0]!, "copy")]), ["unknown", "unknown"])
       assert.deepStrictEqual(runs, ["ran", "ran", "ran", "new"])
+    })
+  )
+
+  it.effect("keys that are far ahead close a full memory neither for long, nor for others", () =>
+    Effect.gen(function* () {
+      const alice = yield* replayingHost({
+        server: makeTool().server,
+        replay: { maxBytes: 40_000, timeToLive: 60_000 }
+      })
+      const pay = Effect.fnUntraced(function* (user: string, lead = 0) {
+        const wire = alice.with({ "x-user": user })
+        return yield* awaited(sent(wire, yield* awaited(newKey(wire, lead)), "ran"))
+      })
+      for (let count = 0; count < 18; count++) yield* pay("alice", 50 * 60_000)
+      assert.strictEqual(yield* pay("alice", 50 * 60_000), "unknown")
+      for (let count = 0; count < 24; count++) {
+        assert.strictEqual(yield* pay(`user${count % 3}`), "ran")
+        yield* pass(1)
+      }
+    })
+  )
+
+  it.effect("a store that is too slow to drop old replies is given no new ones", () =>
+    Effect.gen(function* () {
+      const inner = yield* durableMemory
+      const write: typeof inner.write = (input) =>
+        input.value.includes("xxxx") ? inner.write(input) : Effect.delay(inner.write(input), "3 seconds")
+      const wire = yield* replayingHost(
+        { server: makeTool().server, replay: { maxBytes: 100_000 } },
+        { ...inner, write }
+      )
+      for (let count = 0; count < 120; count++)
+        yield* awaited(sent(wire, yield* awaited(newKey(wire)), "x".repeat(4000)))
+      const records = yield* inner.list({ space: "v1/host/replay/app", prefix: "", limit: 1000 })
+      assert.isAtMost(records.filter(({ value }) => value.includes("xxxx")).length, 64 + 13)
+      yield* pass(60)
     })
   )
 
@@ -377,4 +413,19 @@ describe("keys", () => {
       }
     })
   )
+})
+
+it.each(["legacy", "modern"] as const)("a key that was refused for its scope did not run (%s)", async (era) => {
+  const server = () => {
+    const made = new McpServer({ name: "shop", version: "1" })
+    made.registerTool("agent", { scopeChallenge: requireScopes("write") }, () => ({ content: [] }))
+    return made
+  }
+  const verify = ({ token }: { token: string }) => ({ principal: "alice", scopes: [token] })
+  const auth = { resource: "https://shop.example/mcp", authorizationServers: ["https://login.example"], verify }
+  const reader = (await serve({ auth, server, replay: true })).wire.with({ authorization: "Bearer read" })
+  const key = await newKey(reader.in("modern"))
+  const wire = era === "legacy" ? await reader.open() : reader.in(era)
+  const verdicts = [await sent(wire, key, "a"), await sent(wire.with({ authorization: "Bearer write" }), key, "a")]
+  assert.deepStrictEqual(verdicts, ["403", "did not run"])
 })

@@ -175,7 +175,7 @@ it.each(ERAS)(
     const session = (await poolOn(Endpoint.http(url, { protocol }), { retry: Schedule.recurs(0) })).session()
     const running = await session.startTask("agent", { request: "wait" })
     await expect(running.result({ timeout: 1 } as never)).rejects.toThrow("only the option signal")
-  const stopped = host.shutdown()
+    const stopped = host.shutdown()
     await eventually(async () => expect((await fetch(new URL("/healthz", url))).status).toBe(503))
     await expect(session.callTool("agent", { request: "new" })).rejects.toMatchObject({ _tag: "Unavailable" })
     release()

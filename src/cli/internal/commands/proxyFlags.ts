@@ -65,6 +65,8 @@ export const readProxySettings = Effect.fnUntraced(function* (
   if (flags.admin?.port && flags.admin.port === flags.listen?.port && flags.admin.host === flags.listen.host) {
     return yield* usage("--listen and --admin have the same port. Give each its own.")
   }
+  if (flags.replay && !flags.listen)
+    yield* Effect.logWarning("--replay has no effect without --listen: a pipe cannot be resumed.")
   const { listen, allowHost, allowOrigin, maxSessions, idle, evictAfter = 60_000, onLost = "replace" } = flags
   return {
     ...(yield* readServerSettings(flags, flags.idempotent)),

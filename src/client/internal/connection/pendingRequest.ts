@@ -31,6 +31,9 @@ export interface RequestOwner {
   onRequestEnd(request: PendingRequest, result: RequestResult | undefined): void
 }
 
+/** How long a keyed request that has been silent waits for its outcome on another connection. */
+const LAST_ASK_WAIT = 2000
+
 type Resume = (result: Effect.Effect<unknown, Fault>) => void
 
 /** One request, with its limit on silence and its cancellation. Once started, it ends exactly once. */
@@ -52,6 +55,7 @@ export class PendingRequest implements OutgoingRequest {
   private isHeardOf = false
   private readonly owner: RequestOwner
   private resume: Resume | undefined
+  private keyed: KeyedRequest | undefined
   private abandon: Abandon | undefined
   private timer: Timer | undefined
   private waitTimer: Timer | undefined
@@ -87,7 +91,8 @@ export class PendingRequest implements OutgoingRequest {
     const isSilent = this.method === "subscriptions/listen" || (this.method === "tasks/result" && this.context.peer)
     if (!isSilent) this.limitSilence()
     const { keying, owner } = this
-    this.abandon = keying ? new KeyedRequest(this, keying, channel, owner.timers).start() : channel.request(this)
+    this.keyed = keying && new KeyedRequest(this, keying, channel, owner.timers)
+    this.abandon = this.keyed ? this.keyed.start() : channel.request(this)
   }
 
   restartSilenceTimer(): void {
@@ -140,10 +145,11 @@ export class PendingRequest implements OutgoingRequest {
     if (fault) resume?.(Effect.fail(fault))
   }
 
-  private limitSilence(): void {
+  private limitSilence(atMost = Infinity): void {
     const { timers, silenceLimit } = this.owner
-    this.timer = timers.after(silenceLimit, () => {
+    this.timer = timers.after(Math.min(silenceLimit, atMost), () => {
       if (this.owner.isAnsweringFor(this)) this.limitSilence()
+      else if (this.keyed?.askAfterSilence(silenceLimit)) this.limitSilence(LAST_ASK_WAIT)
       else this.cancel(this.setback ?? { _tag: "Silent", millis: silenceLimit, sent: this.sent })
     })
   }

@@ -87,6 +87,15 @@ export class KeyedRequest implements OutgoingRequest {
     }
   }
 
+  /** A connection may be dead though it looks open. Gives false if nothing was sent on it, or this is asking already. */
+  askAfterSilence(millis: number): boolean {
+    if (this.doubt || !this.sent) return false
+    this.abandonExchange?.()
+    this.doubt = this.awaited.setback = { _tag: "Silent", millis, sent: true }
+    this.askIn(0)
+    return true
+  }
+
   onMessage(message: Inbound): void {
     this.messages++
     this.asks = 0
@@ -108,7 +117,7 @@ export class KeyedRequest implements OutgoingRequest {
       awaited.restartSilenceTimer()
       this.askIn(0)
     } else {
-      if (fault?._tag === "RpcError") keying.keys?.onUnknown(fault.error.data)
+      if (fault?._tag === "RpcError") keying.keys?.takeAdvertisement(fault.error.data)
       awaited.settle(outcome)
     }
   }
@@ -119,7 +128,7 @@ export class KeyedRequest implements OutgoingRequest {
     const fault = Result.isFailure(answer) ? answer.failure : undefined
     if (!fault) {
       const result = Result.getOrUndefined(answer)
-      keying.keys?.onUnknown(result)
+      keying.keys?.takeAdvertisement(result)
       awaited.settle(responseIn(result) ?? Result.fail(doubt))
     } else if (unrunIn(fault, keying.key) || fault._tag === "Oversized") awaited.settle(answer)
     else if (mayPass(fault) || fault._tag === "Malformed") this.askAgain(fault)

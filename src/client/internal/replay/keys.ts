@@ -53,8 +53,8 @@ export class Keys {
     if (isFull) this.pausedAt = now
   }
 
-  /** The host could not tell an outcome, perhaps because the offer is out of date. */
-  onUnknown(holder: unknown): void {
+  /** An answer that cannot tell an outcome brings an advertisement, since the offer may be out of date. */
+  takeAdvertisement(holder: unknown): void {
     this.offer = offerIn(holder, this.clock.currentTimeMillisUnsafe()) ?? this.offer
   }
 }

@@ -35,6 +35,8 @@ export interface Backend {
   precheck?(http: RoundTrip, messages: ReadonlyArray<JSONRPCMessage>): Effect.Effect<void, HttpRefusal>
   /** The client has opened its stream for the messages that relate to no request. */
   onListening?(): void
+  /** It may answer with a status of its own after a while, so a stream for replay is not begun before its first message. */
+  readonly maySetStatus?: boolean
   /** It keeps what it needs in the session's record, so a session that is loaded again needs no handshake replayed. */
   readonly restoresItself?: boolean
   /** The values that it accepts in the `MCP-Protocol-Version` header of a session. Default: those of the SDK. */

@@ -64,6 +64,8 @@ export interface HttpOutboxOptions {
   readonly keepAlive?: KeepAlive
   /** Writes no comment before the first message, because until then the backend may still choose the status. */
   readonly defersStatus?: boolean
+  /** Makes `prime` do nothing. */
+  readonly defersPriming?: boolean | undefined
   /** Default: both. */
   readonly accepted?: Accepted
   /** Takes the messages before the response, if the client accepts no stream. Default: they are dropped. */
@@ -124,7 +126,7 @@ export class HttpOutbox implements Outbox {
 
   /** Starts the stream with the recorder's priming event, unless the response has begun or ended. */
   prime(): void {
-    if (this.unanswered > 0 && !this.http.isAnswered) this.write("")
+    if (this.unanswered > 0 && !this.http.isAnswered && !this.options.defersPriming) this.write("")
   }
 
   end(response?: JSONRPCResponse, retryableError?: HostError): void {

@@ -42,4 +42,6 @@ export interface RoundTrip {
   onGone(listener: () => void): void
   /** For a call that outlives its connection, whose `onGone` tells only of a cancellation: that connection. */
   readonly connection?: RoundTrip
+  /** With replay: call it before turning a request away with a status, if none of its tool has run. Its key is then free. */
+  reportUnrun?(): void
 }

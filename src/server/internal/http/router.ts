@@ -117,6 +117,7 @@ export const makeRouter = (
       headers: headersOf(session),
       keepAlive,
       defersStatus: era === "modern",
+      defersPriming: backend.maySetStatus,
       accepted: acceptedBy(http),
       sendAside: sendOnGetStream(session)
     })

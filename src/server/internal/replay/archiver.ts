@@ -96,7 +96,7 @@ export class Archiver {
   }
 
   /** Takes the messages out of the store. A key's head stays, since the key must not run again. */
-  get erase(): Effect.Effect<void, StoreError> {
+  erase(): Effect.Effect<void, StoreError> {
     this.wasDropped = true
     const { store, space } = this.archive
     const removeStream = Effect.suspend(() =>

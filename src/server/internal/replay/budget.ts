@@ -43,7 +43,8 @@ export class Budget<A extends Kept> {
       const own = this.accounts.get(principal)
       const isOverShare = own !== undefined && bytes - own.deadline > share
       if (!isOverShare && this.bytes + bytes + (own ? 0 : ACCOUNT_BYTES) <= limit) return true
-      const item = (isOverShare ? own : this.bySize.earliest)?.items.earliest
+      const ofLargest = isOverShare ? undefined : this.bySize.earliest?.items.earliest
+      const item = ofLargest && mayDrop(ofLargest) ? ofLargest : own?.items.earliest
       if (!item || !mayDrop(item)) return false
       this.drop(item, false)
     }

@@ -24,7 +24,7 @@ export type Admit = (
 ) => Effect.Effect<RecordedCall | undefined, HttpRefusal | HostError, Scope.Scope>
 
 /** A request or an ask. */
-type Question = Extract<KeyedPost, { readonly request: JSONRPCRequest }>
+type Inquiry = Extract<KeyedPost, { readonly request: JSONRPCRequest }>
 
 export const advertisementOf = ({ id, time }: Standing, timeToLive: number): Advertisement => ({
   log: id,
@@ -39,10 +39,10 @@ const readdressed = (message: JSONRPCMessage, { params }: JSONRPCRequest): JSONR
   return { ...message, params: { ...message.params, progressToken } }
 }
 
-const answerWith = (response: JSONRPCResponse, { kind, request: { id } }: Question): JSONRPCResponse =>
+const answerWith = (response: JSONRPCResponse, { kind, request: { id } }: Inquiry): JSONRPCResponse =>
   kind === "ask" ? { jsonrpc: "2.0", id, result: { response } } : { ...response, id }
 
-const unknown = ({ kind, request: { id } }: Question, advertisement: Advertisement): JSONRPCResponse => {
+const unknown = ({ kind, request: { id } }: Inquiry, advertisement: Advertisement): JSONRPCResponse => {
   const _meta = { [ADVERTISEMENT]: advertisement }
   if (kind === "ask") return { jsonrpc: "2.0", id, result: { _meta } }
   const message = "The server cannot tell what became of the request with this key. It may have run."
@@ -70,25 +70,25 @@ export const makeAdmit = (
         : Effect.map(log.find(key.text), (call) => call && { _tag: "Found", call })
     )
 
-  const answerUnknown = (outbox: HttpOutbox, question: Question): Effect.Effect<void, HostError> =>
-    Effect.map(log.estimate, (standing) => outbox.end(unknown(question, advertisementOf(standing, timeToLive))))
+  const answerUnknown = (outbox: HttpOutbox, inquiry: Inquiry): Effect.Effect<void, HostError> =>
+    Effect.map(log.estimate, (standing) => outbox.end(unknown(inquiry, advertisementOf(standing, timeToLive))))
 
   /**
    * The one place that says "did not run", for a key that has been seen not to have run. The standing is read anew, since
    * the key's first record may have been removed until the moment at which that was seen.
    */
-  const concludeUnrun = (http: RoundTrip, question: Question, isFull?: true): Effect.Effect<void, HostError> =>
+  const concludeUnrun = (http: RoundTrip, inquiry: Inquiry, isFull = false): Effect.Effect<void, HostError> =>
     Effect.map(log.standing, (standing) => {
-      const { kind, key } = question
+      const { kind, key } = inquiry
       const advertisement = advertisementOf(standing, timeToLive)
       const isCertain = kind === "ask" ? didNotRun(key, standing) : isRemembered(key, standing)
-      if (isCertain) replyUnrun(http, { unrun: key.text, advertisement, isFull })
-      else new HttpOutbox(http).end(unknown(question, advertisement))
+      if (isCertain) replyUnrun(http, { unrun: key.text, advertisement, ...(isFull && { isFull }) })
+      else new HttpOutbox(http).end(unknown(inquiry, advertisement))
     })
 
   /** Sends what the call has sent and goes on sending. A stream that ends with no response makes the pool ask again. */
-  const follow = Effect.fnUntraced(function* (http: RoundTrip, question: Question, call: LoggedCall) {
-    const { kind, request } = question
+  const follow = Effect.fnUntraced(function* (http: RoundTrip, inquiry: Inquiry, call: LoggedCall) {
+    const { kind, request } = inquiry
     const given = kind === "ask" ? request.params?.after : 0
     const after = Predicate.isNumber(given) && Number.isSafeInteger(given) ? Math.max(given, 0) : 0
     const outbox = new HttpOutbox(http, { keepAlive })
@@ -101,12 +101,12 @@ export const makeAdmit = (
       return undefined
     })
     const ending = yield* whileConnected(http, call.principal, following)
-    if (response) return outbox.end(answerWith(response, question))
-    if (ending === "ended" || ending === "lost") return yield* answerUnknown(outbox, question)
+    if (response) return outbox.end(answerWith(response, inquiry))
+    if (ending === "ended" || ending === "lost") return yield* answerUnknown(outbox, inquiry)
     // Only a status can say "did not run", and a keep-alive may have begun the response.
     if (ending !== "unrun" || http.isAnswered) return outbox.end()
     outbox.dismiss()
-    yield* concludeUnrun(http, question)
+    yield* concludeUnrun(http, inquiry)
   }, Effect.scoped)
 
   return Effect.fnUntraced(function* (http, principal, keyed) {
@@ -130,7 +130,7 @@ export const makeAdmit = (
     else if (entered?._tag === "Created") yield* concludeUnrun(http, keyed)
     // A request may be turned away with no record. An ask needs one, to stop the request that may still come.
     else if (entered?._tag === "Found" || keyed.kind === "ask") yield* answerUnknown(new HttpOutbox(http), keyed)
-    else yield* concludeUnrun(http, keyed, entered && true)
+    else yield* concludeUnrun(http, keyed, entered?._tag === "Full")
     return undefined
   })
 }

@@ -15,7 +15,7 @@ export type Reader = (json: string, index: number) => void | Promise<void>
 /** What the log has of one POST, which this process or another serves. */
 export interface LoggedCall {
   readonly principal: string | undefined
-  /** Those of a stream. */
+  /** For a stream: the ids of its requests. */
   readonly requestIds: ReadonlyArray<RequestId> | undefined
   /** Whether it has ended with no message after this one. */
   isOverAt(index: number): boolean
@@ -37,8 +37,8 @@ export interface OwnCall extends LoggedCall {
 }
 
 /**
- * `Unread`: the key has a record, which cannot be read now. `Full`: it has none, and no request with it and this principal
- * will run.
+ * `Found` with no `call`: the log will never know more, as when the record went between the create and the read. `Unread`:
+ * the key has a record, which cannot be read now. `Full`: it has none, and no request with it and this principal will run.
  */
 export type Entered =
   | { readonly _tag: "Created"; readonly call: OwnCall; readonly standing: Standing }

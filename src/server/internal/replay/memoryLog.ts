@@ -2,12 +2,13 @@
 import { randomBytes } from "node:crypto"
 import { Effect, Hash } from "effect"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import { makeWarn } from "../../../core/internal/warnings.ts"
 import type { Key } from "../../../protocol/replay.ts"
 import type { ReplaySettings } from "../settings.ts"
 import { Budget, type Kept } from "./budget.ts"
 import type { Entered, Log } from "./log.ts"
 import { type Keeper, Transcript } from "./transcript.ts"
-import type { Standing } from "./verdicts.ts"
+import { isTooFarAhead, type Standing } from "./verdicts.ts"
 
 /** Its deadline is the key's expiry once the call has ended, and until then it has none. */
 interface KeyRecord extends Kept {
@@ -16,17 +17,19 @@ interface KeyRecord extends Kept {
   deadline: number
 }
 
-/** Those of a key's text, its record, and its transcript without the messages. */
+/** The size of a key's text, its record, and its transcript without the messages. */
 const KEY_BYTES = 512
 
-/** Those of a transcript that has messages, and of a stream's id. */
+/** The size of a transcript that has messages, and of a stream's id. */
 const CALL_BYTES = 512
 
 /** Dropping a key makes every older one unknown, and those of this age may still be on their way. */
 const MIN_KEY_AGE = 2000
 
-/** Principals share this many marks of a full log, so that the marks take no room of their own. */
-const MARKS = 64
+/** Principals share this many entries of `closedUpTo`, so that a full log needs no room for them. */
+const GROUPS = 64
+
+const FULL = "The log of replay is full, so some calls run without a key. Raise replay.maxBytes."
 
 export const makeMemoryLog = (
   { timeToLive, maxBytes }: ReplaySettings,
@@ -34,6 +37,7 @@ export const makeMemoryLog = (
   supervisor: Supervisor
 ): Log => {
   const { clock } = supervisor
+  const warn = makeWarn(supervisor)
   const id = randomBytes(9).toString("base64url")
   const elapsed = (): number => Number(clock.monotonicTimeNanosUnsafe()) / 1e6
   let origin = -Infinity
@@ -46,7 +50,7 @@ export const makeMemoryLog = (
   const records = new Map<string, KeyRecord>()
   const streams = new Map<string, Transcript>()
   /** The latest expiry among the keys that were turned away with no record. No earlier key may be entered. */
-  const closedUpTo = new Float64Array(MARKS).fill(-1)
+  const closedUpTo = new Float64Array(GROUPS).fill(-1)
   let horizon = -1
 
   const keys: Budget<KeyRecord> = new Budget(
@@ -92,13 +96,17 @@ export const makeMemoryLog = (
   const isOld = ({ deadline }: KeyRecord): boolean =>
     deadline <= now() + timeToLive - Math.min(MIN_KEY_AGE, timeToLive / 2)
 
-  const enter = ({ text, expiresAt }: Key, principal: string | undefined): Entered => {
+  const enter = (key: Key, principal: string | undefined): Entered => {
+    const { text, expiresAt } = key
     const found = records.get(text)
     if (found) return { _tag: "Found", call: found.transcript }
-    const mark = Hash.string(principal ?? "") & (MARKS - 1)
-    const closed = closedUpTo[mark] as number
+    const group = Hash.string(principal ?? "") & (GROUPS - 1)
+    const closed = closedUpTo[group] as number
     if (expiresAt <= closed || !keys.makeRoom(principal, costOf(principal), isOld)) {
-      closedUpTo[mark] = Math.max(closed, expiresAt)
+      warn("full", FULL)
+      // Such a key would close the log until its own expiry, so its outcome is left unknown.
+      if (isTooFarAhead(key, standing(), timeToLive)) return { _tag: "Found", call: undefined }
+      closedUpTo[group] = Math.max(closed, expiresAt)
       return { _tag: "Full" }
     }
     const transcript = new Transcript(keeper, text, principal)

@@ -8,6 +8,7 @@ export class OutlivingRoundTrip implements RoundTrip {
   readonly headers: RoundTrip["headers"]
   mount: RoundTrip["mount"]
   corsHeaders: HeaderMap | undefined
+  isUnrun = false
   /** Absent after `leave`. */
   private listeners: Array<() => void> | undefined = []
 
@@ -54,6 +55,10 @@ export class OutlivingRoundTrip implements RoundTrip {
   onGone(listener: () => void): void {
     if (this.listeners) this.listeners.push(listener)
     else listener()
+  }
+
+  reportUnrun(): void {
+    this.isUnrun = true
   }
 
   leave(): void {

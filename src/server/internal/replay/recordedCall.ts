@@ -64,10 +64,10 @@ export class RecordedCall implements Recorder {
   }
 
   add(json: string): void | Promise<void> {
-    return this.call.add(json)
+    return this.http.isUnrun ? undefined : this.call.add(json)
   }
 
   end(wasRefused: boolean): void {
-    this.call.end(wasRefused ? "unrun" : "ended")
+    this.call.end(wasRefused || this.http.isUnrun ? "unrun" : "ended")
   }
 }

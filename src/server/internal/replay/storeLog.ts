@@ -21,9 +21,11 @@ import type { Standing } from "./verdicts.ts"
 const MAX_RECORDS = 1_000_000
 
 /** How many replies are taken out of the store at a time, to make room. */
-const ERASURES = 4
+const ERASURES = 16
+/** While so many wait for that, no new reply is kept. */
+const MAX_WAITING_ERASURES = 64
 
-/** Those of a call's transcript and archiver, and of its head in the store. */
+/** The size of a call's transcript and archiver, and of its head in the store. */
 const CALL_BYTES = 1280
 
 const newHead = (
@@ -56,6 +58,7 @@ export const makeStoreLog = Effect.fnUntraced(function* (
   const writing = new Set<Fiber.Fiber<void>>()
   const created = new Map<string | undefined, number>()
   const erasures = Semaphore.makeUnsafe(ERASURES)
+  let waitingErasures = 0
   /** Set from a failed create until the store has answered again. Meanwhile nothing more is sent that may land late. */
   let isAway = false
   let probe: Fiber.Fiber<Standing, HostError> | undefined
@@ -85,7 +88,9 @@ export const makeStoreLog = Effect.fnUntraced(function* (
       transcript.messages = undefined
       if (local.get(transcript.id) === transcript) archiver?.onDropped()
       else if (archiver && !hasExpired && !isAway) {
-        supervisor.fork("replay erasure", erasures.withPermit(Effect.ignore(reported(archiver.erase))))
+        waitingErasures++
+        const erased = erasures.withPermit(Effect.ignore(reported(archiver.erase())))
+        supervisor.fork("replay erasure", erased).addObserver(() => waitingErasures--)
       }
     }
   )
@@ -93,6 +98,7 @@ export const makeStoreLog = Effect.fnUntraced(function* (
   const keeper: Keeper = {
     budget,
     callBytes: CALL_BYTES,
+    isBehind: () => waitingErasures >= MAX_WAITING_ERASURES,
     onMessage: (transcript) => archivers.get(transcript)?.onChange(),
     hasMoved: (transcript) => transcript.count > 0 && local.get(transcript.id) !== transcript,
     onEnd: (transcript) => {

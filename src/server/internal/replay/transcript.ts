@@ -9,6 +9,8 @@ export interface Keeper {
   readonly budget: Budget<Transcript>
   /** What a call that has messages is charged besides them. */
   readonly callBytes: number
+  /** Whether it cannot make room now, since it has yet to remove what was dropped earlier. */
+  isBehind?(): boolean
   onMessage?(transcript: Transcript): void
   /** Whether its messages have moved from memory to a store. */
   hasMoved?(transcript: Transcript): boolean
@@ -22,7 +24,7 @@ interface Follower {
   readonly end: (ending: "ended" | "unrun" | undefined) => void
 }
 
-/** Those of the objects around each message. */
+/** The size of the objects around each message. */
 const MESSAGE_BYTES = 64
 
 /** A connection may look open long after its client has gone, so a newcomer displaces the oldest. */
@@ -85,13 +87,14 @@ export class Transcript implements OwnCall, Kept {
     const size = sizeOf(json) + MESSAGE_BYTES
     const ofCall = this.keeper.callBytes + 2 * (this.principal?.length ?? 0)
     // Making room may drop this call's earlier messages too.
-    if (budget.makeRoom(this.principal, size + ofCall)) {
+    if (!this.keeper.isBehind?.() && budget.makeRoom(this.principal, size + ofCall)) {
       budget.charge(this, this.bytes === 0 ? size + ofCall : size)
       if (this.messages) this.messages.push(json)
       else this.messages = [json]
     } else budget.drop(this, false)
     const index = ++this.count
     this.keeper.onMessage?.(this)
+    // Only the newest follower holds the sender back, since the others may be connections whose client has gone.
     return this.followers?.map(({ reader, after }) => (index > after ? reader(json, index) : undefined)).at(-1)
   }
 

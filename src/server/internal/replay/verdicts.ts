@@ -19,7 +19,7 @@ const isCurrent = (key: Key, standing: Standing): boolean =>
   key.log === standing.id && key.expiresAt > standing.time && isRemembered(key, standing)
 
 /** A pool's idea of the log's clock may be a little ahead. */
-const isTooFarAhead = (key: Key, { time }: Standing, timeToLive: number): boolean =>
+export const isTooFarAhead = (key: Key, { time }: Standing, timeToLive: number): boolean =>
   key.expiresAt > time + 1.1 * timeToLive + 1000
 
 /** For the request that has created the key's record. */

@@ -126,6 +126,8 @@ export const makeModernHandler = Effect.fnUntraced(function* (
       })
       const response = await forward(signal)
       if (signal.aborted) return
+      // The SDK refuses a call for its scopes before it connects the server.
+      if (!failure && response.status === 403) http.reportUnrun?.()
       const hasOwnStatus = !http.isAnswered && (response.status === 400 || response.status === 404)
       finish(failure && !hasOwnStatus ? failure : JSON.parse(await copyWhole(response, http)))
     }

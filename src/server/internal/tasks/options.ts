@@ -36,7 +36,9 @@ export const readTaskOptions = (
   return Result.flatMap(Opt.parse(subject, { timeToLive, tools: Opt.optional(Opt.texts) }, given, "task."), (task) => {
     const unknown = names && task.tools?.find((name) => !names.includes(name))
     if (unknown === undefined) return Result.succeed(task)
-    return Result.fail(Opt.invalid(subject, "task.tools", `a list of the server's own tools, which ${JSON.stringify(unknown)} is not`))
+    return Result.fail(
+      Opt.invalid(subject, "task.tools", `a list of the server's own tools, which ${JSON.stringify(unknown)} is not`)
+    )
   })
 }
 
