@@ -5,7 +5,7 @@
 import { execFileSync } from "node:child_process"
 import { chmodSync, cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { createRequire } from "node:module"
-import { dirname, join } from "node:path"
+import { dirname, join, resolve } from "node:path"
 import { build } from "esbuild"
 
 const [out = "dist"] = process.argv.slice(2)
@@ -28,20 +28,50 @@ const fromSubpath = (specifier) => {
 }
 
 /** The index of `effect` loads all of its modules. They are the same modules by either path. */
-const effectSubpaths = {
-  name: "effect-subpaths",
+const withSubpaths = (source) =>
+  source.replace(/^import \{([^}]*)\} from "effect"/gm, (_, names) =>
+    names
+      .split(",")
+      .map((name) => name.trim())
+      .filter((name) => name !== "" && !name.startsWith("type "))
+      .map(fromSubpath)
+      .join("")
+  )
+
+/** `alsoImports` gives, for some source files, others that they are to import too. */
+const rewriting = (alsoImports = new Map()) => ({
+  name: "rewriting",
   setup: (build) =>
-    build.onLoad({ filter: /\.ts$/ }, ({ path }) => ({
-      loader: "ts",
-      contents: readFileSync(path, "utf8").replace(/^import \{([^}]*)\} from "effect"/gm, (_, names) =>
-        names
-          .split(",")
-          .map((name) => name.trim())
-          .filter((name) => name !== "" && !name.startsWith("type "))
-          .map(fromSubpath)
-          .join("")
-      )
-    }))
+    build.onLoad({ filter: /\.ts$/ }, ({ path }) => {
+      const more = (alsoImports.get(path) ?? []).map((file) => `\nexport {} from ${JSON.stringify(resolve(file))}`)
+      return { loader: "ts", contents: withSubpaths(readFileSync(path, "utf8")) + more.join("") }
+    })
+})
+
+/**
+ * esbuild makes a chunk for each set of entry points that share a file, which would split the pool in 30. So an entry
+ * point that needs a part of the pool is to import all of it, and likewise for what the pool shares with the host.
+ */
+const wholeChunks = ({ inputs, outputs }) => {
+  const reach = (entry) => {
+    const files = new Set([entry])
+    for (const file of files) {
+      for (const { path, kind } of inputs[file].imports) {
+        if (kind === "import-statement" && path.startsWith("src/")) files.add(path)
+      }
+    }
+    return files
+  }
+  const [root, promise, server] = ["src", "src/adapters/promise", "src/server"].map((at) => reach(`${at}/index.ts`))
+  const pool = [...root].filter((file) => promise.has(file))
+  const groups = [pool.filter((file) => server.has(file)), pool.filter((file) => !server.has(file))]
+  const entries = Object.values(outputs).flatMap(({ entryPoint }) => entryPoint ?? [])
+  return new Map(
+    entries.map((entry) => {
+      const needed = reach(entry)
+      return [resolve(entry), groups.filter((group) => group.some((file) => needed.has(file))).flat()]
+    })
+  )
 }
 
 const writeLicences = (folder, { inputs }) => {
@@ -67,17 +97,13 @@ execFileSync(process.execPath, [tsc, "-p", "tsconfig.build.json", "--emitDeclara
 const onDependencies = {
   ...bundled,
   external: Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies }),
-  plugins: [effectSubpaths]
+  plugins: [rewriting()]
 }
 
 // The entry points share chunks, so each class exists once.
-const library = await build({
-  ...onDependencies,
-  entryPoints,
-  outbase: "src",
-  outdir: out,
-  chunkNames: "chunks/[name]-[hash]"
-})
+const entries = { ...onDependencies, entryPoints, outbase: "src", outdir: out, chunkNames: "chunks/[name]-[hash]" }
+const draft = await build({ ...entries, write: false })
+const library = await build({ ...entries, plugins: [rewriting(wholeChunks(draft.metafile))] })
 writeLicences(join(out, "chunks"), library.metafile)
 
 // The command's chunks lie beside it, since `root.ts` finds the page from its own location.

@@ -1,9 +1,9 @@
-import { type CallToolResult, McpServer } from "@modelcontextprotocol/server"
+import type { CallToolResult, McpServer } from "@modelcontextprotocol/server"
 import { type Effect, Result } from "effect"
 import * as Opt from "../core/internal/options.ts"
 import type { Connection, ServerFactory } from "./Connection.ts"
-import { type Agent, agents, infoOf, toolOf, validatorOf } from "./internal/agent/agent.ts"
-import { type HostConnection, RUN_TURN } from "./internal/sdk/connection.ts"
+import type { Agent } from "./internal/agent/agent.ts"
+import { agents, type HostConnection, SERVE_AGENT } from "./internal/agent/factories.ts"
 import { readTaskOptions, serversWithTasks, taskField } from "./internal/tasks/options.ts"
 import type { TaskOption, Turn } from "./Turn.ts"
 
@@ -66,12 +66,9 @@ export const make = <R = never>(options: Options<R>): ((connection: Connection) 
   )
   const factory = (connection: Connection): McpServer => {
     const agent = Result.getOrThrow(parsed)
-    const runTurn = (connection as Partial<HostConnection> | undefined)?.[RUN_TURN]
-    if (!runTurn) throw new TypeError("AgentServer needs a SessionHost's own connection.")
-    const server = new McpServer(infoOf(agent))
-    const tool = { description: toolOf(agent).description, inputSchema: validatorOf(agent) }
-    server.registerTool(agent.name, tool, (input, context) => runTurn(agent, input, context, server.server))
-    return server
+    const serve = (connection as Partial<HostConnection> | undefined)?.[SERVE_AGENT]
+    if (!serve) throw new TypeError("AgentServer needs a SessionHost's own connection.")
+    return serve(agent)
   }
   agents.set(factory, parsed)
   if (Result.isSuccess(parsed) && parsed.success.task) serversWithTasks.add(factory)

@@ -61,21 +61,31 @@ const PACKAGES = [
   "which"
 ]
 
-describe.each([{ contender: "effect", modules: 265, bytes: 5_400_000, exported: [] }])(
-  "a program that uses only the pool, by the API $contender",
-  ({ contender, modules, bytes, exported }) => {
-    it("loads no host, hub, store or OAuth, and stays within its budget", async () => {
-      const loaded = await loadedBy(contender)
-      expect(loaded.sources).toContain("client/internal/pool.ts")
-      const foreign = loaded.sources.filter((path) => /^(server|relay|proxy|hub|store|cli)\/|oauthFlow/.test(path))
-      expect([...new Set(foreign)].sort()).toEqual(exported)
-      expect(loaded.packages).toEqual(PACKAGES)
-      expect(loaded.hasNodeFetch).toBe(false)
-      expect(loaded.modules).toBeLessThanOrEqual(modules)
-      expect(loaded.bytes).toBeLessThanOrEqual(bytes)
-    })
-  }
-)
+/** The Promise API exports two of the host's errors, and two synchronous functions that only check options. */
+const BEHIND_EXPORTS = [
+  "server/AgentServer.ts",
+  "server/ElicitationError.ts",
+  "server/HostError.ts",
+  "server/internal/agent/factories.ts",
+  "server/internal/conversation/typed.ts",
+  "server/internal/tasks/options.ts"
+]
+
+describe.each([
+  { contender: "effect", modules: 240, bytes: 5_400_000, exported: [] },
+  { contender: "promise", modules: 240, bytes: 5_400_000, exported: BEHIND_EXPORTS }
+])("a program that uses only the pool, by the API $contender", ({ contender, modules, bytes, exported }) => {
+  it("loads no host, hub, store or OAuth, and stays within its budget", async () => {
+    const loaded = await loadedBy(contender)
+    expect(loaded.sources).toContain("client/internal/pool.ts")
+    const foreign = loaded.sources.filter((path) => /^(server|relay|proxy|hub|store|cli)\/|oauthFlow/.test(path))
+    expect([...new Set(foreign)].sort()).toEqual(exported)
+    expect(loaded.packages).toEqual(PACKAGES)
+    expect(loaded.hasNodeFetch).toBe(false)
+    expect(loaded.modules).toBeLessThanOrEqual(modules)
+    expect(loaded.bytes).toBeLessThanOrEqual(bytes)
+  })
+})
 
 describe("the built package", () => {
   it("exports the names that the source does, and one value for a name that several entry points have", async () => {

@@ -1,5 +1,5 @@
-import { Context } from "effect"
-import * as PrometheusMetrics from "effect/observability/PrometheusMetrics"
+import { Context, Metric } from "effect"
+import { toPrometheus } from "../internal/prometheus.ts"
 
 /**
  * The metrics of every pool and host in this process, in Prometheus's text format.
@@ -11,4 +11,4 @@ import * as PrometheusMetrics from "effect/observability/PrometheusMetrics"
  * createServer((_, response) => response.end(metrics())).listen(9464, "127.0.0.1")
  * ```
  */
-export const metrics = (): string => PrometheusMetrics.formatUnsafe(Context.empty())
+export const metrics = (): string => toPrometheus(Metric.snapshotUnsafe(Context.empty()))

@@ -1,7 +1,6 @@
 /** An agent, and the one tool as which clients see it. */
 import { fromJsonSchema, type Implementation, type Tool } from "@modelcontextprotocol/server"
-import { Predicate, type Result } from "effect"
-import type { InvalidConfig } from "../../../core/Errors.ts"
+import { Predicate } from "effect"
 import type { CallbackResult } from "../../../core/internal/callback.ts"
 import type { Turn } from "../../Turn.ts"
 import type { TaskOptions } from "../tasks/options.ts"
@@ -20,9 +19,6 @@ export interface AgentArguments {
 }
 
 type Validator = ReturnType<typeof fromJsonSchema<AgentArguments>>
-
-/** The agent behind each factory that `AgentServer.make` gave, or why its options were refused. */
-export const agents = new WeakMap<object, Result.Result<Agent, InvalidConfig>>()
 
 const request = { type: "string", description: "What to ask the agent." } as const
 export const conversationId = {

@@ -1,26 +1,13 @@
-import type { Server, ServerContext } from "@modelcontextprotocol/server"
+import { McpServer, type Server, type ServerContext } from "@modelcontextprotocol/server"
 import { runAbortable } from "../../../core/internal/callback.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { MODERN_REVISION } from "../../../protocol/revisions.ts"
-import type { Connection } from "../../Connection.ts"
-import type { Agent, AgentArguments } from "../agent/agent.ts"
+import { infoOf, toolOf, validatorOf } from "../agent/agent.ts"
 import { elicitationIn, type LegacyEra, type TurnCaller } from "../agent/caller.ts"
-import type { RoundResult } from "../agent/rounds.ts"
+import { type HostConnection, SERVE_AGENT } from "../agent/factories.ts"
 import type { RunTurn } from "../agent/turn.ts"
 import { runAsPromise, runUntilAborted } from "../callbacks.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
-
-export const RUN_TURN = Symbol("mcp-sessions/runTurn")
-
-/** What a factory is given of a session. Only `AgentServer` knows the symbol. */
-export interface HostConnection extends Connection {
-  readonly [RUN_TURN]: (
-    agent: Agent,
-    input: AgentArguments,
-    context: ServerContext,
-    server: Server
-  ) => Promise<RoundResult>
-}
 
 /** The longest that a timer takes. The SDK's own timeout does not go through `Clock`, so it is put out of the way. */
 const NO_TIMEOUT = 2 ** 31 - 1
@@ -47,6 +34,12 @@ export const makeConnection = (session: HostedSession, runTurn: RunTurn, supervi
         run: (conversation, signal) => runUntilAborted(() => handler({ ...conversation, signal }), signal)
       })
     ),
-  [RUN_TURN]: (agent, input, context, server) =>
-    runAsPromise(supervisor, runTurn(agent, input, callerOf(session, context, server)))
+  [SERVE_AGENT]: (agent) => {
+    const server = new McpServer(infoOf(agent))
+    const tool = { description: toolOf(agent).description, inputSchema: validatorOf(agent) }
+    server.registerTool(agent.name, tool, (input, context) =>
+      runAsPromise(supervisor, runTurn(agent, input, callerOf(session, context, server.server)))
+    )
+    return server
+  }
 })
