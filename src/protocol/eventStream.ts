@@ -28,8 +28,9 @@ const countLines = (text: string, from: number): number => {
 export class EventReader {
   private readonly limit: number
   private readonly sink: EventSink
-  private readonly parser: EventSourceParser
-  private readonly decoder = new StringDecoder("utf8")
+  /** Both are dropped between events, where they hold nothing: a stream may be silent for hours. */
+  private parser: EventSourceParser | undefined
+  private decoder: StringDecoder | undefined
   /** The last character that arrived. */
   private last: string | undefined
   /** The characters and lines of the unfinished event. */
@@ -39,27 +40,32 @@ export class EventReader {
   constructor(limit: number, sink: EventSink) {
     this.limit = limit
     this.sink = sink
-    this.parser = createParser({
-      onEvent: (event) => (exceeds(event.data, limit) ? sink.onOversized() : sink.onEvent(event)),
-      onRetry: (millis) => sink.onRetry(millis)
-    })
   }
 
   feed(chunk: Buffer): void {
     const atLineStart = this.last === "\n" || this.last === "\r"
     const text = this.decode(chunk)
+    this.parser ??= createParser({
+      onEvent: (event) => (exceeds(event.data, this.limit) ? this.sink.onOversized() : this.sink.onEvent(event)),
+      onRetry: (millis) => this.sink.onRetry(millis)
+    })
     this.parser.feed(text)
     const blank = text.lastIndexOf("\n\n")
     const start = blank >= 0 ? blank + 2 : atLineStart && text[0] === "\n" ? 1 : 0
     this.length = (start > 0 ? 0 : this.length) + text.length - start
     this.lines = (start > 0 ? 0 : this.lines) + countLines(text, start)
+    if (this.length === 0) this.parser = undefined
     if (this.length > this.limit + FRAMING || this.lines > MAX_LINES) this.sink.onOversized()
   }
 
   /** Drops a byte order mark, and ends every line with LF: the parser would hold back a final CR. */
   private decode(chunk: Buffer): string {
     const { last } = this
-    const whole = this.decoder.write(chunk)
+    // A chunk that ends in ASCII leaves no part of a character behind.
+    const isWhole = (chunk.at(-1) ?? 0x80) < 0x80
+    if (!isWhole) this.decoder ??= new StringDecoder("utf8")
+    const whole = this.decoder?.write(chunk) ?? chunk.toString()
+    if (isWhole) this.decoder = undefined
     this.last = whole.at(-1) ?? last
     const skipped = last === undefined ? "\ufeff" : last === "\r" ? "\n" : undefined
     const text = whole !== "" && whole[0] === skipped ? whole.slice(1) : whole

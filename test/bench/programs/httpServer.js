@@ -1,4 +1,7 @@
-/** Streamable HTTP with sessions and GET streams, on loopback. It answers in JSON on `/json` and in events on `/sse`. */
+/**
+ * Streamable HTTP with sessions and GET streams, on loopback. It answers in JSON on `/json` and in events on `/sse`.
+ * On `/modern` it speaks only revision 2026-07-28, in JSON.
+ */
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
 import { createServer } from "node:http"
@@ -17,7 +20,15 @@ const hold = (response) => {
   response.writeHead(200, STREAM).flushHeaders()
 }
 
+const postModern = (response, message) => {
+  response.setHeader("content-type", "application/json")
+  if (message.method !== "initialize") return response.end(answer(message))
+  const error = { code: -32022, message: "Unsupported protocol version", data: { supported: ["2026-07-28"] } }
+  response.writeHead(400).end(JSON.stringify({ jsonrpc: "2.0", id: message.id, error }))
+}
+
 const post = (request, response, message) => {
+  if (request.url === "/modern") return postModern(response, message)
   const id = request.headers["mcp-session-id"] ?? randomUUID()
   if (message.method === "initialize") sessions.add(id)
   const reply = answer(message)

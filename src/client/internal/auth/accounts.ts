@@ -90,7 +90,11 @@ export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Super
     return account.oauth
   })
 
-  const authenticate: Accounts["authenticate"] = Effect.fnUntraced(function* (caller, refreshed) {
+  /** With neither callback, no account ever holds anything. */
+  const authenticate: Accounts["authenticate"] = (caller, refreshed) =>
+    authProvider || onUnauthorized ? withAccount(caller, refreshed) : Effect.succeed(caller)
+
+  const withAccount: Accounts["authenticate"] = Effect.fnUntraced(function* (caller, refreshed) {
     const account = refreshed ?? accountOf(caller)
     const { replacement } = account
     const applies =

@@ -1,6 +1,8 @@
 /** The second step of a call: a session to send it on. */
+
 import { Effect, Scope } from "effect"
 import { PoolClosed } from "../../../core/Errors.ts"
+import { always } from "../../../core/internal/always.ts"
 import type { Leases, Open } from "../../../core/internal/lease/leases.ts"
 import { CREDENTIALS, type HeaderMap } from "../../../protocol/headers.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
@@ -53,7 +55,7 @@ export const makeBorrow = (
   /** A lease's calls borrow nothing, and still count as uses of its session. */
   const onLease = <A>(connection: Connection, use: Use<A>): Effect.Effect<A, SessionError> => {
     sessions.touch(connection.slot)
-    return Effect.onExit(use(connection), () => Effect.sync(() => sessions.touch(connection.slot)))
+    return always(use(connection), () => sessions.touch(connection.slot))
   }
 
   return ({ source, workflows }, context, use) => {

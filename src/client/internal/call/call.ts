@@ -1,5 +1,7 @@
 /** A call, from its identity to its outcome. Start reading the client here. */
+
 import { Cause, Context, Effect, Exit, Predicate, Result, Scope } from "effect"
+import { always } from "../../../core/internal/always.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import type { Health } from "../health.ts"
 import type { Telemetry } from "../telemetry.ts"
@@ -94,8 +96,8 @@ export const makeRunCall = (
     const tallied = inScopeTallies(call, reported)
     if (sendsNothing(operation)) return tallied
     const startedAt = timers.now()
-    return Effect.onExit(call.isTraced ? traced(tallied, call, settings.connector.url) : tallied, (exit) =>
-      Effect.sync(() => onCalled(operation.method, outcomeOf(exit), timers.now() - startedAt))
+    return always(call.isTraced ? traced(tallied, call, settings.connector.url) : tallied, (exit) =>
+      onCalled(operation.method, outcomeOf(exit), timers.now() - startedAt)
     )
   }
 

@@ -1,5 +1,6 @@
 import { Effect } from "effect"
 import { PoolExhausted } from "../../../core/Errors.ts"
+import { always } from "../../../core/internal/always.ts"
 import { tooManyWaiters } from "../../../core/internal/lease/refusals.ts"
 import type { Permits, Waiter } from "../../../core/internal/limits/permits.ts"
 import type { Principal } from "../../../core/internal/limits/turns.ts"
@@ -73,8 +74,7 @@ export class CallPermits {
   private holding<A>(permits: Permits, limit: Limit, wait: Wait, effect: Work<A>): Work<A> {
     return Effect.uninterruptibleMask((restore): Work<A> => {
       const { principal } = wait
-      if (permits.tryTake(principal))
-        return Effect.onExit(restore(effect), () => Effect.sync(() => permits.release(principal)))
+      if (permits.tryTake(principal)) return always(restore(effect), () => permits.release(principal))
       const { settings, timers, waitingForSession } = this.parts
       const { name, maxWaiters, acquireTimeout } = settings
       if (this.waiters + waitingForSession() >= maxWaiters) return Effect.fail(tooManyWaiters(name, maxWaiters))
@@ -88,7 +88,7 @@ export class CallPermits {
         return new PoolExhausted({ reason: "concurrency", message })
       }
       const granted = this.untilGranted(waiter, wait.until, late)
-      return Effect.onExit(restore(Effect.andThen(granted, effect)), () => Effect.sync(() => permits.leave(waiter)))
+      return always(restore(Effect.andThen(granted, effect)), () => permits.leave(waiter))
     })
   }
 

@@ -73,9 +73,17 @@ const toolError = (attempt: Attempt, result: CallToolResult): ToolError => {
   return new ToolError({ reason: "tool", message, tool, result })
 }
 
-export const toolResult = Effect.fnUntraced(function* (attempt: Attempt, reply: Params, warn: Warn) {
-  const result = (yield* checked(attempt, "CallToolResult", reply, warn)) as CallToolResult
-  if (result.isError) return yield* toolError(attempt, result)
-  if (!attempt.call.options.schema) return result
-  return { ...result, structuredContent: yield* decoded(attempt, result, result.structuredContent) }
-})
+export const toolResult = (
+  attempt: Attempt,
+  reply: Params,
+  warn: Warn
+): Effect.Effect<Params, InvalidResult | ToolError> =>
+  Effect.flatMapEager(
+    checked(attempt, "CallToolResult", reply, warn),
+    (result): Effect.Effect<Params, InvalidResult | ToolError> => {
+      if (result.isError) return Effect.fail(toolError(attempt, result as CallToolResult))
+      if (!attempt.call.options.schema) return Effect.succeed(result)
+      const content = decoded(attempt, result, result.structuredContent)
+      return Effect.map(content, (structuredContent) => ({ ...result, structuredContent }))
+    }
+  )

@@ -54,7 +54,8 @@ export const encodeRequest = (
     }
     if (modern && settings.logLevel) _meta[LOG_LEVEL_META_KEY] ??= settings.logLevel
     if (wantsProgress) _meta.progressToken = id
-    params = { ...given, _meta }
+    // On Node 20, a member that is new after a leading spread costs a hidden class each time.
+    params = given && "_meta" in given ? { ...given, _meta } : { _meta, ...given }
   }
   let body: string
   try {
@@ -69,7 +70,7 @@ export const encodeRequest = (
   }
   const ofPeer = method === "tools/call" ? context.peer?.paramHeaders : undefined
   const headers = modern
-    ? { ...context.headers, ...ofPeer, ...mirroredHeaders(method, given, ofPeer ? undefined : modern.mirrors) }
+    ? Object.assign({}, context.headers, ofPeer, mirroredHeaders(method, given, ofPeer ? undefined : modern.mirrors))
     : context.headers
   return Result.succeed({ id, method, body, headers })
 }

@@ -132,7 +132,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
     connection.proposeRevision(handshake.revision)
     const initialized = withinSilenceLimit(connection.channel.send(INITIALIZED, context.headers), openTimeout)
     yield* Effect.catch(initialized, (fault) => classifyFault(connection, fault, context))
-    const agreed = { ...handshake, replay }
+    const agreed = { replay, ...handshake }
     return isForPeer ? { ...agreed, answer: withoutAdvertisement(answer as Params) } : agreed
   })
 

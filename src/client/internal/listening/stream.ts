@@ -34,6 +34,7 @@ export class Reception {
     this.error = error
     if (state === "open") this.opens++
     for (const check of [...(this.waiters ?? [])]) check()
+    if (this.waiters?.size === 0) this.waiters = undefined
   }
 
   until(isReached: () => boolean): Effect.Effect<void> {

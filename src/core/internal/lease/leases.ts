@@ -9,8 +9,10 @@
  * - a slot that is opening or has borrowers holds one reference in the `RcMap`, its pin;
  * - only a current slot gains borrowers, and a retired one closes when the last has left.
  */
+
 import { Context, Deferred, Effect, Equal, Exit, Fiber, MutableHashMap, Option, RcMap, References, Scope } from "effect"
 import type { PoolClosed, PoolExhausted } from "../../Errors.ts"
+import { always } from "../always.ts"
 import { jitter } from "../backoff.ts"
 import type { Occupant, Placement } from "../limits/places.ts"
 import type { Principal } from "../limits/turns.ts"
@@ -208,9 +210,7 @@ export class Leases<K, A, E> {
     return Effect.uninterruptibleMask((restore): Effect.Effect<B, E | E2 | BorrowError, R> => {
       const slot = this.join(key, open)
       if (slot instanceof Error) return Effect.fail(slot)
-      return Effect.onExit(restore(Effect.flatMap(this.ready(slot), (value) => run(value, slot))), () =>
-        Effect.sync(() => this.leave(slot))
-      )
+      return always(restore(Effect.flatMap(this.ready(slot), (value) => run(value, slot))), () => this.leave(slot))
     })
   }
 

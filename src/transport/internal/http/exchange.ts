@@ -8,7 +8,7 @@ import { REFUSED_HEADER } from "../../../protocol/refusal.ts"
 import type { Abandon, Environment, Fault } from "../channel.ts"
 import { absorb, type Cookie, cookieHeader, type Destination } from "./cookies.ts"
 import { type Decoder, decoderFor } from "./decoding.ts"
-import { hold, noteUse } from "./heldStreams.ts"
+import { noteUse } from "./heldStreams.ts"
 import { type Format, sniff } from "./sniff.ts"
 import type { ResponseHeaders, Wire, WireRequest, WireSink } from "./wire.ts"
 
@@ -283,26 +283,6 @@ export class Exchange implements WireSink, EventSink {
     return this.target.clock.currentTimeMillisUnsafe()
   }
 }
-
-/** The exchange that holds a session's stream for notifications, as an effect. It ends when the response does. */
-export const exchange = (
-  target: HttpTarget,
-  jar: Jar,
-  request: WireRequest,
-  reader?: Omit<Reader, "onDone">
-): Effect.Effect<void, Fault> =>
-  Effect.suspend(() => {
-    let running: Exchange | undefined
-    const stream = Effect.callback<void, Fault>((resume) => {
-      running = new Exchange(target, jar, request, {
-        ...reader,
-        onDone: (fault) => resume(fault ? Effect.fail(fault) : Effect.void)
-      })
-      running.start()
-      return Effect.sync(() => running?.abandon())
-    })
-    return hold(jar, target.clock, stream, () => running?.onError(new Error("it gave way to other sockets")))
-  })
 
 /** An exchange whose body does not matter: a 2xx head is its success. */
 export const deliver = (

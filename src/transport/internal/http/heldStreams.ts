@@ -5,19 +5,23 @@ import { descriptors, type Spare } from "../../../core/internal/descriptors.ts"
 /** How often a stream that has given way looks for room. */
 const ROOM_CHECK = 5000
 
+interface Cuttable {
+  onError(error: Error): void
+}
+
 class HeldStream implements Spare {
   usedAt: number
-  /** Closed while the stream has given way. */
-  readonly isWanted = Latch.makeUnsafe(true)
-  cut: (() => void) | undefined
+  /** Present while the stream has given way. It opens when the stream is wanted again. */
+  wanted: Latch.Latch | undefined
+  exchange: Cuttable | undefined
 
   constructor(now: number) {
     this.usedAt = now
   }
 
   close(): void {
-    this.isWanted.closeUnsafe()
-    this.cut?.()
+    this.wanted ??= Latch.makeUnsafe()
+    this.exchange?.onError(new Error("it gave way to other sockets"))
   }
 }
 
@@ -28,7 +32,9 @@ export const noteUse = (session: object, clock: Clock.Clock): void => {
   const held = bySession.get(session)
   if (!held) return
   held.usedAt = clock.currentTimeMillisUnsafe()
-  held.isWanted.openUnsafe()
+  const { wanted } = held
+  held.wanted = undefined
+  wanted?.openUnsafe()
 }
 
 const untilRoom: Effect.Effect<unknown> = Clock.currentTimeMillis.pipe(
@@ -36,22 +42,24 @@ const untilRoom: Effect.Effect<unknown> = Clock.currentTimeMillis.pipe(
   Effect.repeat({ until: (now) => descriptors.hasRoom(now) })
 )
 
-/** Runs `stream`, which `cut` ends early. If the session's last stream was cut so, it first waits to be wanted. */
-export const hold = <E>(
-  session: object,
-  clock: Clock.Clock,
-  stream: Effect.Effect<void, E>,
-  cut: () => void
-): Effect.Effect<void, E> => {
+/** If the session's last stream gave way, waits until the session is used or there is room. */
+export const untilWanted = (session: object): Effect.Effect<unknown> =>
+  Effect.suspend(() => {
+    const wanted = bySession.get(session)?.wanted
+    return wanted ? Effect.race(wanted.await, untilRoom) : Effect.void
+  })
+
+/** Offers the socket of `exchange`, until `withdraw`. */
+export const hold = (session: object, clock: Clock.Clock, exchange: Cuttable): void => {
   const held = bySession.get(session) ?? new HeldStream(clock.currentTimeMillisUnsafe())
   bySession.set(session, held)
-  const offer = Effect.sync(() => {
-    descriptors.noteOpen(clock.currentTimeMillisUnsafe())
-    held.isWanted.openUnsafe()
-    held.cut = cut
-    descriptors.streams.add(held)
-  })
-  const withdraw = Effect.sync(() => descriptors.streams.delete(held))
-  const wanted = held.isWanted.isOpen() ? Effect.void : Effect.race(held.isWanted.await, untilRoom)
-  return wanted.pipe(Effect.andThen(offer), Effect.andThen(stream), Effect.ensuring(withdraw))
+  descriptors.noteOpen(clock.currentTimeMillisUnsafe())
+  held.wanted = undefined
+  held.exchange = exchange
+  descriptors.streams.add(held)
+}
+
+export const withdraw = (session: object): void => {
+  const held = bySession.get(session)
+  if (held) descriptors.streams.delete(held)
 }

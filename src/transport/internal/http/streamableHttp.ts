@@ -6,7 +6,8 @@ import type { Abandon, Channel, ChannelInput, Fault, OutgoingRequest, Receiver }
 import { mayPass } from "../judge.ts"
 import type { Cookie } from "./cookies.ts"
 import { idOf, messagesOf } from "./events.ts"
-import { deliver, exchange, first, type HttpTarget } from "./exchange.ts"
+import { deliver, Exchange, first, type HttpTarget } from "./exchange.ts"
+import { hold, untilWanted, withdraw } from "./heldStreams.ts"
 import { type GetStream, type ReplyChannel, ReplyReader } from "./replyReader.ts"
 import type { ResponseHeaders, WireRequest } from "./wire.ts"
 
@@ -48,37 +49,53 @@ export class StreamableHttp implements Channel, ReplyChannel {
   }
 
   listen(headers: HeaderMap, onOpen: () => void): Effect.Effect<number | undefined, Fault> {
-    let delay: number | undefined
-    let streamed = false
     if (this.getStream === "none") this.getStream = "open"
-    const held = exchange(this.target, this, this.prepare("GET", headers, undefined, this.lastEventId), {
-      onHead: (_, isStream) => {
-        streamed = isStream
-        this.hasListened ||= isStream
-        if (isStream) onOpen()
-      },
-      onRetry: (millis) => {
-        delay = millis
-      },
-      onEvent: (event) => {
-        this.lastEventId = idOf(event) ?? this.lastEventId
-        for (const message of messagesOf(event)) this.takeUnasked(message)
-      }
+    const request = this.prepare("GET", headers, undefined, this.lastEventId)
+    return Effect.andThen(untilWanted(this), this.holdStream(request, onOpen))
+  }
+
+  /** One callback and no effects around it, since whatever it keeps, every idle session keeps. */
+  private holdStream(request: WireRequest, onOpen: () => void): Effect.Effect<number | undefined, Fault> {
+    return Effect.callback((resume) => {
+      let delay: number | undefined
+      let streamed = false
+      const exchange = new Exchange(this.target, this, request, {
+        onHead: (_, isStream) => {
+          streamed = isStream
+          this.hasListened ||= isStream
+          if (isStream) onOpen()
+        },
+        onRetry: (millis) => {
+          delay = millis
+        },
+        onEvent: (event) => {
+          this.lastEventId = idOf(event) ?? this.lastEventId
+          for (const message of messagesOf(event)) this.takeUnasked(message)
+        },
+        onDone: (fault) => {
+          withdraw(this)
+          const refusal = this.refusalOfStream(fault, streamed)
+          resume(refusal ? Effect.fail(refusal) : Effect.succeed(delay))
+        }
+      })
+      hold(this, this.target.clock, exchange)
+      exchange.start()
+      return Effect.sync(() => {
+        withdraw(this)
+        exchange.abandon()
+      })
     })
-    const refused = (fault: Fault): Effect.Effect<never, Fault> => {
-      if (!this.hasListened && !mayPass(fault)) this.getStream = "none"
-      return Effect.fail(fault)
-    }
-    return Effect.matchEffect(held, {
-      onSuccess: () =>
-        streamed ? Effect.succeed(delay) : refused({ _tag: "Malformed", detail: "not an event stream" }),
-      onFailure: (fault) => {
-        // A server that cannot replay from that id may still give a fresh stream.
-        const stale = this.lastEventId !== undefined && fault._tag === "HttpError" && fault.status === 400
-        if (stale || fault._tag === "Oversized") this.lastEventId = undefined
-        return stale || streamed ? Effect.succeed(delay) : refused(fault)
-      }
-    })
+  }
+
+  /** Takes note of how the GET ended. Gives nothing if it is simply to be opened again. */
+  private refusalOfStream(fault: Fault | undefined, streamed: boolean): Fault | undefined {
+    // A server that cannot replay from that id may still give a fresh stream.
+    const stale = this.lastEventId !== undefined && fault?._tag === "HttpError" && fault.status === 400
+    if (stale || fault?._tag === "Oversized") this.lastEventId = undefined
+    if (stale || streamed) return undefined
+    const refusal = fault ?? { _tag: "Malformed", detail: "not an event stream" }
+    if (!this.hasListened && !mayPass(refusal)) this.getStream = "none"
+    return refusal
   }
 
   isServerUp(headers: HeaderMap): Effect.Effect<boolean> {
@@ -99,7 +116,8 @@ export class StreamableHttp implements Channel, ReplyChannel {
   }
 
   prepare(method: WireRequest["method"], own: HeaderMap, body: string | undefined, lastEventId?: string): WireRequest {
-    const headers: Record<string, string> = { ...own }
+    // Not a spread: on Node 20, each name that is then added to the copy would cost a hidden class.
+    const headers: Record<string, string> = Object.assign({}, own)
     headers.accept = method === "GET" ? "text/event-stream" : "application/json, text/event-stream"
     if (body !== undefined) headers["content-type"] = "application/json"
     if (this.sessionId !== undefined) headers["mcp-session-id"] = this.sessionId
