@@ -1,4 +1,4 @@
-/** The simulations, as `mutations.ts` and `search.ts` use them. */
+/** The simulations, as `mutations.ts` uses them. */
 import { Dice } from "./dice.ts"
 import { OF_HOARD, SAFEGUARDS as OF_REPLAY } from "./replay/safeguards.ts"
 import { makeScenario as makeReplayScenario } from "./replay/scenario.ts"
