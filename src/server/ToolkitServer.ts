@@ -62,7 +62,8 @@ export type Resource<R = never> =
 export type Prompt<R = never> = Erased<Messages, R>
 
 /** What a server requires: the handlers and services of its `Tools`, and the services of its resources and prompts. */
-export type Requirements<Tools extends Record<string, Tool.Any>, Offered = never> =
+export type Requirements<Tools extends Record<string, Tool.Any>, Offered = never> = [
+  // The tuple drops this alias's name, which a program that imports only the fake could not write in its declarations.
   | Tool.HandlersFor<Tools>
   | Exclude<
       | Tool.HandlerServices<Tools[keyof Tools]>
@@ -71,6 +72,7 @@ export type Requirements<Tools extends Record<string, Tool.Any>, Offered = never
           : never),
       Scope.Scope
     >
+][0]
 
 export interface Options<
   Tools extends Record<string, Tool.Any>,
