@@ -17,11 +17,14 @@ const COLOURS = { effect: "#0969da", promise: "#0969da", sdk1: "#bc4c00", sdk2: 
 
 const runs = process.argv.slice(2).map((file) => {
   const { node, calls } = JSON.parse(readFileSync(file, "utf8")) as { node: string; calls: Array<CallsResult> }
-  return { node: node.split(".")[0], panels: calls.filter(({ callers }) => callers === 32) }
+  return {
+    node: node.split(".")[0],
+    panels: calls.filter(({ callers, reply }) => callers === 32 && reply !== "modern")
+  }
 })
 if (runs.length === 0) throw new Error("Give the files that `npm run bench -- --json` saved.")
 
-const longest = Math.max(...runs.flatMap(({ panels }) => panels.flatMap(({ cpu }) => NAMES.map((n) => cpu[n].median))))
+const longest = Math.max(...runs.flatMap(({ panels }) => panels.flatMap(({ cpu }) => NAMES.map((n) => cpu[n]!.median))))
 
 const text = (x: number, y: number, content: string, more = ""): string =>
   `<text x="${x}" y="${y + 13}"${more}>${content}</text>`
@@ -34,10 +37,10 @@ const shapes = runs.flatMap(({ node, panels }, run) => {
     return [
       text(left, top(0), `Node ${node}, ${reply.toUpperCase()} replies`, ' font-weight="bold"'),
       ...NAMES.flatMap((name, row) => {
-        const width = Math.round((cpu[name].median / longest) * BAR)
+        const width = Math.round((cpu[name]!.median / longest) * BAR)
         return [
           `<rect x="${left}" y="${top(row + 1)}" width="${width}" height="17" fill="${COLOURS[name]}"/>`,
-          text(left + width + 5, top(row + 1), cpu[name].median.toFixed(0))
+          text(left + width + 5, top(row + 1), cpu[name]!.median.toFixed(0))
         ]
       })
     ]

@@ -3,8 +3,8 @@
  *
  *     npm run bench -- [section…] [--quick] [--json FILE]
  *
- * Sections: calls, idle, scale, fairness, churn, large, faults and hub, or `client` for these eight; host, reaper,
- * store, replay, proxy, release. Default: all.
+ * Sections: start, calls, idle, scale, fairness, churn, large, faults and hub, or `client` for these nine; host,
+ * reaper, store, replay, proxy, release. Default: all.
  * `--quick` only shows that the benchmarks run: its figures mean nothing. `--json` saves the client's figures.
  */
 import { spawnSync } from "node:child_process"
@@ -21,6 +21,7 @@ import { hub } from "./client/hub.ts"
 import { idle } from "./client/idle.ts"
 import { large } from "./client/large.ts"
 import { scale } from "./client/scale.ts"
+import { start } from "./client/start.ts"
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -37,7 +38,7 @@ const script =
     if (status !== 0) process.exitCode = 1
   }
 
-const client = { calls, idle, scale, fairness, churn, large, faults, hub }
+const client = { start, calls, idle, scale, fairness, churn, large, faults, hub }
 const sections: Record<string, (quick: boolean) => unknown> = {
   ...client,
   host: script("host.ts", ["--quick"]),

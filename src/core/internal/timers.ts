@@ -16,6 +16,9 @@ const LATE = 1
 /** The longest that timers which are due wait for that input to be read. */
 const MAX_CATCH_UP = 500
 
+/** One turn of the event loop reads the sockets, and what it has read may be handed on at its very end. */
+const afterReads = Effect.andThen(Effect.yieldNow, Effect.yieldNow)
+
 /**
  * Deadlines that almost never pass, on Effect's `Clock`. Setting or clearing one is a heap operation, where
  * `Effect.timeout` would fork two fibers and a Node timer for every call. One fiber sleeps until the earliest.
@@ -106,7 +109,7 @@ export class Timers {
       const isAnyDue = (this.pending.earliest?.deadline ?? Infinity) <= now
       if (lateness <= LATE || !isAnyDue) return this.fireUpTo(now)
       // Node runs timers before it reads sockets, so replies that came in time would be timed out unread.
-      const catchUp = Effect.andThen(clock.sleep(Duration.millis(Math.min(lateness, MAX_CATCH_UP))), Effect.yieldNow)
+      const catchUp = Effect.andThen(clock.sleep(Duration.millis(Math.min(lateness, MAX_CATCH_UP))), afterReads)
       return Effect.flatMap(catchUp, () => this.fireUpTo(now))
     })
   })

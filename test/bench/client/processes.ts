@@ -10,7 +10,7 @@ export interface Program extends AsyncDisposable {
 
 export interface Server extends Program {
   readonly port: number
-  readonly url: (reply: "json" | "sse") => string
+  readonly url: (reply: "json" | "sse" | "modern") => string
   /** Waits until exactly this many GET streams are open. */
   readonly holds: (streams: number) => Promise<void>
 }

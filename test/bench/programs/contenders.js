@@ -7,6 +7,7 @@
 import { fileURLToPath } from "node:url"
 
 const info = { name: "bench", version: "1.0.0" }
+const MODERN = { versionNegotiation: { mode: { pin: "2026-07-28" } } }
 
 const driving = (call) => (callers, next, check) =>
   Promise.all(
@@ -50,7 +51,7 @@ const official = (url, { Client }, { StreamableHTTPClientTransport }) => {
   const clients = new Map()
   return {
     open: async (user) => {
-      const client = new Client(info)
+      const client = new Client(info, url.endsWith("/modern") ? MODERN : undefined)
       await client.connect(new StreamableHTTPClientTransport(new URL(url)))
       clients.set(user, client)
     },

@@ -48,15 +48,28 @@ export const makeIdentify = (parts: Basics<"settings" | "hooks" | "credentials" 
     return { ...provided, ...(isTraced && (yield* traceMeta)), ...options.meta }
   })
 
-  return Effect.fnUntraced(function* (call, again) {
+  // Without callbacks nothing here waits, and the eager combinators then take no step of the fiber.
+  return (call, again) => {
     const { source, options, services, onProgress, interceptor } = call
-    const resolved = yield* resolve(source, again !== undefined)
-    const presented = options.credentials && { ...resolved.presented, ...options.credentials }
-    const own = presented ? { ...resolved, presented, headers: presented } : resolved
-    const caller = yield* accounts.authenticate(own, again?.account)
-    const headers = options.headers ? { ...caller.headers, ...options.headers } : caller.headers
-    const hasMoreMeta = settings.meta || call.isTraced || source._tag === "Hook"
-    const meta = again ? again.meta : hasMoreMeta ? yield* metaOf(call) : options.meta
-    return { caller, headers, meta, services, handlers: options.handlers, onProgress, peer: interceptor?.peer }
-  })
+    const authenticated = Effect.flatMapEager(resolve(source, again !== undefined), (resolved) => {
+      const presented = options.credentials && { ...resolved.presented, ...options.credentials }
+      const own = presented ? { ...resolved, presented, headers: presented } : resolved
+      return accounts.authenticate(own, again?.account)
+    })
+    return Effect.flatMapEager(authenticated, (caller) => {
+      const headers = options.headers ? { ...caller.headers, ...options.headers } : caller.headers
+      const hasMoreMeta = settings.meta || call.isTraced || source._tag === "Hook"
+      const meta = !again && hasMoreMeta ? metaOf(call) : Effect.succeed((again ?? options).meta)
+      const { handlers } = options
+      return Effect.mapEager(meta, (meta) => ({
+        caller,
+        headers,
+        meta,
+        services,
+        handlers,
+        onProgress,
+        peer: interceptor?.peer
+      }))
+    })
+  }
 }

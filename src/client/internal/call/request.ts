@@ -1,5 +1,6 @@
 /** One request to its final result, through any `input_required` rounds. Only this file and `notify.ts` advance `History.ran`. */
 import { Cause, Effect, Exit, Predicate, Record, Result } from "effect"
+import { always } from "../../../core/internal/always.ts"
 import { backoff } from "../../../core/internal/backoff.ts"
 import type { Params } from "../../../protocol/messages.ts"
 import { withoutMeta } from "../../../protocol/modern.ts"
@@ -104,12 +105,10 @@ const sendOnce = (
     connection.keys?.onUnrun(unrun.advertisement, unrun.isFull)
     return Effect.succeed(pending.setback ? UNRUN : KEY_REFUSED)
   }
-  return Effect.onExit(Effect.catch(connection.send(pending), classify), (exit) =>
-    Effect.sync(() => {
-      if (!isUnrun) history.advance(ranAfter(exit, pending.sent && !wasRefused))
-      if (key && pending.sent) history.key = isUnrun || spendsKey(exit) ? undefined : key
-    })
-  )
+  return always(Effect.catch(connection.send(pending), classify), (exit) => {
+    if (!isUnrun) history.advance(ranAfter(exit, pending.sent && !wasRefused))
+    if (key && pending.sent) history.key = isUnrun || spendsKey(exit) ? undefined : key
+  })
 }
 
 /** The host would give the same answer to this key again, so a request that follows it needs another. */

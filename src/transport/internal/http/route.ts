@@ -1,7 +1,9 @@
 /** Chooses what carries a request: the endpoint's dispatcher, the one that `fetch` uses, or sockets of our own. */
 import { Effect, Predicate, type Scope } from "effect"
 import type { Dispatcher } from "undici"
+import { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { Environment } from "../channel.ts"
+import { batched } from "./batching.ts"
 import { ForeignDispatch } from "./dispatch.ts"
 import { overSockets } from "./sockets.ts"
 import { getGlobalDispatcher } from "./undici.ts"
@@ -49,11 +51,13 @@ const overDispatcher =
 export const openWire = Effect.fnUntraced(function* (
   origin: string,
   dispatcher: Dispatcher | undefined,
-  { clock }: Environment
+  { name, clock }: Environment
 ): Effect.fn.Return<Wire, never, Scope.Scope> {
   // This opens no socket yet, but starts the watch on descriptors, which a dispatcher's streams need too.
-  const own = yield* overSockets(origin, clock)
+  const sockets = yield* overSockets(origin, clock)
   if (dispatcher) return overDispatcher(dispatcher, origin)
+  const supervisor = yield* Supervisor.make(name)
+  const own = batched(sockets, (defect) => supervisor.fork("reply", Effect.die(defect)))
   const global = overDispatcher(withoutRedirects, origin)
   return (request, sink) => (request.origin || isChosen(getGlobalDispatcher()) ? global : own)(request, sink)
 })
