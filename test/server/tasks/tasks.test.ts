@@ -202,7 +202,7 @@ describe("a task", () => {
 
   it.effect("takes the answer to its question from another replica, once", () =>
     Effect.gen(function* () {
-      const { a, b } = yield* taskCluster()
+      const { a, b, taskRecords } = yield* taskCluster()
       const taskId = yield* Effect.tap((yield* clientOf(a, "modern")).start("ask"), settle)
       const other = yield* clientOf(b, "modern")
       const { status, inputRequests } = (yield* other.get(taskId)).result
@@ -214,8 +214,25 @@ describe("a task", () => {
           inputResponses: { [key!]: { action: "accept", content: { name } } }
         })
       }
+      assert.strictEqual(yield* other.status(taskId), "working")
       yield* pass(1)
-      assert.strictEqual(textOf(yield* other.outcome(taskId)), "Ann")
+      assert.deepStrictEqual([textOf(yield* other.outcome(taskId)), (yield* taskRecords).length], ["Ann", 1])
+    })
+  )
+
+  it.effect("has failed within holdTimeToLive of its replica's loss, though its question is answered meanwhile", () =>
+    Effect.gen(function* () {
+      const { a, b } = yield* taskCluster()
+      const taskId = yield* Effect.tap((yield* clientOf(a, "modern")).start("ask"), settle)
+      const other = yield* clientOf(b, "modern")
+      const [key] = Object.keys((yield* other.get(taskId)).result.inputRequests)
+      a.link.state = "down"
+      yield* pass(10)
+      yield* other.send("tasks/update", { taskId, inputResponses: { [key!]: { action: "decline" } } })
+      yield* pass(5)
+      assert.strictEqual(yield* other.status(taskId), "failed")
+      a.link.state = "up"
+      yield* pass(2)
     })
   )
 

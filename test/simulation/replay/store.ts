@@ -3,6 +3,7 @@ import { Effect, Fiber, Option } from "effect"
 import { type SessionStore, StoreError } from "mcp-sessions"
 import { spaceOf as hostSpaceOf } from "../../../src/server/internal/records/format.ts"
 import { LOG, spaceOf } from "../../../src/server/internal/replay/format.ts"
+import { isPartKey } from "../../../src/server/internal/tasks/record.ts"
 import { REAPER } from "./scenario.ts"
 import type { World } from "./world.ts"
 
@@ -56,7 +57,7 @@ export class Store {
       Effect.suspend(() => {
         const deadline = world.timeline.now + REAPER.holdTimeToLive
         const count = Effect.sync(() => {
-          if (input.space !== TASKS || world.timeline.now >= deadline) return
+          if (input.space !== TASKS || isPartKey(input.id) || world.timeline.now >= deadline) return
           host.spareTaskRecords++
           world.taskRecords++
         })

@@ -21,11 +21,10 @@ const TaskRecord = Schema.Struct({
       message: Schema.optional(Schema.String)
     })
   ),
-  /** The open questions. An answer takes the place of its question, under the same key in `answers`. */
+  /** The questions whose answer the task has not taken yet. */
   questions: Schema.optional(
     Schema.Record(Schema.String, Schema.Struct({ method: Schema.String, params: Schema.Json }))
   ),
-  answers: Schema.optional(Schema.Record(Schema.String, Schema.Json)),
   /** With `completed`: the result as JSON, or else the number of the parts that hold it. */
   result: Schema.optional(Schema.String),
   parts: Schema.optional(Schema.Int),
@@ -56,6 +55,9 @@ export const keyOf = (principal: string | undefined, taskId: string): string =>
 
 /** The value of a part is a slice of the result's JSON, in base64. */
 export const partKeyOf = (key: string, index: number): string => `${key}/${index}`
+
+/** An answer is a part too, in JSON. Written into its task's record, it would move the deadline of a task that has died. */
+export const answerKeyOf = (key: string, question: string): string => `${key}/${question}`
 
 export const isPartKey = (key: string): boolean => key.includes("/")
 

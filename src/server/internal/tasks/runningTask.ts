@@ -1,6 +1,18 @@
 /** A task in the process that runs it, from its record's creation until its outcome is stored. */
 import { type CallToolResult, specTypeSchemas } from "@modelcontextprotocol/server"
-import { Cause, Deferred, Effect, Exit, type Fiber, Predicate, Result, Schedule, type Schema, Struct } from "effect"
+import {
+  Cause,
+  Deferred,
+  Effect,
+  Exit,
+  type Fiber,
+  Option,
+  Predicate,
+  Result,
+  Schedule,
+  type Schema,
+  Struct
+} from "effect"
 import { toData } from "../../../core/internal/store/recordFormat.ts"
 import { Term, untilLapsed } from "../../../core/internal/store/renewal.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
@@ -14,7 +26,7 @@ import type { Change, TaskStore } from "./taskStore.ts"
 
 const MAX_RESULT_BYTES = 16 * 1024 * 1024
 const MAX_MESSAGE_LENGTH = 1024
-/** So many questions and their answers, of at most `MAX_DATA_BYTES` each, fit in a record. */
+/** So many questions, of at most `MAX_DATA_BYTES` each, fit in a record. */
 export const MAX_OPEN_QUESTIONS = 8
 /** In a shared store: how often progress is written at most, and how often an answer is looked for. */
 const SYNC_INTERVAL = 500
@@ -44,6 +56,7 @@ export class RunningTask {
   private readonly parts: RunningParts
   private readonly entry: Entry
   private readonly first: TaskRecord
+  /** By question, until its answer has been removed from the store. */
   private readonly awaited = new Map<string, Deferred.Deferred<unknown>>()
   private readonly chores = new Set<Fiber.Fiber<unknown, unknown>>()
   private isStored = false
@@ -101,19 +114,17 @@ export class RunningTask {
         ...record,
         questions: { ...record.questions, [key]: { method, params } }
       }))
-      const withdraw = this.change(({ questions = {}, answers = {}, ...record }) => ({
+      const withdraw = this.change(({ questions = {}, ...record }) => ({
         ...record,
-        questions: Struct.omit(questions, [key]),
-        answers: Struct.omit(answers, [key])
+        questions: Struct.omit(questions, [key])
       }))
-      const forget = Effect.sync(() => {
-        this.awaited.delete(key)
-        this.beside("task question", this.untilStored(withdraw))
-      })
+      const forget = Effect.sync(() =>
+        this.beside("task question", this.untilStored(Effect.andThen(withdraw, this.removeAnswer(key))))
+      )
       const answered = this.parts.store.isShared
         ? Effect.raceFirst(
             Deferred.await(answer),
-            Effect.forever(Effect.delay(Effect.ignore(this.change((same) => same)), SYNC_INTERVAL))
+            Effect.forever(Effect.delay(Effect.ignore(this.lookForAnswer(key)), SYNC_INTERVAL))
           )
         : Deferred.await(answer)
       return Effect.ensuring(Effect.andThen(this.untilStored(put), answered), forget)
@@ -122,14 +133,16 @@ export class RunningTask {
 
   /** Acts on the task's record as someone in this process has just read or written it. */
   observe(record: TaskRecord | undefined): void {
-    if (record?.status !== "working") {
-      if (!this.isOver) this.controller.abort(hostError(record?.status === "cancelled" ? "cancelled" : "lapsed"))
-      return
-    }
-    for (const [key, answer] of Object.entries(record.answers ?? {})) {
-      const awaited = this.awaited.get(key)
-      if (awaited) Deferred.doneUnsafe(awaited, Effect.succeed(answer))
-    }
+    if (record?.status === "working" || this.isOver) return
+    this.controller.abort(hostError(record?.status === "cancelled" ? "cancelled" : "lapsed"))
+  }
+
+  /** Takes the stored answer to one of its questions, if there is one. */
+  lookForAnswer(question: string): Effect.Effect<void, HostError> {
+    return Effect.map(this.parts.store.answerTo(this.entry.key, question), (answer) => {
+      const awaited = this.awaited.get(question)
+      if (awaited && Option.isSome(answer)) Deferred.doneUnsafe(awaited, Effect.succeed(answer.value))
+    })
   }
 
   /** Stores the outcome of the task's work. If the work never got as far as `begin`, its caller is told instead. */
@@ -145,7 +158,12 @@ export class RunningTask {
       if (isKnown) allowance.markEnded(this.entry)
       else allowance.release(this.entry)
     })
-    return Effect.ensuring(Effect.ignore(stored), settled)
+    const tidied = Effect.suspend(() => Effect.forEach([...this.awaited.keys()], (key) => this.removeAnswer(key)))
+    return Effect.ensuring(Effect.ignore(Effect.andThen(stored, tidied)), settled)
+  }
+
+  private removeAnswer(question: string): Effect.Effect<unknown, HostError> {
+    return Effect.map(this.parts.store.removeAnswer(this.entry.key, question), () => this.awaited.delete(question))
   }
 
   private end(ending: Ending): Effect.Effect<void, HostError> {

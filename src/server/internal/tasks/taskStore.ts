@@ -10,7 +10,7 @@ import type { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import { type RecordSpace, reported } from "../records/storedRecord.ts"
-import { type Ending, ended, format, isPartKey, partKeyOf, stopped, type TaskRecord } from "./record.ts"
+import { answerKeyOf, type Ending, ended, format, isPartKey, partKeyOf, stopped, type TaskRecord } from "./record.ts"
 
 /** A result up to this size is in its task's record. */
 export const INLINE_BYTES = 64 * 1024
@@ -18,6 +18,8 @@ export const INLINE_BYTES = 64 * 1024
 const PART_BYTES = 750_000
 /** The records that one claim takes. Each may have a megabyte. */
 const SWEEP_BATCH = 32
+
+const decodeJson = Option.liftThrowable((text: string): unknown => JSON.parse(text))
 
 type Work<A> = Effect.Effect<A, HostError>
 
@@ -101,6 +103,24 @@ export class TaskStore {
           )
         )
     )
+  }
+
+  /** The first answer to a question stays. */
+  putAnswer(key: string, question: string, answer: unknown, expiresAt: number): Work<unknown> {
+    const { store, space } = this.space
+    const [id, value] = [answerKeyOf(key, question), JSON.stringify(answer)]
+    return reported(this.space, store.create({ space, id, value, timeToLive: expiresAt - this.now() }))
+  }
+
+  answerTo(key: string, question: string): Work<Option.Option<unknown>> {
+    return Effect.map(
+      this.find(answerKeyOf(key, question)),
+      Option.flatMap(({ value }) => decodeJson(value))
+    )
+  }
+
+  removeAnswer(key: string, question: string): Work<unknown> {
+    return this.removeOne(answerKeyOf(key, question))
   }
 
   /** Removes a task that has ended. */

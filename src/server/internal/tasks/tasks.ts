@@ -1,7 +1,7 @@
 /** A host's tasks: it starts them here, and reads, answers and cancels them wherever they run. */
 import { randomUUID } from "node:crypto"
 import type { CallToolResult } from "@modelcontextprotocol/server"
-import { Deferred, Effect, Exit, Fiber, Latch, type Schema, type Scope, Struct } from "effect"
+import { Deferred, Effect, Exit, Fiber, Latch, Option, type Schema, type Scope, Struct } from "effect"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { makeWarn } from "../../../core/internal/warnings.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
@@ -69,16 +69,6 @@ export interface TaskSettings {
   /** A fake has no `sweepInterval`: a test may move its clock by any amount. */
   readonly reaper: { readonly holdTimeToLive: number; readonly sweepInterval?: number }
 }
-
-const withAnswers =
-  (given: Readonly<Record<string, Schema.Json>>, now: number): Change =>
-  (record) => {
-    const { questions = {}, answers } = record
-    const keys = Object.keys(questions).filter((key) => Object.hasOwn(given, key))
-    if (keys.length === 0) return record
-    const next = { questions: Struct.omit(questions, keys), answers: { ...answers, ...Struct.pick(given, keys) } }
-    return { ...record, ...next, updatedAt: now }
-  }
 
 /** Without `shared`, the tasks live in this process alone. Closing the scope stops them, and waits for their records. */
 export const makeTasks = Effect.fnUntraced(function* (
@@ -156,6 +146,28 @@ export const makeTasks = Effect.fnUntraced(function* (
     })
   }
 
+  /** A question that has been answered is left out, though its task may not have taken the answer yet. */
+  const read: Tasks["read"] = Effect.fnUntraced(function* (principal, id) {
+    const task = yield* update(principal, id, (record) => record)
+    const questions = task?.record.questions
+    if (!questions) return task
+    const answered = yield* Effect.filter(Object.keys(questions), (question) =>
+      Effect.map(store.answerTo(keyOf(principal, id), question), Option.isSome)
+    )
+    return { ...task, record: { ...task.record, questions: Struct.omit(questions, answered) } }
+  })
+
+  const answer: Tasks["answer"] = Effect.fnUntraced(function* (principal, id, answers) {
+    const [key, task] = [keyOf(principal, id), yield* update(principal, id, (record) => record)]
+    const { questions = {}, expiresAt = 0 } = task?.record ?? {}
+    for (const question of Object.keys(questions).filter((each) => Object.hasOwn(answers, each))) {
+      yield* store.putAnswer(key, question, answers[question], expiresAt)
+      yield* running.get(key)?.lookForAnswer(question) ?? Effect.void
+      onChange(key)
+    }
+    return task
+  })
+
   const updateAndTell = (principal: Principal, id: string, change: Change): Found =>
     Effect.tap(
       update(principal, id, change),
@@ -219,10 +231,10 @@ export const makeTasks = Effect.fnUntraced(function* (
 
   return {
     start,
-    read: (principal, id) => update(principal, id, (record) => record),
+    read,
     collect,
     cancel,
-    answer: (principal, id, answers) => updateAndTell(principal, id, withAnswers(answers, store.now())),
+    answer,
     watch,
     drain,
     stopAll
