@@ -1,6 +1,7 @@
 /**
  * The parts of undici that a request needs, from their own files. Its index also loads `fetch`, WebSocket, caches and
- * mocks, which would be a fifth of a program's start.
+ * mocks, which would be a fifth of a program's start. A minor release may move these files, so `package.json` allows only
+ * patches.
  */
 import type * as Undici from "undici"
 // @ts-expect-error: only the index has types.
