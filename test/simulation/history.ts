@@ -93,6 +93,8 @@ export interface Request extends Span {
   /** Through a hub: the entry and its version, and whose callbacks gave the headers. */
   readonly entry: string | undefined
   readonly owner: string | undefined
+  /** Whether it asks for the rest of a reply, of the gateway or of a host with replay. */
+  readonly hasEventId: boolean
   /** What the pool was told. */
   status?: number
   grantedSessionId?: string | undefined

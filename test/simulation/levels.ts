@@ -13,7 +13,11 @@ export const measure = ({ history, scenario: { pool: limits } }: World, network:
     if (kind === "pooled session" && closes === 0) count(`sessions in ${owner.name}`, limits.capacity)
   }
   for (const { record } of network.open) {
-    const { pool, method, answered, status = 200, who, sessionId, entry = "" } = record
+    const { pool, method, answered, status = 200, who, sessionId, hasEventId, entry = "" } = record
+    if (method === "GET" && hasEventId) {
+      count(`resumed replies in ${pool.name} ${entry}`, limits.maxConcurrency)
+      continue
+    }
     // Beside its stream, a session whose replies are cut may send one GET without its id, to see if the server is up.
     if (method === "GET") count(`GETs of ${pool.name} ${sessionId ? "with" : "without"} a session id`, limits.capacity)
     if (answered || status !== 200) continue

@@ -34,6 +34,7 @@ export class Socket {
       token: message?.params?.arguments?.request,
       headerToken: headers[CALL_HEADER],
       sessionId: headers["mcp-session-id"],
+      hasEventId: "last-event-id" in headers,
       entry: headers[ENTRY_HEADER],
       owner: headers[OWNER_HEADER]
     }
