@@ -32,7 +32,7 @@ const mayStillRun = (exit: Exit.Exit<unknown, { readonly _tag: string }>): boole
 
 export class Callers {
   private readonly connection: Connection
-  /** Each with a latch that opens when it ends, if somebody waits for that. */
+  /** The requests in flight. One that somebody waits for has a latch, which opens when it ends. */
   private readonly running = new Map<Sender, Latch.Latch | undefined>()
   private readonly questions = new Set<OpenQuestion>()
   /** Until then, the server may still be working on a call that nobody waits for, and ask about it. */

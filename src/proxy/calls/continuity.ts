@@ -37,7 +37,7 @@ export interface ContinuityParts {
 /** A call's place among all calls of the process. */
 export interface CallOrder {
   readonly sequence: number
-  /** That of the call which began last. */
+  /** The `sequence` of the call that began last. */
   readonly lastSequence: number
   readonly canReportLoss: boolean
 }

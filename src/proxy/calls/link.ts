@@ -205,7 +205,7 @@ export class Link implements PeerReceiver {
     return this.servesOneClient ? this.callers.first : this.callerOfOneClient()
   }
 
-  /** Where all calls are one client's: the one to carry a message that the transport does not put down to any. */
+  /** If all calls on the session are one client's: any running call, to carry a message that names no call. */
   private callerOfOneClient(): Sender | undefined {
     return (this.owner ? this.isPipe : this.servesOneClient) ? this.callers.first : undefined
   }

@@ -11,7 +11,7 @@ import type { Link, Member } from "./link.ts"
 
 export const MAX_SUBSCRIPTIONS = 1024
 const MAX_URI_LENGTH = 8192
-/** Of all that is remembered of one client, since all clients share one bound. */
+/** The most that a client's `Memory` may hold. All clients share one bound, which a single client must not use up. */
 const MAX_MEMORY = 512 * 1024
 /** How long a call waits for its session to be restored. The rest is restored meanwhile. */
 const RESTORE_WAIT = 5000

@@ -3,11 +3,10 @@
  * the client sees a plain call.
  */
 import { Predicate, Struct } from "effect"
-import { Code, type Params } from "../../protocol/messages.ts"
+import type { Params } from "../../protocol/messages.ts"
+import { NOT_FOUND } from "../../server/internal/backend/answers.ts"
 import { RequestError } from "../../transport/Failures.ts"
 import type { Sender } from "./caller.ts"
-
-const NOT_FOUND = "Method not found"
 
 const SAFE_TO_REPEAT: ReadonlySet<string> = new Set(["tasks/get", "tasks/result", "tasks/list"])
 
@@ -22,7 +21,7 @@ export const refusalOfTaskMethod = (
   server: { readonly isModern: boolean }
 ): RequestError | undefined =>
   method.startsWith("tasks/") && !(server.isModern ? isModern : client.isOwner)
-    ? new RequestError({ reason: "rpc", code: Code.methodNotFound, message: NOT_FOUND, serverMessage: NOT_FOUND })
+    ? new RequestError({ reason: "rpc", ...NOT_FOUND, serverMessage: NOT_FOUND.message })
     : undefined
 
 /** A client that was not offered the tasks of revision 2025-11-25 gets a plain call, as that revision says. */

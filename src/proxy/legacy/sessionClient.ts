@@ -166,7 +166,7 @@ export class SessionClient implements Client, Backend {
   }
 
   private initialize({ message: { params = {} }, http }: InboundRequest): Outcome {
-    // They are remembered, within a bound that all clients share.
+    // The handshake's parameters are kept in `memory`, within a bound that all clients share.
     if (http && jsonLength(params) > MAX_DATA_BYTES) return Effect.fail(HANDSHAKE_TOO_LARGE)
     // Only on stdio can there have been requests before. The server must still see this handshake first.
     if (this.memory.current.servers || this.calls) {

@@ -82,7 +82,7 @@ export const progressOf = (callerOf: () => Pick<TurnCaller, "_meta" | "notify"> 
 }
 
 /** `declared` is the `elicitation` capability of the client that started the task. */
-export const questionsOf = (task: RunningTask, declared: unknown): TurnQuestions =>
+const questionsOf = (task: RunningTask, declared: unknown): TurnQuestions =>
   new TurnQuestions(
     declared,
     (question) => awaitAnswer(task.ask(ELICIT, question)),
