@@ -1,34 +1,15 @@
 /** Tasks and replay through the built proxy, with our own host behind it. */
 import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
-import { agentServer, createSessionPool, Endpoint, type SessionHost } from "mcp-sessions/promise"
+import { createSessionPool, Endpoint } from "mcp-sessions/promise"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { ADVERTISEMENT, ASK, formatKey, KEY } from "../../src/protocol/replay.ts"
 import { poolOn } from "../foreign/support/realServer.ts"
-import { gate, serve } from "../server/support/app.ts"
+import { startTaskAgent } from "../server/tasks/agent.ts"
 import { textOf } from "../support/pool.ts"
 import { eventually, startProxy } from "./support/command.ts"
 import { configOf, ELICITATION, notification, scripted, startPuppet } from "./support/puppets.ts"
 import { connected, HttpClient } from "./support/rawClient.ts"
-
-const startAgent = async (options: Partial<SessionHost.Options> = {}) => {
-  const runs: Array<string> = []
-  const released = gate()
-  const server = agentServer({
-    name: "agent",
-    task: { timeToLive: "1 minute" },
-    run: async ({ request, elicit }) => {
-      runs.push(request)
-      if (request === "wait") await released.opened
-      if (request !== "ask") return request
-      const requestedSchema = { type: "object", properties: { name: { type: "string" } } } as const
-      return `Hello, ${(await elicit({ message: "Who?", requestedSchema })).content?.name}`
-    }
-  })
-  const { host } = await serve({ server, ...options })
-  onTestFinished(() => released.open())
-  return { host, url: (await host.listen({ port: 0 })).url, runs, release: released.open }
-}
 
 const handlers = { elicitation: () => ({ action: "accept", content: { name: "Ann" } }) as const }
 
@@ -39,7 +20,7 @@ describe.each([
   { protocol: "modern", isMerged: true }
 ] as const)("a client's task ($protocol, merged: $isMerged)", ({ protocol, isMerged }) => {
   it("is asked its question, cancelled, and collected through another proxy", async () => {
-    const agent = await startAgent()
+    const agent = await startTaskAgent()
     const target = isMerged ? configOf({ a: { url: agent.url } }) : [agent.url]
     const tool = isMerged ? "a__agent" : "agent"
     const sessionOn = async (url: string) => (await poolOn(Endpoint.http(url, { protocol }), { handlers })).session()
@@ -224,7 +205,7 @@ describe("--replay", () => {
   })
 
   it.each(["legacy", "modern"] as const)("of a server is not offered to the proxy's clients (%s)", async (protocol) => {
-    const agent = await startAgent({ replay: true })
+    const agent = await startTaskAgent({ replay: true })
     const { url } = await startProxy([agent.url])
     const client = new HttpClient(url, protocol)
     const hello = { protocolVersion: "2025-11-25", capabilities: {}, clientInfo: { name: "raw", version: "1" } }
@@ -235,6 +216,6 @@ describe("--replay", () => {
 
     await using pool = await createSessionPool({ endpoint: Endpoint.http(url, { protocol }) })
     expect(textOf(await pool.session().callTool("agent", { request: "once" }))).toBe("once")
-    expect(agent.runs).toEqual(["once"])
+    expect(agent.requests).toEqual(["once"])
   })
 })

@@ -5,43 +5,25 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js"
 import { Schedule } from "effect"
-import { agentServer, createSessionHub, Endpoint, type SessionHost } from "mcp-sessions/promise"
+import { createSessionHub, Endpoint } from "mcp-sessions/promise"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { poolOn } from "../../foreign/support/realServer.ts"
 import { textOf } from "../../support/pool.ts"
 import { describeStores } from "../../support/stores.ts"
-import { byHeader, eventually, gate, serve } from "../support/app.ts"
+import { byHeader, eventually } from "../support/app.ts"
 import { deployment } from "../support/processes.ts"
+import { startTaskAgent } from "./agent.ts"
 import { ERAS } from "./support.ts"
 
 const INFO = { name: "official", version: "1" }
 const ANSWER = { action: "accept", content: { name: "Ann" } } as const
 const task = { timeToLive: "1 minute" } as const
 
-const start = async (options: Partial<SessionHost.Options> = {}) => {
-  const runs: Array<AbortSignal> = []
-  const released = gate()
-  const server = agentServer({
-    name: "agent",
-    task,
-    run: async ({ request, elicit, signal }) => {
-      runs.push(signal)
-      if (request === "wait") await released.opened
-      if (request !== "ask") return request
-      const requestedSchema = { type: "object", properties: { name: { type: "string" } } } as const
-      return `Hello, ${(await elicit({ message: "Who?", requestedSchema })).content?.name}`
-    }
-  })
-  const { host } = await serve({ server, ...options })
-  onTestFinished(() => released.open())
-  return { host, url: (await host.listen({ port: 0 })).url, runs, release: released.open }
-}
-
 describe("the official client", () => {
   it("of 1.x follows a task, and answers its question", async () => {
     const client = new Client(INFO, { capabilities: { elicitation: {} } })
     client.setRequestHandler(ElicitRequestSchema, () => ANSWER)
-    await client.connect(new StreamableHTTPClientTransport(new URL((await start()).url)) as never)
+    await client.connect(new StreamableHTTPClientTransport(new URL((await startTaskAgent()).url)) as never)
     onTestFinished(() => client.close())
     await client.listTools()
     const seen: Array<any> = []
@@ -60,7 +42,7 @@ describe("the official client", () => {
       extensions: [tasks],
       versionNegotiation: { mode: { pin: "2026-07-28" } }
     })
-    await client.connect(new Sdk2.StreamableHTTPClientTransport(new URL((await start()).url)))
+    await client.connect(new Sdk2.StreamableHTTPClientTransport(new URL((await startTaskAgent()).url)))
     onTestFinished(() => client.close())
     const { taskId } = ((await tasks.callTool({ name: "agent", arguments: { request: "ask" } })) as any).task
     const ended: any = await tasks.waitFor(taskId, {
@@ -79,7 +61,7 @@ describe.each(ERAS)("in the %s form", (protocol) => {
   }
 
   it("the Promise API starts, awaits, answers and cancels", async () => {
-    const { url, runs } = await start()
+    const { url, runs } = await startTaskAgent()
     const { session } = await sessionOn(url)
     const asking = await session.startTask(
       "agent",
@@ -97,7 +79,7 @@ describe.each(ERAS)("in the %s form", (protocol) => {
   })
 
   it("a task passes through a hub, and is found again by its merged id in another", async () => {
-    const [one, two] = [await start(), await start()]
+    const [one, two] = [await startTaskAgent(), await startTaskAgent()]
     const hubOf = async () => {
       const endpoint = (url: string) => ({ endpoint: Endpoint.http(url, { protocol }) })
       const hub = await createSessionHub({
@@ -130,7 +112,7 @@ describe.each(ERAS)("in the %s form", (protocol) => {
   describeStores("a task", (store) => {
     it("is started by one pool on one replica, and collected by another on another, by its owner alone", async () => {
       const options = { store: store.url, namespace: protocol, principal: byHeader }
-      const [a, b] = [await start(options), await start(options)]
+      const [a, b] = [await startTaskAgent(options), await startTaskAgent(options)]
       const first = await sessionOn(a.url)
       const { id } = await first.session.startTask("agent", { request: "wait" })
       await first.pool.shutdown()
@@ -171,7 +153,7 @@ describeStores(
 it.each(ERAS)(
   "a task that ends while a host with no store drains is collected, and no call starts (%s)",
   async (protocol) => {
-    const { host, url, runs, release } = await start({ drainTimeout: 30_000 })
+    const { host, url, runs, release } = await startTaskAgent({ drainTimeout: 30_000 })
     const session = (await poolOn(Endpoint.http(url, { protocol }), { retry: Schedule.recurs(0) })).session()
     const running = await session.startTask("agent", { request: "wait" })
     await expect(running.result({ timeout: 1 } as never)).rejects.toThrow("only the option signal")
