@@ -1,19 +1,18 @@
 /**
  * The machine behind `LeaseMap`, the pool and the host.
  *
- * `RcMap` holds one entry per generation, a slot: it runs the open, keeps the idle timer and closes the entry once.
- * This module adds what it lacks: generations, draining, and a place in `Places` for each slot.
+ * Each generation of a key is a slot, which moves from `queued` through `opening` and `open` to `closing`. This module
+ * keeps that state and counts the borrowers. `Places` says when a slot may open, and `Resources` runs its open and close.
  *
  * Invariants, kept by making every transition synchronous:
  * - a slot takes up a place from admission until its close has finished;
- * - a slot that is opening or has borrowers holds one reference in the `RcMap`, its pin;
+ * - a slot that is opening or has borrowers is pinned in `Resources`, and so has no idle timer;
  * - only a current slot gains borrowers, and a retired one closes when the last has left.
  */
 
-import { Context, Deferred, Effect, Equal, Exit, Fiber, MutableHashMap, Option, RcMap, References, Scope } from "effect"
+import { Deferred, Effect, Equal, Exit, MutableHashMap, Option, type Scope } from "effect"
 import type { PoolClosed, PoolExhausted } from "../../Errors.ts"
 import { always } from "../always.ts"
-import { jitter } from "../backoff.ts"
 import type { Occupant, Placement } from "../limits/places.ts"
 import type { Principal } from "../limits/turns.ts"
 import * as Opt from "../options.ts"
@@ -21,13 +20,15 @@ import { inOrderedScope } from "../orderedScope.ts"
 import { Supervisor } from "../supervisor.ts"
 import { type Timer, Timers } from "../timers.ts"
 import { closedError, noPlace, tooManyWaiters } from "./refusals.ts"
+import { type Pinnable, Resources } from "./resources.ts"
+import { TaggedSet } from "./taggedSet.ts"
 
 /** Why a resource was closed. */
 export type CloseReason = "idle" | "capacity" | "lifetime" | "invalidated" | "closed" | "lost" | "released" | "shutdown"
 
 /** All durations are milliseconds. */
 export interface Settings<K, A> {
-  /** Opens every error message. */
+  /** The first word of every error message. */
   readonly name: string
   /** At 0, a caller who finds every resource busy is refused at once. */
   readonly acquireTimeout: number
@@ -84,7 +85,7 @@ export interface Selection {
   readonly tag: unknown
 }
 
-export type BorrowError = PoolExhausted | PoolClosed
+type BorrowError = PoolExhausted | PoolClosed
 
 /** With an `acquireTimeout` of 0, how long a caller still waits for a close that is making room for it. */
 const EVICTION_WAIT = 30_000
@@ -92,9 +93,7 @@ const EVICTION_WAIT = 30_000
 /** After this long, a close is no longer expected to make room, and an idle resource is evicted in its stead. */
 const STUCK_CLOSE = 10_000
 
-const withoutYielding = Effect.provideService(References.PreventSchedulerYield, true)
-
-interface Slot<K, A, E> extends SlotView<K, A>, Occupant {
+interface Slot<K, A, E> extends SlotView<K, A>, Occupant, Pinnable<K, A, E, Generation<K>> {
   readonly ready: Deferred.Deferred<A, E | BorrowError>
   readonly closed: Deferred.Deferred<void>
   state: SlotView<K, A>["state"]
@@ -102,12 +101,9 @@ interface Slot<K, A, E> extends SlotView<K, A>, Occupant {
   borrowers: number
   openedAt: number
   usedAt: number
-  /** Runs while it has been idle for less than `evictAfter`. */
+  /** The timer that runs while it has been idle for less than `evictAfter`. */
   grace: Timer | undefined
-  pin: Scope.Closeable | undefined
   value: A | undefined
-  /** Dropped once it has started, with all that it refers to. */
-  open: Open<K, A, E> | undefined
 }
 
 export class Leases<K, A, E> {
@@ -124,26 +120,23 @@ export class Leases<K, A, E> {
   private readonly settings: Settings<K, A>
   private readonly places: Placement
   private readonly supervisor: Supervisor
-  /** Starts the fibers that touch the `RcMap`. They never yield part-way, so its entries and the slots change together. */
-  private readonly atomic: Supervisor
   private readonly timers: Timers
-  private resources!: RcMap.RcMap<Slot<K, A, E>, Exit.Exit<A, E>>
+  private resources!: Resources<K, A, E, Slot<K, A, E>>
+  /** Each key's slot that new borrowers get. */
   private readonly current = MutableHashMap.empty<K, Slot<K, A, E>>()
-  private readonly admitted = new Set<Slot<K, A, E>>()
-  private readonly admittedByTag = MutableHashMap.empty<unknown, Set<Slot<K, A, E>>>()
-  /** The end of each key's running open, which may be that of a retired slot. */
-  private readonly opens = MutableHashMap.empty<K, Deferred.Deferred<void>>()
+  /** The slots that have a place, retired ones too. */
+  private readonly admitted: TaggedSet<Slot<K, A, E>>
   private generations = 0
   private busy = 0
   private idle = 0
   private waiting = 0
   private shut = false
 
-  private constructor(settings: Settings<K, A>, places: Placement, supervisor: Supervisor, atomic: Supervisor) {
+  private constructor(settings: Settings<K, A>, places: Placement, supervisor: Supervisor) {
     this.settings = settings
     this.places = places
     this.supervisor = supervisor
-    this.atomic = atomic
+    this.admitted = new TaggedSet(({ key }) => settings.tagsOf?.(key) ?? [])
     this.timers = new Timers(supervisor)
   }
 
@@ -154,14 +147,13 @@ export class Leases<K, A, E> {
   ): Effect.Effect<Leases<K, A, E>, never, Scope.Scope> {
     return Effect.gen(function* () {
       const supervisor = yield* Supervisor.make(settings.name)
-      const atomic = yield* Supervisor.make(settings.name).pipe(withoutYielding)
-      const self = new Leases<K, A, E>(settings, places, supervisor, atomic)
-      // The RcMap adds its timers to its scope as they start. In ours, they would be awaited before shutdown began.
-      const timers = yield* Scope.fork(yield* Effect.scope)
-      self.resources = yield* RcMap.make({
-        lookup: (slot: Slot<K, A, E>) => self.lookup(slot),
-        idleTimeToLive: settings.idleTimeToLive
-      }).pipe(Effect.setContext(Context.add(atomic.context, Scope.Scope, timers)))
+      const self = new Leases<K, A, E>(settings, places, supervisor)
+      self.resources = yield* Resources.make<K, A, E, Slot<K, A, E>>(settings, supervisor, {
+        onOpened: (slot, exit) => self.opened(slot, exit),
+        onExpired: (slot) => self.retire(slot, "lifetime"),
+        onClosing: (slot) => self.beginClosing(slot, "idle"),
+        onClosed: (slot) => self.closed(slot)
+      })
       yield* Effect.addFinalizer(() => self.shutdown)
       return self
     }).pipe(inOrderedScope)
@@ -182,20 +174,20 @@ export class Leases<K, A, E> {
 
   /** The selected resources that have opened and not finished closing, oldest first. This is no borrow either. */
   find(selection?: Selection): Array<A> {
-    return this.select(selection).flatMap(({ value }) => (value === undefined ? [] : [value]))
+    return [...this.admitted.select(selection)].flatMap(({ value }) => (value === undefined ? [] : [value]))
   }
 
   /** Whether any selected generation has a place. */
   has(selection?: Selection): boolean {
-    return (selection ? this.taggedWith(selection.tag) : this.admitted).size > 0
+    return this.admitted.select(selection).size > 0
   }
 
   /** Every generation that has a place, oldest first. */
   get slots(): ReadonlyArray<SlotView<K, A>> {
-    return [...this.admitted]
+    return [...this.admitted.select()]
   }
 
-  /** Records a use of the generation that `open` was given, by one who has borrowed it already. */
+  /** Records a use of the generation that `open` was given, for a caller that holds a borrow of it already. */
   touch(generation: Generation<K>): void {
     const slot = generation as Slot<K, A, E>
     slot.usedAt = this.supervisor.clock.currentTimeMillisUnsafe()
@@ -252,7 +244,7 @@ export class Leases<K, A, E> {
 
   /** Retires the selected resources now, and closes each within `drainTimeout`. The result waits for that. */
   close(reason: CloseReason, selection?: Selection): Effect.Effect<void> {
-    const slots = this.select(selection)
+    const slots = [...this.admitted.select(selection)]
     for (const slot of slots) this.retire(slot, reason)
     const closed = Effect.forEach(slots, (slot) => Deferred.await(slot.closed), { discard: true })
     if (slots.some((slot) => slot.state !== "closing")) {
@@ -271,14 +263,6 @@ export class Leases<K, A, E> {
     for (const slot of queued) Deferred.doneUnsafe(slot.ready, Exit.fail(closedError(this.settings.name, "shutdown")))
     return this.close("shutdown")
   })
-
-  private select(selection: Selection | undefined): Array<Slot<K, A, E>> {
-    return [...(selection ? this.taggedWith(selection.tag) : this.admitted)]
-  }
-
-  private taggedWith(tag: unknown): Set<Slot<K, A, E>> {
-    return Option.getOrElse(MutableHashMap.get(this.admittedByTag, tag), () => new Set())
-  }
 
   private slotOf(key: K): Slot<K, A, E> | undefined {
     return Option.getOrUndefined(MutableHashMap.get(this.current, key))
@@ -311,7 +295,7 @@ export class Leases<K, A, E> {
     this.markBusy(slot)
     this.idle--
     this.busy++
-    this.pin(slot)
+    this.resources.pin(slot)
     this.settings.onChange?.()
   }
 
@@ -345,10 +329,7 @@ export class Leases<K, A, E> {
     slot.state = "opening"
     slot.openedAt = this.supervisor.clock.currentTimeMillisUnsafe()
     this.admitted.add(slot)
-    for (const tag of this.settings.tagsOf?.(slot.key) ?? []) {
-      MutableHashMap.set(this.admittedByTag, tag, this.taggedWith(tag).add(slot))
-    }
-    this.pin(slot)
+    this.resources.pin(slot)
   }
 
   private ready(slot: Slot<K, A, E>): Effect.Effect<A, E | BorrowError> {
@@ -388,7 +369,7 @@ export class Leases<K, A, E> {
 
   private fallIdle(slot: Slot<K, A, E>): void {
     if (this.settings.evictable?.(slot.value as A) ?? true) this.markEvictable(slot)
-    this.atomic.fork("lease", this.unpin(slot))
+    this.resources.unpin(slot)
   }
 
   private markBusy(slot: Slot<K, A, E>): void {
@@ -410,67 +391,6 @@ export class Leases<K, A, E> {
   private balance(): void {
     this.places.balance()
     this.settings.onChange?.()
-  }
-
-  private pin(slot: Slot<K, A, E>): void {
-    slot.pin = Scope.makeUnsafe()
-    // Waiters are woken from here, once the lookup's fiber has ended. Were it still running when they leave, an expiry
-    // would have to wait for it, and the slot could be borrowed again after the RcMap had dropped it.
-    const pinned = Effect.map(RcMap.get(this.resources, slot), (exit) => this.opened(slot, exit))
-    this.atomic.fork("lease", Scope.provide(pinned, slot.pin))
-  }
-
-  private unpin(slot: Slot<K, A, E>): Effect.Effect<void> {
-    const { pin } = slot
-    slot.pin = undefined
-    return pin ? Scope.close(pin, Exit.void) : Effect.void
-  }
-
-  /** The `RcMap` lookup: opens the slot's resource, and leaves its close as the entry's finalizer. */
-  private lookup(slot: Slot<K, A, E>): Effect.Effect<Exit.Exit<A, E>, never, Scope.Scope> {
-    const scope = Scope.makeUnsafe()
-    const open = slot.open as Open<K, A, E>
-    slot.open = undefined
-    // Yielding first lets the borrower's own step finish before any of the user's code runs.
-    const opening = Effect.yieldNow.pipe(
-      Effect.andThen(this.inTurn(slot.key, () => open(slot))),
-      Effect.tap(() => this.limitLifetime(slot)),
-      Effect.setContext(Context.add(this.supervisor.context, Scope.Scope, scope)),
-      Effect.exit
-    )
-    return Effect.andThen(this.closeWith(slot, scope), opening)
-  }
-
-  /** Runs an open once the key's previous one has ended: an abandoned open may be slow to stop. */
-  private inTurn(key: K, open: () => Effect.Effect<A, E, Scope.Scope>): Effect.Effect<A, E, Scope.Scope> {
-    return Effect.uninterruptibleMask((restore) => {
-      const previous = Option.getOrUndefined(MutableHashMap.get(this.opens, key))
-      if (previous) return restore(Effect.andThen(Deferred.await(previous), this.inTurn(key, open)))
-      const ended = Deferred.makeUnsafe<void>()
-      MutableHashMap.set(this.opens, key, ended)
-      return Effect.onExit(restore(Effect.suspend(open)), () => {
-        MutableHashMap.remove(this.opens, key)
-        return Deferred.succeed(ended, undefined)
-      })
-    })
-  }
-
-  private closeWith(slot: Slot<K, A, E>, scope: Scope.Closeable): Effect.Effect<void, never, Scope.Scope> {
-    const report = (cause: unknown) => Effect.logError(`${this.settings.name}: a finalizer failed.`, cause)
-    const close = Effect.suspend(() => {
-      this.beginClosing(slot, "idle")
-      return Scope.close(scope, Exit.void).pipe(Effect.catchCause(report), Effect.setContext(this.supervisor.context))
-    }).pipe(Effect.map(() => this.closed(slot)))
-    return Effect.flatMap(Effect.scope, (entry) => Scope.addFinalizer(entry, close))
-  }
-
-  private limitLifetime(slot: Slot<K, A, E>): Effect.Effect<unknown, never, Scope.Scope> {
-    const { maxLifetime } = this.settings
-    if (maxLifetime === undefined) return Effect.void
-    // Jitter keeps resources that opened together from expiring together.
-    const lifetime = Effect.flatMap(jitter(maxLifetime, 0.9), Effect.sleep)
-    const expiry = Effect.map(lifetime, () => this.retire(slot, "lifetime"))
-    return Effect.map(Effect.scope, (scope) => Fiber.runIn(this.supervisor.fork("lifetime", expiry), scope))
   }
 
   private opened(slot: Slot<K, A, E>, exit: Exit.Exit<A, E>): void {
@@ -542,8 +462,7 @@ export class Leases<K, A, E> {
     if (slot.state === "closing") return
     const awaited = slot.state === "opening" && slot.borrowers > 0
     this.beginClosing(slot, reason)
-    const close = Effect.andThen(RcMap.invalidate(this.resources, slot), this.unpin(slot))
-    this.atomic.fork("lease", Effect.andThen(Effect.yieldNow, close))
+    this.resources.close(slot)
     if (awaited) {
       Deferred.doneUnsafe(
         slot.ready,
@@ -555,11 +474,6 @@ export class Leases<K, A, E> {
   private closed(slot: Slot<K, A, E>): void {
     this.places.release(slot)
     this.admitted.delete(slot)
-    for (const tag of this.settings.tagsOf?.(slot.key) ?? []) {
-      const tagged = this.taggedWith(tag)
-      tagged.delete(slot)
-      if (tagged.size === 0) MutableHashMap.remove(this.admittedByTag, tag)
-    }
     this.balance()
     Deferred.doneUnsafe(slot.closed, Exit.void)
   }
