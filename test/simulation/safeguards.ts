@@ -135,9 +135,9 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   },
   {
     name: "pool: a result on the GET stream goes to the call that it names",
-    file: "client/internal/connection/connection.ts",
+    file: "client/internal/connection/requestsInFlight.ts",
     text: "this.pending.get(idKey(reply.id))",
-    without: "this.inFlight[0]",
+    without: "this.all[0]",
     breaks: "nobody got another's session or result",
     firstSeed: 88
   },

@@ -132,7 +132,7 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard<InvariantName, Scenario>> = [
   },
   {
     name: "keys: the pool cancels by key",
-    file: "client/internal/connection/connection.ts",
+    file: "client/internal/connection/requestsInFlight.ts",
     text: "(isNeedless && !keying)",
     without: "isNeedless",
     breaks: "a call that is given up stops",

@@ -89,9 +89,7 @@ const sendOnce = (
   const { history, workflows } = call
   const refusal = errorIfSealed(connection.poolName, workflows) ?? connection.loss
   if (refusal) return Effect.fail(refusal)
-  const prepared = key
-    ? connection.prepareKeyed(method, params, context, key)
-    : connection.prepare(method, params, context)
+  const prepared = connection.prepare(method, params, context, key)
   if (Result.isFailure(prepared)) return Effect.fail(prepared.failure)
   const pending = prepared.success
   history.requestId = pending.id

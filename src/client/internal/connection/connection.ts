@@ -1,43 +1,31 @@
-/** One session with the server: its state, the requests in flight on it, and what arrives unasked. */
+/** One session with the server: its state, and all that sends on it. What it receives goes to `RequestsInFlight`. */
 
-import type { Implementation, Progress, ServerCapabilities } from "@modelcontextprotocol/client"
-import { Effect, Fiber, Predicate, Result, type Scope } from "effect"
+import { Effect, Fiber, Result, type Scope } from "effect"
 import type { CloseReason, Generation } from "../../../core/internal/lease/leases.ts"
 import { Permits } from "../../../core/internal/limits/permits.ts"
 import type { Timers } from "../../../core/internal/timers.ts"
 import { stringifyJson } from "../../../protocol/json.ts"
-import { type Id, type Inbound, idKey, type Params, type Reply } from "../../../protocol/messages.ts"
-import { SUBSCRIPTION_ID_META_KEY } from "../../../protocol/metaKeys.ts"
+import type { Id, Params } from "../../../protocol/messages.ts"
 import type { Mirrors } from "../../../protocol/modern.ts"
 import { KEY } from "../../../protocol/replay.ts"
 import { isModern } from "../../../protocol/revisions.ts"
 import type { RequestError, SessionError, SessionTerminated } from "../../../transport/Failures.ts"
-import {
-  type Channel,
-  type ChannelInput,
-  type Fault,
-  type HttpError,
-  type OpenChannel,
-  type Receiver,
-  type RequestResult,
-  resultOf
-} from "../../../transport/internal/channel.ts"
+import type { Channel, ChannelInput, Fault, OpenChannel } from "../../../transport/internal/channel.ts"
 import { brokenSession, type Circumstances, judge } from "../../../transport/internal/judge.ts"
 import { secretsOf } from "../../../transport/internal/secrets.ts"
 import type { Session } from "../../Session.ts"
 import type { Send } from "../auth/credentials.ts"
 import type { ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
-import { Keys, type Offer } from "../replay/keys.ts"
+import { Keys } from "../replay/keys.ts"
 import type { RequestContext } from "./context.ts"
-import { CutWatch, type Watched } from "./cutWatch.ts"
 import { encodeRequest, envelopeOf } from "./encode.ts"
 import { type HandlerFailure, runHandler } from "./handlers.ts"
-import { HeaderRenewal } from "./headerRenewal.ts"
-import type { PeerReceiver } from "./peer.ts"
-import { PendingRequest, type RequestOwner } from "./pendingRequest.ts"
+import type { Handshake } from "./handshakeAnswers.ts"
+import type { Peer, PeerReceiver } from "./peer.ts"
+import { PendingRequest } from "./pendingRequest.ts"
 import { RequestIds } from "./requestIds.ts"
-import { type Responder, ServerRequests } from "./serverRequests.ts"
+import { type Carrier, RequestsInFlight } from "./requestsInFlight.ts"
 
 /**
  * The state only moves down this list, and may skip any step. Only the methods of `Connection` change it.
@@ -52,24 +40,18 @@ import { type Responder, ServerRequests } from "./serverRequests.ts"
 type State =
   | { readonly _tag: "Opening" | "Open"; readonly reason?: undefined; readonly loss?: undefined }
   | { readonly _tag: "Retired"; readonly reason: CloseReason; readonly loss?: undefined }
-  | { readonly _tag: "Lost"; readonly reason: "lost"; readonly loss: SessionTerminated }
-  | { readonly _tag: "Closed"; readonly reason: CloseReason; readonly loss: SessionTerminated | undefined }
+  | { readonly _tag: "Lost"; readonly reason: "lost"; readonly loss: Loss }
+  | { readonly _tag: "Closed"; readonly reason: CloseReason; readonly loss: Loss | undefined }
 
-export type Origin = "fresh" | "stored" | "attached"
-
-/** What the handshake agreed. An attached session has had none, and knows nothing of this. */
-export interface Handshake {
-  readonly revision?: string | undefined
-  readonly server?: Implementation | undefined
-  readonly capabilities?: ServerCapabilities | undefined
-  readonly instructions?: string | undefined
-  /** Present if the server is a host with `replay`. */
-  readonly replay?: Offer | undefined
-  /** For a proxy's client: the result of its own `initialize`, as it came. It is not stored. */
-  readonly answer?: Params | undefined
+interface Loss {
+  readonly error: SessionTerminated
+  /** False if the server still knows the session, which must then be ended there. */
+  readonly isForgotten: boolean
 }
 
-export interface Watcher {
+type Origin = "fresh" | "stored" | "attached"
+
+interface Watcher {
   readonly onNotification?: (notification: Session.Notification) => void
   readonly onStateChange?: () => void
 }
@@ -89,7 +71,7 @@ const ONE_WAY_TIMEOUT = 5000
 /** The server's requests on one session that may be answered at a time. */
 const MAX_QUESTIONS = 256
 
-export class Connection implements Receiver, RequestOwner, Responder, Watched {
+export class Connection implements Carrier {
   /** Its key and generation in the pool's map. */
   readonly slot: Generation<string>
   readonly origin: Origin
@@ -98,20 +80,17 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   readonly timers: Timers
   private readonly parts: ConnectionParts
   private readonly ids: RequestIds
-  private readonly pending = new Map<unknown, PendingRequest>()
+  private readonly requests: RequestsInFlight
   /** Its fibers, each with whether `close` lets it finish. */
   private readonly fibers = new Map<Fiber.Fiber<unknown, unknown>, boolean>()
   private state: State = { _tag: "Opening" }
   private openChannel: Channel | undefined
   private env: ChannelInput["env"] | undefined
   private agreed: Handshake | undefined
-  private offered: Keys | undefined
+  private replayKeys: Keys | undefined
   private lastAccepted: ResolvedIdentity
   private results = 0
-  private cutWatch: CutWatch | undefined
-  private isBroken = false
   private mirrors: Mirrors | undefined
-  private serverRequests: ServerRequests | undefined
   private watchers: Set<Watcher> | undefined
   private peerReceiver: PeerReceiver | undefined
 
@@ -123,6 +102,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     this.permits = new Permits(parts.settings.maxConcurrencyPerSession)
     this.timers = parts.timers
     this.ids = new RequestIds(parts.settings, origin !== "fresh")
+    this.requests = new RequestsInFlight(this, parts)
   }
 
   /** Its transport, once `connect` has succeeded. */
@@ -138,13 +118,18 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return this.agreed ?? {}
   }
 
+  /** Whether the handshake is over. `onOpen` may still be running. */
+  get isAgreed(): boolean {
+    return this.agreed !== undefined
+  }
+
   /** Absent unless the handshake advertised replay. */
   get keys(): Keys | undefined {
-    return this.offered
+    return this.replayKeys
   }
 
   get silenceLimit(): number {
-    return this.agreed ? this.parts.settings.requestTimeout : this.parts.settings.openTimeout
+    return this.isAgreed ? this.parts.settings.requestTimeout : this.parts.settings.openTimeout
   }
 
   get isModern(): boolean {
@@ -157,12 +142,12 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   }
 
   get loss(): SessionTerminated | undefined {
-    return this.state.loss
+    return this.state.loss?.error
   }
 
   /** Whether it is lost, and the server has nothing of it left to end. */
   get isForgotten(): boolean {
-    return this.loss !== undefined && !this.isBroken
+    return this.state.loss?.isForgotten ?? false
   }
 
   /** Why it is closing or closed. Absent while it opens or is open. */
@@ -180,7 +165,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
   }
 
   get inFlight(): ReadonlyArray<PendingRequest> {
-    return [...this.pending.values()]
+    return this.requests.all
   }
 
   /** The context of a request that no call makes: the last caller whose headers the server accepted. */
@@ -188,7 +173,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return { caller: this.lastAccepted, headers: this.lastAccepted.headers }
   }
 
-  /** Each call that a proxy passes on may have a question open. */
+  /** Behind a proxy the limit is higher, since each call in flight may have a question open with its own client. */
   get maxQuestions(): number {
     return MAX_QUESTIONS + (this.peerReceiver ? this.parts.settings.maxConcurrencyPerSession : 0)
   }
@@ -197,20 +182,9 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return this.origin === "stored" && this.results === 0
   }
 
-  get ping(): Effect.Effect<unknown, Fault> {
-    return this.sendInBackground((headers) =>
-      this.requestRaw("ping", undefined, { caller: this.lastAccepted, headers })
-    )
-  }
-
-  get isServerUp(): Effect.Effect<boolean> {
-    const asked = this.sendInBackground((headers) => this.channel.isServerUp?.(headers) ?? Effect.succeed(true))
-    return Effect.orElseSucceed(Effect.timeout(asked, ONE_WAY_TIMEOUT), () => false)
-  }
-
   connect(open: OpenChannel, input: Omit<ChannelInput, "receiver">): Effect.Effect<void, Fault, Scope.Scope> {
     this.env = input.env
-    return Effect.map(open({ ...input, receiver: this }), (channel) => {
+    return Effect.map(open({ ...input, receiver: this.requests }), (channel) => {
       this.openChannel = channel
     })
   }
@@ -235,7 +209,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     this.agreed = handshake
     // Only Streamable HTTP can ask again: the other transports are gone with their connection.
     if (handshake.replay && this.openChannel?.terminate) {
-      this.offered = new Keys(this.parts.supervisor.clock, handshake.replay)
+      this.replayKeys = new Keys(this.parts.supervisor.clock, handshake.replay)
     }
   }
 
@@ -247,21 +221,20 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     if (!this.state.reason) this.moveTo({ _tag: "Retired", reason })
   }
 
-  /** Gives the loss that counts, which is the first. */
-  markLost(loss: SessionTerminated): SessionTerminated {
+  /** Only the first loss is recorded. It is returned, so that all callers report the same one. */
+  markLost(error: SessionTerminated, isForgotten = true): SessionTerminated {
     const before = this.state
-    if (before._tag === "Lost" || before._tag === "Closed") return before.loss ?? loss
-    this.moveTo({ _tag: "Lost", reason: "lost", loss }, () => this.parts.onLost(this, loss, before._tag !== "Opening"))
+    if (before._tag === "Lost" || before._tag === "Closed") return before.loss?.error ?? error
+    const tellPool = (): void => this.parts.onLost(this, error, before._tag !== "Opening")
+    this.moveTo({ _tag: "Lost", reason: "lost", loss: { error, isForgotten } }, tellPool)
     // A lost session's GET stream is not opened again.
     for (const request of this.inFlight) if (request.onGetStream) request.giveUp()
-    return loss
+    return error
   }
 
   /** Marks it lost though the server still knows it, so it is still to be ended there. */
   markBroken(): void {
-    if (this.loss || this.isClosed) return
-    this.isBroken = true
-    this.markLost(brokenSession(this.poolName))
+    this.markLost(brokenSession(this.poolName), false)
   }
 
   /** Fails what is in flight and stops its fibers. The result waits for cancellations to be delivered. */
@@ -302,40 +275,25 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     })
   }
 
+  /** Encodes a request. With a `key`, the host runs it at most once. */
   prepare(
     method: string,
     params: Params | undefined,
     context: RequestContext,
+    key?: string,
     id: Id = this.ids.next()
-  ): Result.Result<PendingRequest, RequestError> {
-    const modern = this.isModern ? { mirrors: this.mirrors } : undefined
-    const encoded = encodeRequest(this.parts.settings, id, method, params, context, modern)
-    return Result.map(encoded, (request) => new PendingRequest(this, request, context))
-  }
-
-  /** `prepare`, for a request that the host is to run at most once. */
-  prepareKeyed(
-    method: string,
-    params: Params | undefined,
-    context: RequestContext,
-    key: string
   ): Result.Result<PendingRequest, RequestError> {
     const { settings } = this.parts
     const modern = this.isModern ? { mirrors: this.mirrors } : undefined
-    const keyed = { ...params, _meta: { ...(params?._meta as Params | undefined), [KEY]: key } }
-    const keying = { key, keys: this.keys, envelope: modern && (() => envelopeOf(settings, context)) }
-    const encoded = encodeRequest(settings, this.ids.next(), method, keyed, context, modern)
-    return Result.map(encoded, (request) => new PendingRequest(this, request, context, keying))
+    const sent = key ? { ...params, _meta: { ...(params?._meta as Params | undefined), [KEY]: key } } : params
+    const keying = key ? { key, keys: this.keys, envelope: modern && (() => envelopeOf(settings, context)) } : undefined
+    const encoded = encodeRequest(settings, id, method, sent, context, modern)
+    return Result.map(encoded, (request) => new PendingRequest(this.requests, request, context, keying))
   }
 
   /** Sends a request and waits for its result. Interruption cancels it on the server. */
   send(request: PendingRequest): Effect.Effect<unknown, Fault> {
-    return Effect.callback((resume) => {
-      if (this.isClosed) return resume(Effect.fail(this.closedFault(false)))
-      this.pending.set(request.id, request)
-      request.start(this.channel, resume)
-      return Effect.sync(() => request.cancel())
-    })
+    return this.requests.send(request)
   }
 
   /** `prepare` and `send`, for one of the pool's own requests. */
@@ -346,7 +304,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     id?: Id
   ): Effect.Effect<unknown, Fault> {
     return Effect.suspend(() => {
-      const request = this.prepare(method, params, context, id)
+      const request = this.prepare(method, params, context, undefined, id)
       const limit = this.parts.settings.maxMessageSize
       return Result.isSuccess(request) ? this.send(request.success) : Effect.fail<Fault>({ _tag: "Oversized", limit })
     })
@@ -399,6 +357,11 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     return this.own(this.parts.supervisor.loop(task, this.isClosed ? Effect.interrupt : effect), false)
   }
 
+  /** Starts work that `close` waits for. */
+  forkToFinish(task: string, effect: Effect.Effect<void>): void {
+    this.own(this.parts.supervisor.fork(task, effect), true)
+  }
+
   circumstances({ headers, peer }: RequestContext, hasBegun = false): Circumstances {
     const { settings, supervisor } = this.parts
     // A child may exit before its channel is in place.
@@ -411,7 +374,7 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     const credentials = [...ofCookies, ...given]
     return {
       name: settings.name,
-      opening: this.agreed === undefined,
+      opening: !this.isAgreed,
       hasSession: sessionId !== undefined,
       hasBegun,
       secrets: [sessionId, ...credentials],
@@ -420,66 +383,13 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
     }
   }
 
-  onMessage(message: Inbound, about?: PendingRequest): void {
-    if (this.isClosed) return
-    const { method, params } = message
-    if (message.kind === "request") {
-      this.serverRequests ??= new ServerRequests(this, this.parts)
-      this.serverRequests.start(message, about)
-    } else if (method === "notifications/progress") {
-      const { progressToken, ...progress } = params ?? {}
-      const request = this.pending.get(idKey(progressToken))
-      if (!request && params) this.peerReceiver?.onLateProgress(params)
-      request?.onProgress()
-      request?.context.peer?.onProgress(progress)
-      if (Predicate.isNumber(progress.progress)) request?.context.onProgress?.(progress as Progress)
-    } else if (method === "notifications/cancelled") {
-      this.serverRequests?.stop(params?.requestId)
-      const request = this.pending.get(idKey(params?.requestId))
-      if (request?.method === "subscriptions/listen") request.cancel({ _tag: "Cut", detail: "the server ended it" })
-    } else if (method === "notifications/subscriptions/acknowledged") {
-      const id = (params?._meta as Params | undefined)?.[SUBSCRIPTION_ID_META_KEY]
-      const subscription = about ?? this.pending.get(idKey(id))
-      subscription?.context.onAcknowledged?.(params)
-    } else {
-      for (const watcher of this.watchers ?? []) watcher.onNotification?.({ method, params })
-      this.peerReceiver?.onNotification({ method, params }, about?.context.peer)
-    }
+  onNotification(notification: Session.Notification, about: Peer | undefined): void {
+    for (const watcher of this.watchers ?? []) watcher.onNotification?.({ ...notification })
+    this.peerReceiver?.onNotification(notification, about)
   }
 
-  onReply(reply: Reply): boolean {
-    const request = this.pending.get(idKey(reply.id))
-    request?.settleFromOutside(resultOf(reply))
-    return request !== undefined
-  }
-
-  onEnd(fault: Fault): void {
-    const { error } = judge(fault, { ...this.circumstances(this.backgroundContext), opening: false })
-    if (error._tag === "SessionTerminated") this.markLost(error)
-  }
-
-  isAnsweringFor(request: PendingRequest): boolean {
-    return this.serverRequests?.mayDelay(request) ?? false
-  }
-
-  onAwaitingGetStream(request: PendingRequest): void {
-    if (this.loss) request.giveUp()
-    else if (request.onGetStream === "doubtful") this.watchCuts()?.onEmptyStream(request)
-  }
-
-  renewHeaders(request: PendingRequest, refusal: HttpError): void {
-    const { error } = judge(refusal, this.circumstances(request.context))
-    request.renewal ??= new HeaderRenewal(request, request.context.caller)
-    this.fork("refresh", request.renewal.renew(this.parts.credentials, error, this.timers.now()))
-  }
-
-  onRequestEnd(request: PendingRequest, result: RequestResult | undefined): void {
-    this.pending.delete(request.id)
-    this.serverRequests?.stopAllFor(request)
-    if (!result) {
-      if (request.sent) this.cancelOnServer(request)
-    } else if (Result.isSuccess(result) || result.failure._tag === "RpcError") this.cutWatch?.onReply()
-    else if (result.failure._tag === "Cut") this.watchCuts()?.onCut()
+  onLateProgress(params: Params): void {
+    this.peerReceiver?.onLateProgress(params)
   }
 
   private tryTextId(): void {
@@ -487,28 +397,6 @@ export class Connection implements Receiver, RequestOwner, Responder, Watched {
       this.requestRaw("ping", undefined, this.backgroundContext, id)
     )
     if (trial) this.fork("ping", trial)
-  }
-
-  /** Nothing, unless there is a session on the server that could be replaced. */
-  private watchCuts(): CutWatch | undefined {
-    if (!this.agreed || this.loss || this.channel.sessionId === undefined) return undefined
-    this.cutWatch ??= new CutWatch(this)
-    return this.cutWatch
-  }
-
-  /**
-   * A handshake cannot be cancelled. Over HTTP in revision 2026-07-28, closing the stream was the cancellation. A keyed
-   * request outlives its stream, and its key needs no session.
-   */
-  private cancelOnServer({ wireId, method, context, keying }: PendingRequest): void {
-    const { settings, supervisor } = this.parts
-    const isNeedless = this.loss || (this.isModern && settings.connector.kind === "http")
-    if (method === "initialize" || (isNeedless && !keying)) return
-    const envelope = this.isModern ? envelopeOf(settings, context) : undefined
-    const _meta = keying ? { ...envelope, [KEY]: keying.key } : envelope
-    const said = context.peer?.cancellation ?? { reason: "The caller stopped waiting" }
-    const params = { ...said, requestId: wireId, ...(_meta && { _meta }) }
-    this.own(supervisor.fork("cancel", this.sendOneWay({ method: "notifications/cancelled", params }, context)), true)
   }
 
   private own<A, E>(fiber: Fiber.Fiber<A, E>, mayFinish: boolean): Fiber.Fiber<A, E> {

@@ -3,18 +3,20 @@
  * behind after a cancellation.
  */
 import { Effect } from "effect"
-import type { Timers } from "../../../core/internal/timers.ts"
-import type { Fault } from "../../../transport/internal/channel.ts"
+import type { Channel, Fault } from "../../../transport/internal/channel.ts"
+import type { Send } from "../auth/credentials.ts"
+import type { RequestContext } from "./context.ts"
 import type { PendingRequest } from "./pendingRequest.ts"
 
 /** What the watch needs of its connection. */
-export interface Watched {
-  readonly timers: Timers
+export interface Probed {
+  readonly channel: Readonly<Channel>
   readonly inFlight: ReadonlyArray<PendingRequest>
+  readonly backgroundContext: RequestContext
   /** It was resumed from a store, and has had no result since. */
   readonly isUntried: boolean
-  readonly ping: Effect.Effect<unknown, Fault>
-  readonly isServerUp: Effect.Effect<boolean>
+  requestRaw(method: string, params: undefined, context: RequestContext): Effect.Effect<unknown, Fault>
+  sendInBackground<A>(send: Send<A>): Effect.Effect<A, Fault>
   fork(task: string, effect: Effect.Effect<void>): unknown
   markBroken(): void
 }
@@ -25,17 +27,32 @@ const MAX_CUTS = 3
 const PING_DELAY = 250
 /** How long a ping whose own stream was empty waits there. */
 const PING_WAIT = 1000
+/** How long the server has to show that it is up. */
+const SERVER_WAIT = 5000
 
 const isDoubtful = (request: PendingRequest): boolean => request.onGetStream === "doubtful"
 
-/** Made at a session's first cut or empty stream. */
+const pingOf = (connection: Probed): Effect.Effect<unknown, Fault> =>
+  connection.sendInBackground((headers) =>
+    connection.requestRaw("ping", undefined, { ...connection.backgroundContext, headers })
+  )
+
+const isServerUp = (connection: Probed): Effect.Effect<boolean> =>
+  connection
+    .sendInBackground((headers) => connection.channel.isServerUp?.(headers) ?? Effect.succeed(true))
+    .pipe(
+      Effect.timeout(SERVER_WAIT),
+      Effect.orElseSucceed(() => false)
+    )
+
+/** One session's count of cut replies, and the pings that decide whether the session is to blame. */
 export class CutWatch {
-  private readonly connection: Watched
+  private readonly connection: Probed
   /** Replies that were cut since the last one that arrived. */
   private cuts = 0
   private isPinging = false
 
-  constructor(connection: Watched) {
+  constructor(connection: Probed) {
     this.connection = connection
   }
 
@@ -43,7 +60,7 @@ export class CutWatch {
     this.cuts = 0
   }
 
-  /** A stored session that is seldom used would be evicted, and this count lost, before its calls had met enough cuts. */
+  /** A stored session is pinged at its first cut: if it is seldom used, eviction would reset `cuts` before `MAX_CUTS`. */
   onCut(): void {
     if (++this.cuts >= MAX_CUTS || this.connection.isUntried) this.ping()
   }
@@ -59,7 +76,7 @@ export class CutWatch {
     const { connection } = this
     this.isPinging = true
     const needsMore = (fault: Fault): boolean => fault._tag === "Cut" && connection.isUntried && this.cuts <= MAX_CUTS
-    const pinged = Effect.retry(connection.ping, { while: needsMore, times: MAX_CUTS })
+    const pinged = Effect.retry(pingOf(connection), { while: needsMore, times: MAX_CUTS })
     const judged = Effect.catch(pinged, (fault) =>
       Effect.map(this.isSessionToBlame(fault), (isBroken) => this.onPingFault(fault, isBroken))
     )
@@ -75,11 +92,11 @@ export class CutWatch {
     if (!fault.isHeadless) return Effect.succeed(true)
     const { connection } = this
     // The server may have come back only since the last ping, so one more must be cut while it is up.
-    const isCutAgain = Effect.match(connection.ping, {
+    const isCutAgain = Effect.match(pingOf(connection), {
       onSuccess: () => false,
       onFailure: ({ _tag }) => _tag === "Cut"
     })
-    return Effect.flatMap(connection.isServerUp, (isUp) => (isUp ? isCutAgain : Effect.succeed(false)))
+    return Effect.flatMap(isServerUp(connection), (isUp) => (isUp ? isCutAgain : Effect.succeed(false)))
   }
 
   private onPingFault(fault: Fault, isBroken: boolean): void {

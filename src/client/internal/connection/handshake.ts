@@ -11,11 +11,11 @@ import { judge, mayPass, parseRetryAfter, rpcErrorOf } from "../../../transport/
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import { offerIn, withoutAdvertisement } from "../replay/keys.ts"
 import type { Settings } from "../settings.ts"
-import type { Connection, Handshake } from "./connection.ts"
+import type { Connection } from "./connection.ts"
 import type { RequestContext } from "./context.ts"
 import { classifyFault } from "./faults.ts"
 import { capabilitiesOf } from "./handlers.ts"
-import { readInitializeResult, revisionsNamedIn } from "./handshakeAnswers.ts"
+import { type Handshake, readInitializeResult, revisionsNamedIn } from "./handshakeAnswers.ts"
 
 export interface Handshaker {
   /** Leaves what was agreed in `connection.handshake`. */

@@ -1,10 +1,23 @@
 /** Reads what a server answers to a handshake. Everything here is pure. */
-import type { ServerCapabilities } from "@modelcontextprotocol/client"
+import type { Implementation, ServerCapabilities } from "@modelcontextprotocol/client"
 import { Predicate, Record } from "effect"
+import type { Params } from "../../../protocol/messages.ts"
 import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
 import { rpcErrorOf } from "../../../transport/internal/judge.ts"
-import type { Handshake } from "./connection.ts"
+import type { Offer } from "../replay/keys.ts"
+
+/** What the handshake agreed. An attached session has had none, and knows nothing of this. */
+export interface Handshake {
+  readonly revision?: string | undefined
+  readonly server?: Implementation | undefined
+  readonly capabilities?: ServerCapabilities | undefined
+  readonly instructions?: string | undefined
+  /** Present if the server is a host with `replay`. */
+  readonly replay?: Offer | undefined
+  /** For a proxy's client: the result of its own `initialize`, as it came. It is not stored. */
+  readonly answer?: Params | undefined
+}
 
 /** Leaves out a capability that is `null` or `false`. Of one that does not fit its schema, it keeps the flags that are set. */
 const readCapabilities = (given: Readonly<Record<string, unknown>>): ServerCapabilities => {

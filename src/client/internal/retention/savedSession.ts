@@ -5,7 +5,7 @@ import * as RecordFormat from "../../../core/internal/store/recordFormat.ts"
 import { FIELD_VALUE } from "../../../protocol/headers.ts"
 import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Resumable } from "../../../transport/internal/channel.ts"
-import type { Handshake } from "../connection/connection.ts"
+import type { Handshake } from "../connection/handshakeAnswers.ts"
 import { Offer } from "../replay/keys.ts"
 
 export interface SavedSession extends Resumable {
