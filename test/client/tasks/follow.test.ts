@@ -353,10 +353,13 @@ describe("in the extension", () => {
     })
   )
 
-  it.effect("a question that has no handler ends the call, and its task", () =>
+  it.effect.each([
+    ["has no handler", QUESTION],
+    ["has an object for its method", { method: { toString: 1 } }]
+  ])("a question that %s ends the call, and its task", ([, sure]) =>
     Effect.gen(function* () {
       const { call, state, sent } = yield* withTasks("modern")
-      state.task = asking
+      state.task = { ...asking, inputRequests: { sure } }
       const error = yield* Effect.tap(failureOf(yield* call()), settle)
       assert.deepStrictEqual([error._tag, sent("tasks/cancel").length], ["OutcomeUnknown", 1])
     })

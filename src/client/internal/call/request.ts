@@ -5,12 +5,13 @@ import { backoff } from "../../../core/internal/backoff.ts"
 import type { Params } from "../../../protocol/messages.ts"
 import { withoutMeta } from "../../../protocol/modern.ts"
 import { KEY } from "../../../protocol/replay.ts"
-import { OutcomeUnknown, type SessionError, Unavailable } from "../../../transport/Failures.ts"
+import { type SessionError, Unavailable } from "../../../transport/Failures.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
 import { classifyFault } from "../connection/faults.ts"
 import { unrunIn } from "../replay/answers.ts"
 import { withoutAdvertisement } from "../replay/keys.ts"
 import { isHeaderMismatch, ranAfter } from "./decision.ts"
+import { answerInputRequest } from "./inputRequests.ts"
 import type { Attempt } from "./model.ts"
 import { invalid, malformed } from "./results.ts"
 import { errorIfSealed } from "./tally.ts"
@@ -123,16 +124,6 @@ const betweenRounds = (attempt: Attempt, result: Params): Effect.Effect<void, Se
   return Effect.onInterrupt(Effect.raceFirst(answerQuestions(attempt, result), closed), () => abandon)
 }
 
-const answerOne = ({ connection, context }: Attempt, question: unknown): Sent<Params> => {
-  const { method, params } = Predicate.isObject(question) ? question : ({} as Params)
-  const name = Predicate.isString(method) ? method : ""
-  const answered = connection.answer(name, Predicate.isObject(params) ? params : undefined, context)
-  return Effect.mapError(answered, ({ error, cause }) => {
-    const message = `${connection.poolName}: the call stopped for input that could not be given. ${error.message}.`
-    return new OutcomeUnknown({ reason: "unfinished", message, ...(cause && { cause: Cause.squash(cause) }) })
-  })
-}
-
 /** Answers the questions in an `input_required` result, and keeps the answers for the next round. */
 const answerQuestions = Effect.fnUntraced(function* (attempt: Attempt, result: Params) {
   const { inputRequests, requestState } = result
@@ -140,7 +131,7 @@ const answerQuestions = Effect.fnUntraced(function* (attempt: Attempt, result: P
   const count = (history.round?.count ?? 0) + 1
   if (count > MAX_ROUNDS) return yield* invalid(attempt, "too-many-rounds", TOO_MANY_ROUNDS)
   const questions = Record.map(Predicate.isObject(inputRequests) ? inputRequests : {}, (each) =>
-    answerOne(attempt, each)
+    answerInputRequest(attempt, each, "the call stopped")
   )
   const state = typeof requestState === "string" ? { requestState } : undefined
   const asksNothing = Record.isEmptyRecord(questions)

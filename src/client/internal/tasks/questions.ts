@@ -1,9 +1,9 @@
 /** Answers the questions of one task in revision 2026-07-28, where each poll lists those that are still open. */
-import { Cause, Effect, Exit, type Fiber, Predicate } from "effect"
+import { Effect, Exit, type Fiber, Predicate } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
-import { OutcomeUnknown } from "../../../transport/Failures.ts"
+import type { OutcomeUnknown } from "../../../transport/Failures.ts"
+import { answerInputRequest } from "../call/inputRequests.ts"
 import type { Attempt } from "../call/model.ts"
-import type { HandlerFailure } from "../connection/handlers.ts"
 
 /** The questions of one task that are put to handlers at a time. */
 const MAX_OPEN = 16
@@ -12,7 +12,7 @@ const MAX_OPEN = 16
 export class TaskQuestions {
   private readonly attempt: Attempt
   private readonly onAnswer: () => void
-  private readonly handlers = new Map<string, Fiber.Fiber<Params, HandlerFailure>>()
+  private readonly handlers = new Map<string, Fiber.Fiber<Params, OutcomeUnknown>>()
 
   constructor(attempt: Attempt, onAnswer: () => void) {
     this.attempt = attempt
@@ -27,25 +27,18 @@ export class TaskQuestions {
       const answers: Array<readonly [string, Params]> = []
       for (const [key, question] of open) {
         const exit = (this.handlers.get(key) ?? (yield* this.start(key, question))).pollUnsafe()
-        if (exit) answers.push([key, yield* Effect.mapError(exit, (failure) => this.unanswered(failure))])
+        if (exit) answers.push([key, yield* exit])
       }
       return answers
     })
   }
 
-  private start(key: string, question: unknown): Effect.Effect<Fiber.Fiber<Params, HandlerFailure>> {
-    const { connection, context } = this.attempt
-    const { method, params } = Predicate.isObject(question) ? question : ({} as Params)
-    const answer = connection.answer(String(method), Predicate.isObject(params) ? params : undefined, context)
+  private start(key: string, question: unknown): Effect.Effect<Fiber.Fiber<Params, OutcomeUnknown>> {
+    const answer = answerInputRequest(this.attempt, question, "the task waits")
     return Effect.map(Effect.forkChild(answer), (fiber) => {
       this.handlers.set(key, fiber)
       fiber.addObserver((exit) => Exit.hasInterrupts(exit) || this.onAnswer())
       return fiber
     })
-  }
-
-  private unanswered({ error, cause }: HandlerFailure): OutcomeUnknown {
-    const message = `${this.attempt.connection.poolName}: the task waits for input that could not be given. ${error.message}.`
-    return new OutcomeUnknown({ reason: "unfinished", message, ...(cause && { cause: Cause.squash(cause) }) })
   }
 }
