@@ -24,9 +24,11 @@ export type Message = Reply | Inbound
 
 export const Code = {
   parseError: -32700,
+  invalidRequest: -32600,
   methodNotFound: -32601,
   invalidParams: -32602,
   internalError: -32603,
+  resourceNotFound: -32002,
   headerMismatch: -32020,
   missingCapability: -32021,
   unsupportedRevision: -32022,
