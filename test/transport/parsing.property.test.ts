@@ -10,12 +10,14 @@ import { type Inbound, parseMessages } from "../../src/protocol/messages.ts"
 import { mirroredHeaders, mirrorsOf } from "../../src/protocol/modern.ts"
 import { MODERN_REVISION } from "../../src/protocol/revisions.ts"
 import type { Fault, RequestResult } from "../../src/transport/internal/channel.ts"
+import { parseRetryAfter } from "../../src/transport/internal/faultTraits.ts"
 import { absorb, type Cookie, cookieHeader } from "../../src/transport/internal/http/cookies.ts"
 import { Exchange, type HttpTarget } from "../../src/transport/internal/http/exchange.ts"
 import { StreamableHttp } from "../../src/transport/internal/http/streamableHttp.ts"
-import { type Circumstances, judge, parseRetryAfter } from "../../src/transport/internal/judge.ts"
+import { judge } from "../../src/transport/internal/judge.ts"
 import { secretsOf } from "../../src/transport/internal/secrets.ts"
 import { splitLines } from "../../src/transport/internal/stdio/lines.ts"
+import type { Circumstances } from "../../src/transport/internal/wording.ts"
 
 fc.configureGlobal({ seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 300) })
 

@@ -1,6 +1,10 @@
 /** Reads a `WWW-Authenticate` header as the SDK does, so that a refusal needs none of the SDK's OAuth code. */
+import type { Unauthorized } from "../Failures.ts"
 
-export interface Challenge {
+/** The `WWW-Authenticate` header behind each refusal, for a proxy to pass on. */
+export const challenges = new WeakMap<Unauthorized, string>()
+
+interface Challenge {
   readonly error: string | undefined
   readonly scope: string | undefined
   readonly resourceMetadataUrl: string | undefined

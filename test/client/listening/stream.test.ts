@@ -76,6 +76,16 @@ describe("a GET stream that drops", () => {
     })
   )
 
+  it.effect.each([408, 423, 429, 503])("is asked for again if the very first GET is refused with %i", (status) =>
+    Effect.gen(function* () {
+      const { pool, fake, count } = yield* withFake()
+      yield* fake.failNext({ type: "status", method: "GET", status })
+      yield* pool.session().ping()
+      yield* advance("5 minutes")
+      assert.strictEqual(yield* count("GET"), 2)
+    })
+  )
+
   it.effect.each([400, 405])("is not asked for again at a server that has none, and says %i", (status) =>
     Effect.gen(function* () {
       const { pool, fake, count, logs } = yield* withFake()

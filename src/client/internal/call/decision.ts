@@ -3,6 +3,7 @@ import { Cause, Exit } from "effect"
 import { Code } from "../../../protocol/messages.ts"
 import { OutcomeUnknown, type SessionError, SessionTerminated, Unavailable } from "../../../transport/Failures.ts"
 import { judge } from "../../../transport/internal/judge.ts"
+import { causeIn } from "../../../transport/internal/wording.ts"
 import { NO_AFFINITY_ADVICE } from "../lifecycle/pacing.ts"
 
 /**
@@ -128,7 +129,6 @@ const withEarlierAttempts = (error: SessionError, ran: Ran, { name, isReadOnly }
   const admitsRunning = error._tag === "OutcomeUnknown" || error._tag === "ToolError" || error._tag === "InvalidResult"
   const isServersAnswer = ran === "answered" && mayFollowRun(error)
   if (ran === "no" || isReadOnly || admitsRunning || isServersAnswer) return error
-  const cause = error.message.replace(/ The call did not run.*$/, "")
-  const message = `${name}: the call may have run in part or in full, and could not be finished. ${cause}`
+  const message = `${name}: the call may have run in part or in full, and could not be finished. ${causeIn(error)}`
   return new OutcomeUnknown({ reason: "unfinished", message, cause: error })
 }

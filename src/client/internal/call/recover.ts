@@ -1,7 +1,7 @@
 /** The last step of a call, after a failed attempt: it carries out what `decide` says. */
 import { Cause, Context, Duration, Effect, type Latch, Pull, Schedule } from "effect"
 import type { SessionError, Unauthorized } from "../../../transport/Failures.ts"
-import { asOutage } from "../../../transport/internal/judge.ts"
+import { asOutage } from "../../../transport/internal/wording.ts"
 import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"

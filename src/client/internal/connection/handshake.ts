@@ -7,7 +7,8 @@ import { isModern, LATEST_LEGACY_REVISION, LEGACY_REVISIONS, MODERN_REVISION } f
 import { isSpec } from "../../../protocol/specTypes.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
-import { judge, mayPass, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/judge.ts"
+import { isTransient, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/faultTraits.ts"
+import { judge } from "../../../transport/internal/judge.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import { offerIn, withoutAdvertisement } from "../replay/keys.ts"
 import type { Settings } from "../settings.ts"
@@ -50,9 +51,9 @@ const hintsAtHttpSse = (fault: Fault): boolean =>
   fault._tag === "Misdirected" || (fault._tag === "HttpError" && (fault.status === 404 || fault.status === 405))
 
 /** Whether the fallback's GET is the failure to report: an outage or a 401 that a retry may cure, or a server to set right. */
-const explainsMore = (fault: Fault): boolean => mayPass(fault) || fault._tag === "Misdirected"
+const explainsMore = (fault: Fault): boolean => isTransient(fault) || fault._tag === "Misdirected"
 
-const isBusy = (fault: Fault): fault is HttpError =>
+const asksToWait = (fault: Fault): fault is HttpError =>
   fault._tag === "HttpError" && (fault.status === 429 || fault.status === 503)
 
 /** The server refused the request, and yet lists our revision: it asks for the request again. */
@@ -172,7 +173,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
       const pause = parseRetryAfter(retryAfter, connection.circumstances(context).now) ?? BUSY_PAUSE
       return pause < MAX_PROBE_TIME ? Effect.delay(asked, pause) : Effect.undefined
     }
-    return Effect.match(probing(Effect.catchIf(asked, isBusy, askAgain), connection, deadline), {
+    return Effect.match(probing(Effect.catchIf(asked, asksToWait, askAgain), connection, deadline), {
       onSuccess: (newer) => newer ?? handshake,
       onFailure: () => handshake
     })

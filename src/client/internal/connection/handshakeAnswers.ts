@@ -4,7 +4,7 @@ import { Predicate, Record } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
-import { rpcErrorOf } from "../../../transport/internal/judge.ts"
+import { rpcErrorOf } from "../../../transport/internal/faultTraits.ts"
 import type { Offer } from "../replay/keys.ts"
 
 /** What the handshake agreed. An attached session has had none, and knows nothing of this. */

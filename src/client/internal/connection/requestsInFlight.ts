@@ -12,7 +12,8 @@ import {
   type RequestResult,
   resultOf
 } from "../../../transport/internal/channel.ts"
-import { type Circumstances, judge } from "../../../transport/internal/judge.ts"
+import { judge } from "../../../transport/internal/judge.ts"
+import type { Circumstances } from "../../../transport/internal/wording.ts"
 import type { Session } from "../../Session.ts"
 import type { Basics } from "../basics.ts"
 import type { RequestContext } from "./context.ts"

@@ -1,5 +1,5 @@
 import type { SessionError } from "../../../transport/Failures.ts"
-import { isCertificateCode } from "../../../transport/internal/judge.ts"
+import { isCertificateCode } from "../../../transport/internal/faultTraits.ts"
 
 const repeatedExits = new WeakSet<SessionError>()
 

@@ -5,7 +5,7 @@
 import { Effect, Exit } from "effect"
 import type { OpenPermits } from "../../../core/internal/limits/openPermits.ts"
 import type { SessionError, Unavailable } from "../../../transport/Failures.ts"
-import { asOutage } from "../../../transport/internal/judge.ts"
+import { asOutage } from "../../../transport/internal/wording.ts"
 import { ownerOf, type ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import { Recent } from "../recent.ts"

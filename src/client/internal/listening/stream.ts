@@ -4,7 +4,8 @@ import { backoff, jitter } from "../../../core/internal/backoff.ts"
 import { Code } from "../../../protocol/messages.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
-import { judge, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/judge.ts"
+import { isTransient, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/faultTraits.ts"
+import { judge } from "../../../transport/internal/judge.ts"
 import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import { checkForLoss } from "../connection/faults.ts"
@@ -48,8 +49,6 @@ export class Reception {
   }
 }
 
-const TRANSIENT_STATUSES = [401, 403, 408, 409, 425, 429]
-
 /** A stream that has worked before is given up only if the server says that it has none. */
 const isFinal = (fault: Fault, hasWorked: boolean): boolean => {
   if (fault._tag === "Closed" || fault._tag === "Ended") return true
@@ -57,7 +56,7 @@ const isFinal = (fault: Fault, hasWorked: boolean): boolean => {
   const status = fault._tag === "HttpError" ? fault.status : undefined
   if (code === Code.methodNotFound || status === 405 || status === 501) return true
   if (hasWorked) return false
-  if (status !== undefined) return status < 500 && !TRANSIENT_STATUSES.includes(status)
+  if (status !== undefined) return !isTransient(fault)
   return code === Code.invalidParams || fault._tag === "Malformed" || fault._tag === "Redirected"
 }
 

@@ -3,7 +3,7 @@ import { Predicate, Result } from "effect"
 import { classify, isReply } from "../../../protocol/messages.ts"
 import { UNRUN_STATUS } from "../../../protocol/replay.ts"
 import { type Fault, type RequestResult, resultOf } from "../../../transport/internal/channel.ts"
-import { parseRetryAfter } from "../../../transport/internal/judge.ts"
+import { isServerFailure } from "../../../transport/internal/faultTraits.ts"
 
 /** Present only if the host has said of this very key that it did not run, and will not. */
 export const unrunIn = (
@@ -23,8 +23,7 @@ export const doubtAfter = (fault: Fault, key: string): Fault | undefined => {
   if (fault._tag !== "HttpError") return fault._tag === "Cut" || fault._tag === "Malformed" ? fault : undefined
   // As any other status below 500, this one would be taken for a rejection.
   if (fault.status === UNRUN_STATUS) return unrunIn(fault, key) ? undefined : UNREADABLE
-  const isBusy = fault.status === 503 && parseRetryAfter(fault.retryAfter, 0) !== undefined
-  return fault.status === 408 || (fault.status >= 500 && !isBusy) ? fault : undefined
+  return isServerFailure(fault) ? fault : undefined
 }
 
 /** The call's own response, from the result of an ask. */

@@ -13,7 +13,7 @@ import type {
   OutgoingRequest,
   RequestResult
 } from "../../../transport/internal/channel.ts"
-import { mayPass, parseRetryAfter, refusesCredentials } from "../../../transport/internal/judge.ts"
+import { isTransient, parseRetryAfter, refusesCredentials } from "../../../transport/internal/faultTraits.ts"
 import { doubtAfter, responseIn, unrunIn } from "./answers.ts"
 import type { Keys } from "./keys.ts"
 
@@ -131,7 +131,7 @@ export class KeyedRequest implements OutgoingRequest {
       keying.keys?.takeAdvertisement(result)
       awaited.settle(responseIn(result) ?? Result.fail(doubt))
     } else if (unrunIn(fault, keying.key) || fault._tag === "Oversized") awaited.settle(answer)
-    else if (mayPass(fault) || fault._tag === "Malformed") this.askAgain(fault)
+    else if (isTransient(fault) || fault._tag === "Malformed") this.askAgain(fault)
     else awaited.settle(Result.fail(doubt))
   }
 

@@ -16,7 +16,7 @@ import { malformed } from "../call/results.ts"
 import { Workflows } from "../call/tally.ts"
 import type { Connection } from "../connection/connection.ts"
 import { takeQuestionsOf } from "../connection/serverRequests.ts"
-import { isBadReply, isUnknownTask, mayPass, unfinished } from "./outcomes.ts"
+import { isBadReply, isUnknownTask, mayPollAgainAfter, unfinished } from "./outcomes.ts"
 import { TaskQuestions } from "./questions.ts"
 
 /** The bounds on the interval that a server asks for. */
@@ -101,7 +101,7 @@ class Follower {
     const { timers, settings } = this.parts
     if (this.isOver) return Effect.fail(error)
     if (isUnknownTask(error)) return this.end("the task is not known, or no longer", error)
-    if (error._tag !== "RequestError" && !mayPass(error) && !isBadReply(error)) return Effect.fail(error)
+    if (error._tag !== "RequestError" && !mayPollAgainAfter(error) && !isBadReply(error)) return Effect.fail(error)
     this.trouble ??= { since: timers.now(), badReplies: 0 }
     const isRefused = isBadReply(error) ? ++this.trouble.badReplies >= MAX_BAD_REPLIES : error._tag === "RequestError"
     if (!isRefused && timers.now() - this.trouble.since < settings.totalTimeout) return Effect.void

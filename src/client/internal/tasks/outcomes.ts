@@ -1,6 +1,7 @@
 /** What a task's end, or a failed request about it, means for the caller. Pure. */
 import { Code } from "../../../protocol/messages.ts"
 import { OutcomeUnknown, type SessionError } from "../../../transport/Failures.ts"
+import { causeIn } from "../../../transport/internal/wording.ts"
 
 export const unfinished = (poolName: string, problem: string, cause?: SessionError): OutcomeUnknown => {
   const message = `${poolName}: ${problem}. It may have run in part or in full: check before you repeat it.`
@@ -11,7 +12,7 @@ export const isUnknownTask = (error: SessionError): boolean =>
   error._tag === "RequestError" && error.code === Code.invalidParams
 
 /** Whether the same request about a task may succeed later, on the same session. */
-export const mayPass = (error: SessionError): boolean =>
+export const mayPollAgainAfter = (error: SessionError): boolean =>
   error._tag === "Unavailable" ||
   (error._tag === "OutcomeUnknown" && error.reason !== "closed" && error.reason !== "unfinished")
 
@@ -33,6 +34,6 @@ export const aboutTask = (poolName: string, error: SessionError): SessionError =
     const message = `${poolName}: the wait for the task ran out of time. That has not stopped the task: ask for it again.`
     return new OutcomeUnknown({ reason: "timeout", message, cause: error })
   }
-  const message = `${poolName}: the task could not be reached, and may have run or be running. ${error.message.replace(/ The call did not run.*$/, "")}`
+  const message = `${poolName}: the task could not be reached, and may have run or be running. ${causeIn(error)}`
   return new OutcomeUnknown({ reason: error._tag === "PoolClosed" ? "closed" : "unfinished", message, cause: error })
 }

@@ -7,7 +7,7 @@ import type { HeaderMap } from "../../../protocol/headers.ts"
 import { idKey, isReply, type Message, parseMessages, type Reply } from "../../../protocol/messages.ts"
 import { isModern } from "../../../protocol/revisions.ts"
 import { type Fault, type OutgoingRequest, type Receiver, type RequestResult, resultOf } from "../channel.ts"
-import { mayPass, parseRetryAfter, refusesCredentials } from "../judge.ts"
+import { isTransient, parseRetryAfter, refusesCredentials } from "../faultTraits.ts"
 import { idOf, isMessageEvent, messagesOf } from "./events.ts"
 import { Exchange, type HttpTarget, type Jar, type Reader } from "./exchange.ts"
 import type { ResponseHeaders, WireRequest } from "./wire.ts"
@@ -176,7 +176,7 @@ export class ReplyReader implements Reader {
   }
 
   private mayResumeAfter(refusal: Fault): boolean {
-    if (mayPass(refusal)) return true
+    if (isTransient(refusal)) return true
     // 405 says that the server resumes nothing.
     const isUnclear = refusal._tag === "HttpError" && refusal.status !== 405
     return isUnclear && this.refusedResumes + 1 < MAX_UNCLEAR_REFUSALS

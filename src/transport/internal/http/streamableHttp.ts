@@ -3,7 +3,7 @@ import { Effect } from "effect"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import { INITIALIZED, isReply, type Message } from "../../../protocol/messages.ts"
 import type { Abandon, Channel, ChannelInput, Fault, OutgoingRequest, Receiver } from "../channel.ts"
-import { mayPass } from "../judge.ts"
+import { isTransient } from "../faultTraits.ts"
 import type { Cookie } from "./cookies.ts"
 import { idOf, messagesOf } from "./events.ts"
 import { deliver, Exchange, first, type HttpTarget } from "./exchange.ts"
@@ -94,7 +94,7 @@ export class StreamableHttp implements Channel, ReplyChannel {
     if (stale || fault?._tag === "Oversized") this.lastEventId = undefined
     if (stale || streamed) return undefined
     const refusal = fault ?? { _tag: "Malformed", detail: "not an event stream" }
-    if (!this.hasListened && !mayPass(refusal)) this.getStream = "none"
+    if (!this.hasListened && !isTransient(refusal)) this.getStream = "none"
     return refusal
   }
 
@@ -102,7 +102,7 @@ export class StreamableHttp implements Channel, ReplyChannel {
     const request: WireRequest = { method: "GET", path: this.target.path, headers, body: undefined }
     return Effect.match(deliver(this.target, { cookies: this.cookies }, request), {
       onSuccess: () => true,
-      onFailure: (fault) => !mayPass(fault)
+      onFailure: (fault) => !isTransient(fault)
     })
   }
 
