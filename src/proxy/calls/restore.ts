@@ -2,7 +2,7 @@
 import { Effect, Fiber, Predicate } from "effect"
 import type { Attempt, Proceed } from "../../client/internal/call/model.ts"
 import { listenerOf } from "../../client/internal/listening/listener.ts"
-import type { Reception } from "../../client/internal/listening/stream.ts"
+import type { Reception } from "../../client/internal/listening/reception.ts"
 import { Code, type Params } from "../../protocol/messages.ts"
 import { RequestError, type SessionError } from "../../transport/Failures.ts"
 import type { Fault } from "../../transport/internal/channel.ts"

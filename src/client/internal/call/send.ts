@@ -11,8 +11,9 @@ import type { FollowTask } from "../tasks/follow.ts"
 import { learnTaskSupport, mayStartTask, taskIdOf, taskParams } from "../tasks/support.ts"
 import { isHeaderMismatch, isUnknownMethod } from "./decision.ts"
 import { History } from "./history.ts"
+import { listIfUnknown } from "./knownTools.ts"
 import type { ListCache, Listing } from "./listCache.ts"
-import { learnMirrors, listIfUnknown } from "./mirrors.ts"
+import { learnMirrors } from "./mirrors.ts"
 import { type Attempt, LIST_TOOLS, type ListOperation } from "./model.ts"
 import { notify } from "./notify.ts"
 import { AfterPermit } from "./permit.ts"
@@ -102,7 +103,8 @@ export const makeSend = (
     const { method } = call.operation
     const sent = request(attempt, method, params)
     if (method !== "tools/call" || !hasMirrors(connection) || attempt.context.peer?.paramHeaders) return sent
-    // A server refuses a call whose headers are wrong, as they are if the tool has changed since it was listed.
+    // The tool is listed first, because a gateway that routes by these headers does not say that they are missing.
+    // A mismatch means that the tool has changed since, so it is listed again and the call is sent once more.
     const listed = listBeside(attempt)
     return Effect.catchIf(
       Effect.andThen(listIfUnknown(attempt, params?.name, listed), sent),

@@ -42,6 +42,20 @@ const settleByPing = (
     })
   })
 
+/** For a step that is no request, such as a notification, and so has no limit on silence of its own. */
+export const withinSilenceLimit = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
+  const silence: Fault = { _tag: "Silent", millis, sent: true }
+  return Effect.timeoutOrElse(step, { duration: millis, orElse: () => Effect.fail(silence) })
+}
+
+/** Turns a fault of an open into its failure. There is no session to lose yet, so no ping is sent. */
+export const judged = <A, R>(
+  step: Effect.Effect<A, Fault, R>,
+  connection: Connection,
+  context: RequestContext
+): Effect.Effect<A, SessionError, R> =>
+  Effect.mapError(step, (fault) => judge(fault, connection.circumstances(context)).error)
+
 /** Finds out in the background whether the session is lost. */
 export const checkForLoss = (connection: Connection, fault: Fault): void =>
   void connection.fork("ping", settleByPing(connection, fault, connection.backgroundContext))

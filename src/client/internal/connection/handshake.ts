@@ -8,13 +8,12 @@ import { isSpec } from "../../../protocol/specTypes.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
 import { isTransient, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/faultTraits.ts"
-import { judge } from "../../../transport/internal/judge.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import { offerIn, withoutAdvertisement } from "../replay/keys.ts"
 import type { Settings } from "../settings.ts"
 import type { Connection } from "./connection.ts"
 import type { RequestContext } from "./context.ts"
-import { classifyFault } from "./faults.ts"
+import { classifyFault, judged, withinSilenceLimit } from "./faults.ts"
 import { capabilitiesOf } from "./handlers.ts"
 import { type Handshake, readInitializeResult, revisionsNamedIn } from "./handshakeAnswers.ts"
 
@@ -32,19 +31,6 @@ const MISMATCH_ADVICE = "Check the endpoint and its protocol option."
 const MAX_PROBE_TIME = 5000
 const BUSY_PAUSE = 100
 const DATED = /^\d{4}-\d\d-\d\d$/
-
-/** For a step that is no request, such as a notification, and so has no limit on silence of its own. */
-export const withinSilenceLimit = <R>(step: Effect.Effect<void, Fault, R>, millis: number): typeof step => {
-  const silence: Fault = { _tag: "Silent", millis, sent: true }
-  return Effect.timeoutOrElse(step, { duration: millis, orElse: () => Effect.fail(silence) })
-}
-
-export const judged = <A, R>(
-  step: Effect.Effect<A, Fault, R>,
-  connection: Connection,
-  context: RequestContext
-): Effect.Effect<A, SessionError, R> =>
-  Effect.mapError(step, (fault) => judge(fault, connection.circumstances(context)).error)
 
 /** The answers of an HTTP+SSE server to a POST at the URL of its stream. */
 const hintsAtHttpSse = (fault: Fault): boolean =>

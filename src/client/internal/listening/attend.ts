@@ -8,7 +8,8 @@ import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
 import type { Settings } from "../settings.ts"
 import { listenerOf } from "./listener.ts"
-import type { ListeningParts, Reception } from "./stream.ts"
+import type { Reception } from "./reception.ts"
+import type { ListeningParts } from "./stream.ts"
 
 export type AttendParts = ListeningParts & Basics<"hooks" | "supervisor" | "timers">
 

@@ -3,7 +3,8 @@ import { MAX_UNREAD } from "../../../core/internal/eventFeed.ts"
 import type { Params } from "../../../protocol/messages.ts"
 import type { Session } from "../../Session.ts"
 import type { Connection } from "../connection/connection.ts"
-import { keepOpen, type ListeningParts, Reception } from "./stream.ts"
+import { Reception } from "./reception.ts"
+import { keepOpen, type ListeningParts } from "./stream.ts"
 
 /** The readers of one resource on one session. */
 interface Resource {

@@ -2,13 +2,13 @@
 import { Effect, Result } from "effect"
 import { backoff, jitter } from "../../../core/internal/backoff.ts"
 import { Code } from "../../../protocol/messages.ts"
-import type { SessionError } from "../../../transport/Failures.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
 import { isTransient, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/faultTraits.ts"
 import { judge } from "../../../transport/internal/judge.ts"
 import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import { checkForLoss } from "../connection/faults.ts"
+import type { Reception } from "./reception.ts"
 
 const MAX_DELAY = 30_000
 /** The longest pause that a server may ask for with `retry`. */
@@ -17,37 +17,6 @@ const MAX_ASKED_DELAY = 24 * 60 * 60_000
 const HEALTHY = 10_000
 
 export type ListeningParts = Basics<"settings" | "warn" | "accounts" | "credentials">
-
-/** Whether a stream can be heard, for those who must know of every gap. */
-export class Reception {
-  /** `down`: it is to be tried again. `over`: it is not. */
-  state: "connecting" | "open" | "down" | "over" = "connecting"
-  /** How often it has opened. */
-  opens = 0
-  /** Why it is over, if the server refused it. */
-  error: SessionError | undefined
-  /** How many readers want what it carries. For their sake, expired credentials are refreshed. */
-  readers = 0
-  private waiters: Set<() => void> | undefined
-
-  moveTo(state: Reception["state"], error?: SessionError): void {
-    this.state = state
-    this.error = error
-    if (state === "open") this.opens++
-    for (const check of [...(this.waiters ?? [])]) check()
-    if (this.waiters?.size === 0) this.waiters = undefined
-  }
-
-  until(isReached: () => boolean): Effect.Effect<void> {
-    return Effect.callback((resume) => {
-      if (isReached()) return resume(Effect.void)
-      const check = (): void => void (isReached() && this.waiters?.delete(check) && resume(Effect.void))
-      this.waiters ??= new Set()
-      this.waiters.add(check)
-      return Effect.sync(() => this.waiters?.delete(check))
-    })
-  }
-}
 
 /** A stream that has worked before is given up only if the server says that it has none. */
 const isFinal = (fault: Fault, hasWorked: boolean): boolean => {

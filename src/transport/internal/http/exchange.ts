@@ -1,5 +1,4 @@
 /** One HTTP request of a session: its cookies, its redirects, and its reply read within limits. */
-import { Effect } from "effect"
 import type { EventSourceMessage } from "eventsource-parser"
 import type { Timer } from "../../../core/internal/timers.ts"
 import { EventReader, type EventSink } from "../../../protocol/eventStream.ts"
@@ -9,8 +8,9 @@ import type { Abandon, Environment, Fault } from "../channel.ts"
 import { absorb, type Cookie, cookieHeader, type Destination } from "./cookies.ts"
 import { type Decoder, decoderFor } from "./decoding.ts"
 import { noteUse } from "./heldStreams.ts"
+import { redirected } from "./redirects.ts"
 import { type Format, sniff } from "./sniff.ts"
-import type { ResponseHeaders, Wire, WireRequest, WireSink } from "./wire.ts"
+import { firstValue, type ResponseHeaders, type Wire, type WireRequest, type WireSink } from "./wire.ts"
 
 /** An HTTP endpoint, and the sockets that reach it. */
 export interface HttpTarget extends Environment {
@@ -40,26 +40,6 @@ const MAX_REDIRECTS = 5
 const MAX_ERROR_BODY = 64 * 1024
 /** How long the rest of a body is awaited once the outcome is known. */
 const LINGER = 1000
-
-export const first = (value: string | Array<string> | undefined): string | undefined =>
-  Array.isArray(value) ? value[0] : value
-
-/** The path of `location`, if it stays within the origin. */
-export const withinOrigin = (url: URL, from: string, location: string): string | undefined => {
-  const next = URL.parse(location, url.origin + from)
-  return next?.origin === url.origin ? next.pathname + next.search : undefined
-}
-
-/** The request that a redirect asks for, if it keeps the method and sends the credentials to no other host. */
-const redirected = (url: URL, request: WireRequest, status: number, location: string): WireRequest | undefined => {
-  const keepsMethod = status === 307 || status === 308 || (request.method === "GET" && status >= 301 && status <= 303)
-  const origin = request.origin ?? url.origin
-  const next = URL.parse(location, origin + request.path)
-  if (!keepsMethod || !next) return undefined
-  const isUpgrade = origin === `http://${next.hostname}` && next.origin === `https://${next.hostname}`
-  if (next.origin !== origin && !isUpgrade) return undefined
-  return { ...request, origin: isUpgrade ? next.origin : request.origin, path: next.pathname + next.search }
-}
 
 /** A host with `refuseWith: "error"` answers 200, and names in a header the status that it means. */
 const meantStatus = (status: number, headers: ResponseHeaders): number => {
@@ -156,7 +136,7 @@ export class Exchange implements WireSink, EventSink {
       this.concludeSoon()
       return
     }
-    const isStream = /^\s*text\/event-stream/i.test(first(headers["content-type"]) ?? "")
+    const isStream = /^\s*text\/event-stream/i.test(firstValue(headers["content-type"]) ?? "")
     if (isStream) this.events = new EventReader(this.target.maxMessageSize, this)
     else this.headers = headers
     this.reader?.onHead?.(headers, isStream)
@@ -233,9 +213,9 @@ export class Exchange implements WireSink, EventSink {
       if (isBody && !fault) this.reader?.onBody?.(this.text())
       this.finish(fault)
     } else if (status < 400) {
-      this.redirect(first(headers.location))
+      this.redirect(firstValue(headers.location))
     } else {
-      const retryAfter = first(headers["retry-after"])
+      const retryAfter = firstValue(headers["retry-after"])
       const challenge = [headers["www-authenticate"] ?? []].flat().join(", ") || undefined
       this.finish({ _tag: "HttpError", status, body: this.text().slice(0, MAX_ERROR_BODY), retryAfter, challenge })
     }
@@ -283,27 +263,3 @@ export class Exchange implements WireSink, EventSink {
     return this.target.clock.currentTimeMillisUnsafe()
   }
 }
-
-/** An exchange whose body does not matter: a 2xx head is its success. */
-export const deliver = (
-  target: HttpTarget,
-  jar: Jar,
-  request: WireRequest,
-  onAccepted?: (headers: ResponseHeaders) => void
-): Effect.Effect<void, Fault> =>
-  Effect.callback((resume) => {
-    let isAccepted = false
-    const running: Exchange = new Exchange(target, jar, request, {
-      onHead: (headers, isStream) => {
-        isAccepted = true
-        onAccepted?.(headers)
-        // The end of a plain body is awaited, so that the next request can have its socket.
-        if (!isStream) return running.concludeSoon()
-        running.linger()
-        resume(Effect.void)
-      },
-      onDone: (fault) => resume(fault && !isAccepted ? Effect.fail(fault) : Effect.void)
-    })
-    running.start()
-    return Effect.sync(() => running.abandon())
-  })

@@ -5,11 +5,12 @@ import { INITIALIZED, isReply, type Message } from "../../../protocol/messages.t
 import type { Abandon, Channel, ChannelInput, Fault, OutgoingRequest, Receiver } from "../channel.ts"
 import { isTransient } from "../faultTraits.ts"
 import type { Cookie } from "./cookies.ts"
+import { deliver } from "./deliver.ts"
 import { idOf, messagesOf } from "./events.ts"
-import { deliver, Exchange, first, type HttpTarget } from "./exchange.ts"
+import { Exchange, type HttpTarget } from "./exchange.ts"
 import { hold, untilWanted, withdraw } from "./heldStreams.ts"
 import { type GetStream, type ReplyChannel, ReplyReader } from "./replyReader.ts"
-import type { ResponseHeaders, WireRequest } from "./wire.ts"
+import { firstValue, type ResponseHeaders, type WireRequest } from "./wire.ts"
 
 export class StreamableHttp implements Channel, ReplyChannel {
   readonly target: HttpTarget
@@ -45,7 +46,7 @@ export class StreamableHttp implements Channel, ReplyChannel {
 
   /** An accepted POST may give the session a new id. A late answer must not bring back an id that has been replaced. */
   takeSessionId(headers: ResponseHeaders, sentSessionId: string | undefined): void {
-    if (this.sessionId === sentSessionId) this.sessionId = first(headers["mcp-session-id"]) || sentSessionId
+    if (this.sessionId === sentSessionId) this.sessionId = firstValue(headers["mcp-session-id"]) || sentSessionId
   }
 
   listen(headers: HeaderMap, onOpen: () => void): Effect.Effect<number | undefined, Fault> {

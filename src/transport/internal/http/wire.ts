@@ -13,6 +13,9 @@ export interface WireRequest {
 
 export type ResponseHeaders = Readonly<Record<string, string | Array<string> | undefined>>
 
+export const firstValue = (value: string | Array<string> | undefined): string | undefined =>
+  Array.isArray(value) ? value[0] : value
+
 /** Nothing is called after `onEnd` or `onError`, or after the request was abandoned. */
 export interface WireSink {
   /** The request is about to be written. */
