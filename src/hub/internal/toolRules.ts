@@ -1,6 +1,7 @@
 /** Applies an entry's `allow`, `deny` and `idempotent` to the calls of its server. */
 import { Effect, Predicate } from "effect"
-import type { Calls, Run } from "../../client/internal/session/methods.ts"
+import type { Run } from "../../client/internal/call/model.ts"
+import type { Calls } from "../../client/internal/session/methods.ts"
 import type { Params } from "../../protocol/messages.ts"
 import { mergedName, type Names, splitName } from "./names.ts"
 import { mapRaw } from "./rawResults.ts"

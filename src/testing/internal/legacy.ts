@@ -1,7 +1,7 @@
-import { LATEST_PROTOCOL_VERSION } from "@modelcontextprotocol/client"
 import { Deferred, Exit, Predicate } from "effect"
 import type { Supervisor } from "../../core/internal/supervisor.ts"
 import { isReply, type Message } from "../../protocol/messages.ts"
+import { LATEST_LEGACY_REVISION } from "../../protocol/revisions.ts"
 import type { SessionRecord } from "../types.ts"
 import { FakeCall, type FakeRequest, type Mutable, type Question } from "./call.ts"
 import type { Era, Incoming } from "./era.ts"
@@ -79,7 +79,7 @@ export class LegacyEra implements Era {
       running: new Map(),
       questions: new Map()
     })
-    const result = { protocolVersion: LATEST_PROTOCOL_VERSION, ...this.offer.description }
+    const result = { protocolVersion: LATEST_LEGACY_REVISION, ...this.offer.description }
     response.answer({ id, result }, { "mcp-session-id": sessionId })
   }
 

@@ -39,6 +39,8 @@ export type Fault =
   /** The pool closed the session while the request was pending. */
   | { readonly _tag: "Closed"; readonly sent: boolean; readonly shutdown: boolean }
 
+export const ENDED_EARLY: Fault = { _tag: "Cut", detail: "the stream ended before the result" }
+
 export type RequestResult = Result.Result<unknown, Fault>
 
 /** One request. The transport calls `settle` at most once, and never after it was abandoned. */

@@ -90,11 +90,7 @@ export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Super
     return account.oauth
   })
 
-  /** With neither callback, no account ever holds anything. */
-  const authenticate: Accounts["authenticate"] = (caller, refreshed) =>
-    authProvider || onUnauthorized ? withAccount(caller, refreshed) : Effect.succeed(caller)
-
-  const withAccount: Accounts["authenticate"] = Effect.fnUntraced(function* (caller, refreshed) {
+  const authenticate: Accounts["authenticate"] = Effect.fnUntraced(function* (caller, refreshed) {
     const account = refreshed ?? accountOf(caller)
     const { replacement } = account
     const applies =
@@ -141,6 +137,7 @@ export const makeAccounts = (settings: Settings, hooks: Hooks, supervisor: Super
   return {
     epoch: () => epoch,
     wasRefreshedSince: (caller) => epoch !== caller.epoch && (accountOf(caller).last?.epoch ?? 0) > caller.epoch,
+    // With neither callback, no account ever holds anything.
     authenticate: onUnauthorized || authProvider ? authenticate : Effect.succeed,
     canRefresh: ({ status, reason }) =>
       reason === "insufficient-scope"

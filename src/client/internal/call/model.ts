@@ -69,6 +69,9 @@ export type Operation = {
   | ListOperation
 )
 
+/** Makes a call of one `Session`. `A` is the result that the operation's kind gives. */
+export type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
+
 export interface Call {
   readonly source: Source
   readonly operation: Operation

@@ -1,7 +1,8 @@
 /** `close`, `invalidate` and `closeAll`: ending sessions on purpose, open here or not. */
 import { Effect, Fiber } from "effect"
-import { PoolClosed } from "../../../core/Errors.ts"
+import type { PoolClosed } from "../../../core/Errors.ts"
 import type { Leases, Selection } from "../../../core/internal/lease/leases.ts"
+import { closedError } from "../../../core/internal/lease/refusals.ts"
 import type { SessionError, Unavailable } from "../../../transport/Failures.ts"
 import type { Identity } from "../../Identity.ts"
 import type { PoolService } from "../../PoolService.ts"
@@ -62,8 +63,7 @@ export const makeLogout = (parts: LogoutParts): Logout => {
   }
 
   /** After shutdown nothing is open, but stored sessions are out of reach, and a logout must not seem to have worked. */
-  const outOfReach = (): PoolClosed =>
-    new PoolClosed({ reason: "shutdown", message: `${settings.name}: it has shut down. Make a new one.` })
+  const outOfReach = (): PoolClosed => closedError(settings.name, "shutdown")
 
   const closeOne = Effect.fnUntraced(function* (identity: Identity | undefined, reason: "closed" | "invalidated") {
     const caller = yield* credentials.resolve(yield* Effect.fromResult(checkIdentity(settings, identity)))

@@ -5,13 +5,14 @@ import type { HeaderMap } from "../../../protocol/headers.ts"
 import { stringifyJson } from "../../../protocol/json.ts"
 import type { Id, Inbound, Params } from "../../../protocol/messages.ts"
 import { ASK, KEY } from "../../../protocol/replay.ts"
-import type {
-  Abandon,
-  Channel,
-  Fault,
-  HttpError,
-  OutgoingRequest,
-  RequestResult
+import {
+  type Abandon,
+  type Channel,
+  ENDED_EARLY,
+  type Fault,
+  type HttpError,
+  type OutgoingRequest,
+  type RequestResult
 } from "../../../transport/internal/channel.ts"
 import { isTransient, parseRetryAfter, refusesCredentials } from "../../../transport/internal/faultTraits.ts"
 import { doubtAfter, responseIn, unrunIn } from "./answers.ts"
@@ -33,8 +34,6 @@ export interface Keying {
 
 const FIRST_DELAY = 10
 const MAX_DELAY = 2000
-
-const ENDED_EARLY: Fault = { _tag: "Cut", detail: "the stream ended before the result" }
 
 /**
  * Stands between a keyed request and its channel. When the reply is lost it asks the host for the outcome, under the

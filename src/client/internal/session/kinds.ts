@@ -6,11 +6,11 @@ import type { Session } from "../../Session.ts"
 import { checkIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import type { RunCall } from "../call/call.ts"
-import type { HandleSource, HookSource, LeaseSource, Refusal, Source } from "../call/model.ts"
+import type { HandleSource, HookSource, LeaseSource, Refusal, Run, Source } from "../call/model.ts"
 import { reportLoss, Tally } from "../call/tally.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { RequestContext } from "../connection/context.ts"
-import { type Calls, failingCalls, makeSession, type Run } from "./methods.ts"
+import { type Calls, failingCalls, makeSession } from "./methods.ts"
 import { changesOf, type Follow, notificationsOf, type Pinned, type Read } from "./streams.ts"
 
 export interface SessionKinds {

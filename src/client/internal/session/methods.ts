@@ -4,10 +4,8 @@ import type { Params } from "../../../protocol/messages.ts"
 import type { SpecType } from "../../../protocol/specTypes.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
-import { LIST_TOOLS, type ListOperation, type Operation } from "../call/model.ts"
+import { LIST_TOOLS, type ListOperation, type Operation, type Run } from "../call/model.ts"
 import { startTask, taskOf } from "../tasks/handles.ts"
-
-export type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
 
 const LIST_RESOURCES: ListOperation = {
   kind: "list",

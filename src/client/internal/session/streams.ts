@@ -4,9 +4,9 @@ import { backoff } from "../../../core/internal/backoff.ts"
 import { MAX_UNREAD } from "../../../core/internal/eventFeed.ts"
 import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
+import type { Run } from "../call/model.ts"
 import type { Connection } from "../connection/connection.ts"
 import { listenerOf } from "../listening/listener.ts"
-import type { Run } from "./methods.ts"
 
 /** The longest pause before a reader subscribes on a fresh session. */
 const MAX_DELAY = 2000

@@ -6,10 +6,8 @@ import { Code, type Params } from "../../../protocol/messages.ts"
 import { hasEnded, isTaskStatus } from "../../../protocol/tasks.ts"
 import { InvalidResult, type SessionError } from "../../../transport/Failures.ts"
 import type { Session } from "../../Session.ts"
-import type { Operation } from "../call/model.ts"
+import type { Run } from "../call/model.ts"
 import { aboutTask } from "./outcomes.ts"
-
-type Run = <A>(operation: Operation, options?: unknown) => Effect.Effect<A, SessionError>
 
 /** What the start of a task gives: the task's id, or else the result with which the server answered at once. */
 export type Started = { readonly taskId: string } | Params

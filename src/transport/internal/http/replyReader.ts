@@ -6,7 +6,14 @@ import type { Timer } from "../../../core/internal/timers.ts"
 import type { HeaderMap } from "../../../protocol/headers.ts"
 import { idKey, isReply, type Message, parseMessages, type Reply } from "../../../protocol/messages.ts"
 import { isModern } from "../../../protocol/revisions.ts"
-import { type Fault, type OutgoingRequest, type Receiver, type RequestResult, resultOf } from "../channel.ts"
+import {
+  ENDED_EARLY,
+  type Fault,
+  type OutgoingRequest,
+  type Receiver,
+  type RequestResult,
+  resultOf
+} from "../channel.ts"
 import { isTransient, parseRetryAfter, refusesCredentials } from "../faultTraits.ts"
 import { idOf, isMessageEvent, messagesOf } from "./events.ts"
 import { Exchange, type HttpTarget, type Jar, type Reader } from "./exchange.ts"
@@ -36,7 +43,6 @@ const RESUME_DELAY = 50
 const MAX_REFUSED_DELAY = 2000
 const EMPTY_BODY = /^\s*(\[\s*\]\s*)?$/
 
-const ENDED_EARLY: Fault = { _tag: "Cut", detail: "the stream ended before the result" }
 const NOT_RESUMED: Fault = { _tag: "Cut", detail: "it could not be resumed" }
 const NO_GET_STREAM: Fault = {
   _tag: "Malformed",
