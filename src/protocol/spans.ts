@@ -23,7 +23,7 @@ export const clip = (name: string): string => name.slice(0, MAX_NAME_LENGTH)
 /** The `method` label of a metric, which takes a bounded set of values. */
 export const methodLabel = (method: string): string => (KNOWN_METHODS.has(method) ? method : "other")
 
-export interface SpanDescription {
+interface SpanDescription {
   readonly name: string
   readonly attributes: Readonly<Record<string, string>>
 }

@@ -10,10 +10,10 @@ import { catalogFields, readCatalog } from "../server/internal/toolkit/readCatal
 import type * as ToolkitServer from "../server/ToolkitServer.ts"
 import { type Endpoint, makeEndpoint } from "../transport/Endpoint.ts"
 import { httpConnector } from "../transport/internal/connectors.ts"
+import { definitions, FakeBackend } from "./internal/backend.ts"
 import { Fake } from "./internal/fake.ts"
 import { LegacyEra } from "./internal/legacy.ts"
 import { ModernEra } from "./internal/modern.ts"
-import { definitions, Offer } from "./internal/offer.ts"
 import { FakeTasks } from "./internal/tasks.ts"
 import type { Fault, Options, RequestRecord, SessionRecord, Tool, ToolDefinition } from "./types.ts"
 
@@ -141,15 +141,15 @@ export const make = Effect.fnUntraced(function* <O = Options>(
   const last = yield* Scope.fork(yield* Effect.scope)
   const supervisor = yield* Supervisor.make(SUBJECT)
   const tasks = yield* FakeTasks.make(taskOptions, supervisor)
-  const offer = new Offer(catalog, protocol === "modern", callbacks, tasks, supervisor)
-  yield* Scope.addFinalizer(last, offer.closeConversations)
+  const backend = new FakeBackend(catalog, protocol === "modern", callbacks, tasks, supervisor)
+  yield* Scope.addFinalizer(last, backend.closeConversations)
   const setTool = (name: string, tool: Tool | undefined): Effect.Effect<void, InvalidConfig> =>
     Effect.try({
-      try: () => offer.setTool(name, tool),
+      try: () => backend.setTool(name, tool),
       catch: (error) => Opt.invalid(SUBJECT, `tools.${name}.inputSchema`, `a JSON Schema (${String(error)})`)
     })
   for (const [name, tool] of Object.entries(tools)) yield* setTool(name, tool)
-  const era = protocol === "modern" ? new ModernEra(offer, supervisor) : new LegacyEra(offer, supervisor)
+  const era = protocol === "modern" ? new ModernEra(backend, supervisor) : new LegacyEra(backend, supervisor)
   const fake = new Fake(era, authorize, supervisor)
 
   const changeTools = (name: string, tool: Tool | undefined): Effect.Effect<void> =>
@@ -164,7 +164,7 @@ export const make = Effect.fnUntraced(function* <O = Options>(
     forgetSessions: Effect.sync(() => {
       era.forget()
       tasks.forget()
-      offer.endConversations()
+      backend.endConversations()
     }),
     failNext: (fault) =>
       FAULT_TYPES.includes(fault?.type)

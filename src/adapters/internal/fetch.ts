@@ -11,7 +11,7 @@ import { HttpOutbox } from "../../server/internal/http/httpOutbox.ts"
 import { MAX_UNREAD_BYTES } from "../../server/internal/http/roundTrip.ts"
 import { WebRoundTrip } from "../../server/internal/http/webRoundTrip.ts"
 
-export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>
+type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>
 
 const SESSION_HEADER = "mcp-session-id"
 

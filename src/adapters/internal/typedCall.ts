@@ -8,7 +8,7 @@ import { InvalidResult, RequestError, type ToolError } from "../../transport/Fai
 import { excerpt } from "../../transport/internal/secrets.ts"
 import { conversationIdOf, failureReadings, successReadings } from "./typedResult.ts"
 
-export interface TypedSettings {
+interface TypedSettings {
   readonly prefix: string
   readonly conversationId: Ref.Ref<string | undefined> | undefined
 }

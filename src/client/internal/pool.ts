@@ -27,7 +27,7 @@ import { makeFollowTask } from "./tasks/follow.ts"
 import { makeTelemetry } from "./telemetry.ts"
 
 /** What a hub adds to each of its pools. */
-export interface Membership {
+interface Membership {
   /** Stands for the pool's name in metrics, where that is a user's text. */
   readonly label: string
   readonly lists: ListCache

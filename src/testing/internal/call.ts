@@ -14,10 +14,10 @@ export interface FakeRequest {
   readonly response: FakeResponse
 }
 
-export type Question = Deferred.Deferred<unknown, unknown>
+export type PendingAnswer = Deferred.Deferred<unknown, unknown>
 
 /** Puts a question to the client in the way of its era, and completes `answer` with the reply. */
-export type Put = (method: string, params: Params | undefined, answer: Question) => void
+type Put = (method: string, params: Params | undefined, answer: PendingAnswer) => void
 
 /** What a tool needs of the call, or the task, that it runs in. */
 export type ToolCall = Pick<FakeCall, "request" | "signal" | "meta" | "notify" | "ask">
@@ -50,7 +50,7 @@ export class FakeCall {
 
   readonly ask = (method: string, params?: Params): Effect.Effect<unknown, unknown> =>
     Effect.suspend(() => {
-      const answer: Question = Deferred.makeUnsafe()
+      const answer: PendingAnswer = Deferred.makeUnsafe()
       this.put(method, params, answer)
       return Deferred.await(answer)
     })

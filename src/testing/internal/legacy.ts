@@ -3,16 +3,16 @@ import type { Supervisor } from "../../core/internal/supervisor.ts"
 import { isReply, type Message } from "../../protocol/messages.ts"
 import { LATEST_LEGACY_REVISION } from "../../protocol/revisions.ts"
 import type { SessionRecord } from "../types.ts"
-import { FakeCall, type FakeRequest, type Mutable, type Question } from "./call.ts"
+import type { FakeBackend, FakeConnection } from "./backend.ts"
+import { FakeCall, type FakeRequest, type Mutable, type PendingAnswer } from "./call.ts"
 import type { Era, Incoming } from "./era.ts"
-import type { FakeConnection, Offer } from "./offer.ts"
 import type { FakeResponse } from "./response.ts"
 
 interface FakeSession extends Mutable<Omit<SessionRecord, "id">>, FakeConnection {
   /** By request id. */
   readonly running: Map<unknown, FakeCall>
   /** The requests that calls have sent to the client, by id. */
-  readonly questions: Map<unknown, Question>
+  readonly questions: Map<unknown, PendingAnswer>
   getStream?: FakeResponse
 }
 
@@ -22,12 +22,12 @@ const NOT_FOUND = JSON.stringify({ jsonrpc: "2.0", id: null, error: { code: -320
 export class LegacyEra implements Era {
   readonly setUpMethods = ["initialize"]
   private readonly sessions = new Map<string, FakeSession>()
-  private readonly offer: Offer
+  private readonly backend: FakeBackend
   private readonly supervisor: Supervisor
   private lastQuestionId = 0
 
-  constructor(offer: Offer, supervisor: Supervisor) {
-    this.offer = offer
+  constructor(backend: FakeBackend, supervisor: Supervisor) {
+    this.backend = backend
     this.supervisor = supervisor
   }
 
@@ -74,12 +74,12 @@ export class LegacyEra implements Era {
       state: "open",
       headers,
       toolState: new Map(),
-      conversation: this.offer.newConversation(),
+      conversation: this.backend.newConversation(),
       elicitation: Predicate.isObject(params?.capabilities) ? params.capabilities.elicitation : undefined,
       running: new Map(),
       questions: new Map()
     })
-    const result = { protocolVersion: LATEST_LEGACY_REVISION, ...this.offer.description }
+    const result = { protocolVersion: LATEST_LEGACY_REVISION, ...this.backend.description }
     response.answer({ id, result }, { "mcp-session-id": sessionId })
   }
 
@@ -98,7 +98,7 @@ export class LegacyEra implements Era {
   /** Whether there is nothing to do but say yes. `notify` reaches every session, so subscriptions are not kept. */
   private isAcknowledged(method: string): boolean {
     const isSubscription = method === "resources/subscribe" || method === "resources/unsubscribe"
-    return method === "ping" || (isSubscription && this.offer.description.capabilities.resources !== undefined)
+    return method === "ping" || (isSubscription && this.backend.description.capabilities.resources !== undefined)
   }
 
   private handleRequest(session: FakeSession, request: FakeRequest): void {
@@ -112,7 +112,7 @@ export class LegacyEra implements Era {
       response.sendEvent({ id: this.lastQuestionId, method, params })
     })
     session.running.set(id, call)
-    const fiber = call.start(this.supervisor, this.offer.answer(call, session), (reply) =>
+    const fiber = call.start(this.supervisor, this.backend.answer(call, session), (reply) =>
       response.answer({ id, ...reply })
     )
     fiber.addObserver(() => session.running.delete(id))

@@ -7,14 +7,14 @@ import { elicitationIn } from "../../server/internal/agent/caller.ts"
 import { errorResult, NOT_WAITING } from "../../server/internal/agent/play.ts"
 import { discovery, toModern } from "../../server/internal/backend/answers.ts"
 import type { SessionRecord } from "../types.ts"
-import { FakeCall, type FakeRequest, type Question } from "./call.ts"
+import type { FakeBackend } from "./backend.ts"
+import { FakeCall, type FakeRequest, type PendingAnswer } from "./call.ts"
 import type { Era, Incoming } from "./era.ts"
-import type { Offer } from "./offer.ts"
 
 interface OpenQuestion {
   readonly method: string
   readonly params: Params | undefined
-  readonly answer: Question
+  readonly answer: PendingAnswer
 }
 
 /** A call, with what it has to say to the client's next request: its questions, oldest first, or in the end its reply. */
@@ -46,22 +46,22 @@ const sendOn = ({ id, response }: FakeRequest, { method, params }: Session.Notif
 /** A fake of revision 2026-07-28. A question ends its request, and the call waits here for the next round. */
 export class ModernEra implements Era {
   readonly setUpMethods = ["server/discover", "subscriptions/listen"]
-  private readonly offer: Offer
+  private readonly backend: FakeBackend
   private readonly supervisor: Supervisor
   private readonly subscriptions = new Set<FakeRequest>()
   /** By `requestState`. */
   private readonly waiting = new Map<unknown, Rounds>()
   private lastState = 0
 
-  constructor(offer: Offer, supervisor: Supervisor) {
-    this.offer = offer
+  constructor(backend: FakeBackend, supervisor: Supervisor) {
+    this.backend = backend
     this.supervisor = supervisor
   }
 
   serve({ record, message, response }: Incoming): void {
     const request = message?.kind === "request" && { id: message.id, record, response }
     if (!request) response.send(message ? 202 : 405)
-    else if (record.method === "server/discover") this.complete(request, discovery(this.offer.description))
+    else if (record.method === "server/discover") this.complete(request, discovery(this.backend.description))
     else if (record.method === "subscriptions/listen") this.subscribe(request)
     else if (record.params?.requestState === undefined) this.begin(request)
     else this.resume(request)
@@ -81,7 +81,7 @@ export class ModernEra implements Era {
   }
 
   private complete({ id, record, response }: FakeRequest, result: Params): void {
-    response.answer({ id, result: toModern(this.offer.description.serverInfo, record.method, result) })
+    response.answer({ id, result: toModern(this.backend.description.serverInfo, record.method, result) })
   }
 
   private subscribe(request: FakeRequest): void {
@@ -101,10 +101,10 @@ export class ModernEra implements Era {
       this.endRoundIfDue(rounds)
     })
     const rounds: Rounds = { call, questions: [] }
-    const conversation = this.offer.newConversation()
+    const conversation = this.backend.newConversation()
     const connection = { id: "", toolState: new Map(), conversation, elicitation: elicitationIn(call.meta) }
-    const { serverInfo } = this.offer.description
-    const work = Effect.map(this.offer.answer(call, connection), (result) =>
+    const { serverInfo } = this.backend.description
+    const work = Effect.map(this.backend.answer(call, connection), (result) =>
       toModern(serverInfo, request.record.method, result)
     )
     // Without a session, leaving is the client's only way to cancel.

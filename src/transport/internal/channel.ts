@@ -109,7 +109,7 @@ export interface Receiver {
   onEnd(fault: Fault): void
 }
 
-export type Protocol = "auto" | "legacy" | "modern"
+type Protocol = "auto" | "legacy" | "modern"
 
 export type OpenChannel = (input: ChannelInput) => Effect.Effect<Channel, Fault, Scope.Scope>
 
@@ -130,10 +130,10 @@ export interface Connector {
   /** Its address and options as text, and the objects among them. Equal exactly for equal endpoints. It holds secrets. */
   readonly content: readonly [text: string, ...objects: ReadonlyArray<unknown>]
   /** Sets up what the sessions of one pool share, such as sockets. */
-  readonly start: (environment: Environment) => Effect.Effect<OpenChannel, never, Scope.Scope>
+  readonly start: (parts: TransportParts) => Effect.Effect<OpenChannel, never, Scope.Scope>
 }
 
-export interface Environment {
+export interface TransportParts {
   /** The pool's. */
   readonly name: string
   readonly clock: Clock.Clock

@@ -78,9 +78,9 @@ export const httpConnector = (
     const headers = yield* Result.mapError(readHeaders(given.headers), (problem) =>
       Opt.invalid(subject, "headers", `valid: ${problem}`)
     )
-    const start: Connector["start"] = Effect.fnUntraced(function* (environment) {
-      const sockets = wire ?? (yield* openWire(url.origin, dispatcher, environment))
-      const target = { ...environment, url, path: url.pathname + url.search, wire: sockets }
+    const start: Connector["start"] = Effect.fnUntraced(function* (parts) {
+      const sockets = wire ?? (yield* openWire(url.origin, dispatcher, parts))
+      const target = { ...parts, url, path: url.pathname + url.search, wire: sockets }
       if (fallback) return (input) => openWithSseFallback(target, input)
       return (input) =>
         kind === "http" ? Effect.sync(() => new StreamableHttp(target, input)) : openHttpSse(target, input)
@@ -117,6 +117,6 @@ export const stdioConnector = (command: unknown, args: unknown, options: unknown
       protocol,
       listen: true,
       content: [JSON.stringify(["stdio", line, cwd, sorted(env), protocol])],
-      start: (environment) => Effect.succeed((input) => openStdio(environment, child, input))
+      start: (parts) => Effect.succeed((input) => openStdio(parts, child, input))
     } satisfies Connector
   })

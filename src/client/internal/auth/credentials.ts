@@ -9,7 +9,7 @@ import type { Settings } from "../settings.ts"
 import type { Accounts } from "./accounts.ts"
 import { ANY_KEY, agreeIn, type CheckedIdentity, keyOf, type ResolvedIdentity } from "./identity.ts"
 
-export type Send<A> = (headers: HeaderMap) => Effect.Effect<A, Fault>
+export type SendWithHeaders<A> = (headers: HeaderMap) => Effect.Effect<A, Fault>
 
 export interface Credentials {
   /** The identity with the endpoint's headers and its own, and without asking the `headers` provider. */
@@ -25,7 +25,7 @@ export interface Credentials {
   /** `known` with the latest credentials, after a refresh if there is a `refusal` that one may cure. */
   readonly renew: (known: ResolvedIdentity, refusal: Unauthorized | undefined) => Effect.Effect<ResolvedIdentity>
   /** Sends a request that no call makes, with the provider's headers, or else the last that the server `accepted`. */
-  readonly sendInBackground: <A>(accepted: ResolvedIdentity, send: Send<A>) => Effect.Effect<A, Fault>
+  readonly sendInBackground: <A>(accepted: ResolvedIdentity, send: SendWithHeaders<A>) => Effect.Effect<A, Fault>
   /**
    * Sends a message that belongs to a call, whose token may have expired while it ran or while a person thought. On a
    * refusal it tries a token that has been refreshed since. Then it refreshes, if `judge` gives a failure that allows
@@ -33,7 +33,7 @@ export interface Credentials {
    */
   readonly sendForCall: (
     caller: ResolvedIdentity,
-    send: Send<void>,
+    send: SendWithHeaders<void>,
     judge: (fault: Fault) => SessionError | undefined,
     lastResort: Effect.Effect<void, Fault>
   ) => Effect.Effect<void, Fault>

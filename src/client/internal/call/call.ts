@@ -27,7 +27,7 @@ import type { Send } from "./send.ts"
 import { counted, reportLoss, tallyOfScope, Workflows } from "./tally.ts"
 import { isTraced, traced } from "./tracing.ts"
 
-export interface Steps {
+interface Steps {
   readonly identify: Identify
   readonly borrow: Borrow
   readonly callPermits: CallPermits

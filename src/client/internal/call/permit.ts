@@ -8,7 +8,7 @@ import type { SessionError } from "../../../transport/Failures.ts"
 import type { Basics } from "../basics.ts"
 import { type Attempt, sendsNothing } from "./model.ts"
 
-export interface CallPermitsParts extends Basics<"settings" | "timers"> {
+interface CallPermitsParts extends Basics<"settings" | "timers"> {
   /** Bounds the calls in flight on all sessions together. */
   readonly permits: Permits
   readonly sharedPermits: Permits | undefined

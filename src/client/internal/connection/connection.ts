@@ -15,7 +15,7 @@ import { judge } from "../../../transport/internal/judge.ts"
 import { secretsOf } from "../../../transport/internal/secrets.ts"
 import { brokenSession, type Circumstances } from "../../../transport/internal/wording.ts"
 import type { Session } from "../../Session.ts"
-import type { Send } from "../auth/credentials.ts"
+import type { SendWithHeaders } from "../auth/credentials.ts"
 import type { ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import { Keys } from "../replay/keys.ts"
@@ -314,7 +314,7 @@ export class Connection implements Carrier {
   /** Sends a notification or a response, for a call if `context` is given. A failure is ignored. */
   sendOneWay(message: object, context: RequestContext | undefined): Effect.Effect<void> {
     const body = stringifyJson({ jsonrpc: "2.0", ...message })
-    const send: Send<void> = (headers) => this.channel.send(body, { ...context?.headers, ...headers })
+    const send: SendWithHeaders<void> = (headers) => this.channel.send(body, { ...context?.headers, ...headers })
     const inBackground = this.sendInBackground(send)
     const caller = context && { ...context.caller, headers: context.headers }
     const judgeIfOpen = (fault: Fault): SessionError | undefined =>
@@ -323,7 +323,7 @@ export class Connection implements Carrier {
     return Effect.ignore(Effect.timeout(sent, ONE_WAY_TIMEOUT))
   }
 
-  sendInBackground<A>(send: Send<A>): Effect.Effect<A, Fault> {
+  sendInBackground<A>(send: SendWithHeaders<A>): Effect.Effect<A, Fault> {
     return Effect.suspend(() => this.parts.credentials.sendInBackground(this.lastAccepted, send))
   }
 

@@ -4,7 +4,7 @@
  */
 import { Effect } from "effect"
 import type { Channel, Fault } from "../../../transport/internal/channel.ts"
-import type { Send } from "../auth/credentials.ts"
+import type { SendWithHeaders } from "../auth/credentials.ts"
 import type { RequestContext } from "./context.ts"
 import type { PendingRequest } from "./pendingRequest.ts"
 
@@ -16,7 +16,7 @@ export interface Probed {
   /** It was resumed from a store, and has had no result since. */
   readonly isUntried: boolean
   requestRaw(method: string, params: undefined, context: RequestContext): Effect.Effect<unknown, Fault>
-  sendInBackground<A>(send: Send<A>): Effect.Effect<A, Fault>
+  sendInBackground<A>(send: SendWithHeaders<A>): Effect.Effect<A, Fault>
   fork(task: string, effect: Effect.Effect<void>): unknown
   markBroken(): void
 }

@@ -9,7 +9,7 @@ import { RequestError, type SessionError } from "../../../transport/Failures.ts"
 import type { Fault, HttpError } from "../../../transport/internal/channel.ts"
 import { isTransient, parseRetryAfter, rpcErrorOf } from "../../../transport/internal/faultTraits.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
-import { offerIn, withoutAdvertisement } from "../replay/keys.ts"
+import { keyTermsIn, withoutAdvertisement } from "../replay/keys.ts"
 import type { Settings } from "../settings.ts"
 import type { Connection } from "./connection.ts"
 import type { RequestContext } from "./context.ts"
@@ -74,7 +74,11 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
   }
 
   /** Sends `initialize`, and once more over HTTP+SSE or for an older revision if the refusal calls for that. */
-  const offer = (connection: Connection, context: RequestContext, deadline: number): Effect.Effect<unknown, Fault> => {
+  const sendInitialize = (
+    connection: Connection,
+    context: RequestContext,
+    deadline: number
+  ): Effect.Effect<unknown, Fault> => {
     const { peer, handlers } = context
     const params = peer?.initialize ?? {
       protocolVersion: LATEST_LEGACY_REVISION,
@@ -107,9 +111,9 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
 
   const initialize = Effect.fnUntraced(function* (connection: Connection, context: RequestContext, deadline: number) {
     connection.proposeRevision(undefined)
-    const answer = yield* judged(offer(connection, context, deadline), connection, context)
+    const answer = yield* judged(sendInitialize(connection, context, deadline), connection, context)
     const handshake = readInitializeResult(answer)
-    const replay = offerIn(answer, yield* Clock.currentTimeMillis)
+    const replay = keyTermsIn(answer, yield* Clock.currentTimeMillis)
     if (!handshake) return yield* mismatch("the answer to initialize is malformed")
     // Whether a revision will do is for a proxy's client to say.
     const isForPeer = context.peer?.isOwnHandshake && DATED.test(handshake.revision) && !isModern(handshake.revision)
@@ -135,7 +139,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
       server: isSpec("Implementation")(server) ? server : undefined,
       capabilities: result.capabilities as ServerCapabilities,
       instructions: result.instructions,
-      replay: offerIn(result, yield* Clock.currentTimeMillis)
+      replay: keyTermsIn(result, yield* Clock.currentTimeMillis)
     }
   })
 

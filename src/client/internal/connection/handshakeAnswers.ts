@@ -5,7 +5,7 @@ import type { Params } from "../../../protocol/messages.ts"
 import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Fault } from "../../../transport/internal/channel.ts"
 import { rpcErrorOf } from "../../../transport/internal/faultTraits.ts"
-import type { Offer } from "../replay/keys.ts"
+import type { KeyTerms } from "../replay/keys.ts"
 
 /** What the handshake agreed. An attached session has had none, and knows nothing of this. */
 export interface Handshake {
@@ -14,7 +14,7 @@ export interface Handshake {
   readonly capabilities?: ServerCapabilities | undefined
   readonly instructions?: string | undefined
   /** Present if the server is a host with `replay`. */
-  readonly replay?: Offer | undefined
+  readonly replay?: KeyTerms | undefined
   /** For a proxy's client: the result of its own `initialize`, as it came. It is not stored. */
   readonly answer?: Params | undefined
 }

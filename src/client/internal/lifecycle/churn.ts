@@ -5,7 +5,7 @@ import { differingHeaders } from "../auth/identity.ts"
 /** Sessions in a row, each used once and different in the same header, before that header is named. */
 const STREAK = 20
 
-export type NoteEviction = (key: string, results: number) => void
+type NoteEviction = (key: string, results: number) => void
 
 /** Warns of a header that changes on every request, and so fills the pool with sessions that are used once. */
 export const watchChurn = (name: string, warn: Warn): NoteEviction => {

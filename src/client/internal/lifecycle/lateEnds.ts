@@ -8,7 +8,7 @@ import type { Timer } from "../../../core/internal/timers.ts"
 import type { ResolvedIdentity } from "../auth/identity.ts"
 import type { Basics } from "../basics.ts"
 import type { Retention } from "../retention/retention.ts"
-import { idOf, idPrefix, type SavedSession } from "../retention/savedSession.ts"
+import { recordIdOf, recordPrefixOf, type SavedSession } from "../retention/savedSession.ts"
 
 /** Sessions beyond this many are left to the server's own expiry. */
 const MAX_WAITING = 10_000
@@ -29,7 +29,7 @@ export class LateEnds {
   private readonly retention: Retention
   private readonly end: End
   private readonly ends = Semaphore.makeUnsafe(MAX_CONCURRENT_ENDS)
-  /** By the `idPrefix` of their principal. */
+  /** By the `recordPrefixOf` of their principal. */
   private readonly waiting = new Map<string, Set<Waiting>>()
   private size = 0
 
@@ -48,13 +48,16 @@ export class LateEnds {
     if (this.size >= MAX_WAITING) return true
     const { principal } = caller.identity
     const timer = timers.after(left, () => supervisor.fork("lifetime", this.take(entry)))
-    const entry: Waiting = { id: idOf(principal, caller.key), caller, session, timer }
-    this.waiting.set(idPrefix(principal), (this.waiting.get(idPrefix(principal)) ?? new Set<Waiting>()).add(entry))
+    const entry: Waiting = { id: recordIdOf(principal, caller.key), caller, session, timer }
+    this.waiting.set(
+      recordPrefixOf(principal),
+      (this.waiting.get(recordPrefixOf(principal)) ?? new Set<Waiting>()).add(entry)
+    )
     this.size++
     return true
   }
 
-  /** At logout: ends at once those whose ids start with `prefix`, which is empty, an `idPrefix` or a whole id. */
+  /** At logout: ends at once those whose ids start with `prefix`, which is empty, an `recordPrefixOf` or a whole id. */
   endNow(prefix: string): Effect.Effect<void> {
     return Effect.suspend(() => {
       const group = prefix.slice(0, prefix.indexOf(".") + 1)
@@ -67,7 +70,7 @@ export class LateEnds {
 
   /** Stops the entry's wait, and gives the effect that ends its session. */
   private take(entry: Waiting): Effect.Effect<void> {
-    const group = idPrefix(entry.caller.identity.principal)
+    const group = recordPrefixOf(entry.caller.identity.principal)
     const entries = this.waiting.get(group)
     entries?.delete(entry)
     if (entries?.size === 0) this.waiting.delete(group)

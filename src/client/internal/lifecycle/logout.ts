@@ -10,7 +10,7 @@ import { ANY_KEY, checkIdentity, identityError, principalPrefix, type ResolvedId
 import type { Basics } from "../basics.ts"
 import type { Connection } from "../connection/connection.ts"
 import type { Retention } from "../retention/retention.ts"
-import { idOf, idPrefix, type SavedSession } from "../retention/savedSession.ts"
+import { recordIdOf, recordPrefixOf, type SavedSession } from "../retention/savedSession.ts"
 import { type Connect, endUnopened } from "./connect.ts"
 import type { LateEnds } from "./lateEnds.ts"
 import type { RunningLogouts } from "./runningLogouts.ts"
@@ -70,7 +70,7 @@ export const makeLogout = (parts: LogoutParts): Logout => {
     if (map.isShutdown && retention) return yield* outOfReach()
     const { principal, sessionId } = caller.identity
     const isUnopenedAttachment = sessionId !== undefined && !map.peek(caller.key) && !map.isShutdown
-    const { ended, forgotten } = begin(reason, { tag: caller.key }, idOf(principal, caller.key), caller)
+    const { ended, forgotten } = begin(reason, { tag: caller.key }, recordIdOf(principal, caller.key), caller)
     const detached = isUnopenedAttachment
       ? Fiber.await(inBackground(endUnopened(connect, caller, { sessionId, cookies: [] })))
       : Effect.void
@@ -88,7 +88,12 @@ export const makeLogout = (parts: LogoutParts): Logout => {
     // Stored sessions are ended with what the provider gives now, or else with what worked last for this principal.
     const lastKnown = selection && map.find(selection).at(-1)?.backgroundContext.caller
     const caller = { ...(lastKnown ?? credentials.withoutProvider(checked)), key: ANY_KEY }
-    const { ended, forgotten } = begin("closed", selection, principal === undefined ? "" : idPrefix(principal), caller)
+    const { ended, forgotten } = begin(
+      "closed",
+      selection,
+      principal === undefined ? "" : recordPrefixOf(principal),
+      caller
+    )
     yield* ended.pipe(Effect.ensuring(Effect.sync(() => accounts.forget(principal))))
     yield* forgotten
   })

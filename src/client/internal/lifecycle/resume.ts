@@ -2,7 +2,7 @@
 import { Clock, Effect, Exit, Scope } from "effect"
 import type { Connection } from "../connection/connection.ts"
 import type { Retention } from "../retention/retention.ts"
-import { idOf } from "../retention/savedSession.ts"
+import { recordIdOf } from "../retention/savedSession.ts"
 import { type Connect, endUnopened } from "./connect.ts"
 import type { OpenSession } from "./fresh.ts"
 import type { LateEnds } from "./lateEnds.ts"
@@ -31,7 +31,7 @@ export const makeResumeOrOpen = (parts: {
 
   return Effect.fnUntraced(function* (slot, context) {
     const { caller } = context
-    const id = idOf(caller.identity.principal, caller.key)
+    const id = recordIdOf(caller.identity.principal, caller.key)
     yield* logouts.settled(caller.identity.principal, id)
     let saved = yield* retention.load(id)
     const now = yield* Clock.currentTimeMillis
@@ -48,7 +48,7 @@ export const makeResumeOrOpen = (parts: {
       // One that fell back to HTTP+SSE ends with its stream.
       if (!fresh.channel.terminate) return fresh
       retention.track(fresh, id, now)
-      saved = yield* retention.offer(fresh)
+      saved = yield* retention.saveFresh(fresh)
       if (!saved) return fresh
       yield* Scope.close(scope, Exit.void)
     }

@@ -1,5 +1,5 @@
 import { Effect, Fiber } from "effect"
-import { idPrefix } from "../retention/savedSession.ts"
+import { recordPrefixOf } from "../retention/savedSession.ts"
 
 /** The work of logouts that is under way. An open waits for a removal of its record, or it would resume what is being closed. */
 export class RunningLogouts {
@@ -9,7 +9,7 @@ export class RunningLogouts {
   /** Shutdown waits for this. */
   readonly finished: Effect.Effect<unknown> = Effect.suspend(() => this.awaitAll([...this.running.keys()]))
 
-  /** `prefix` is empty, a principal's `idPrefix`, or a whole id. Without one, no open waits for the fiber. */
+  /** `prefix` is empty, a principal's `recordPrefixOf`, or a whole id. Without one, no open waits for the fiber. */
   add<A, E>(fiber: Fiber.Fiber<A, E>, prefix?: string): Fiber.Fiber<A, E> {
     const fibers = this.running.get(prefix) ?? new Set()
     this.running.set(prefix, fibers.add(fiber))
@@ -18,7 +18,7 @@ export class RunningLogouts {
   }
 
   settled(principal: string | undefined, id: string): Effect.Effect<unknown> {
-    return this.awaitAll(["", idPrefix(principal), id])
+    return this.awaitAll(["", recordPrefixOf(principal), id])
   }
 
   private awaitAll(prefixes: ReadonlyArray<string | undefined>): Effect.Effect<unknown> {

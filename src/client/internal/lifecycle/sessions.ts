@@ -23,7 +23,7 @@ import { OpenPacing } from "./pacing.ts"
 import { makeResumeOrOpen } from "./resume.ts"
 import { RunningLogouts } from "./runningLogouts.ts"
 
-export interface SessionsParts extends Basics<"accounts">, Omit<ConnectionParts, "onLost" | "onProven"> {
+interface SessionsParts extends Basics<"accounts">, Omit<ConnectionParts, "onLost" | "onProven"> {
   readonly telemetry: Pick<Telemetry, "publish" | "openFailed">
   readonly health: Health
   readonly places: Placement

@@ -19,7 +19,7 @@ import { doubtAfter, responseIn, unrunIn } from "./answers.ts"
 import type { Keys } from "./keys.ts"
 
 /** The request that the caller waits for. Its limit on silence, and the call's timeout, end the asking. */
-export interface Awaited extends OutgoingRequest {
+interface AwaitedRequest extends OutgoingRequest {
   readonly wireId: Id
   renewHeaders(refusal: HttpError): void
   restartSilenceTimer(): void
@@ -42,7 +42,7 @@ const MAX_DELAY = 2000
 export class KeyedRequest implements OutgoingRequest {
   readonly id: string
   body: string
-  private readonly awaited: Awaited
+  private readonly awaited: AwaitedRequest
   private readonly keying: Keying
   private readonly channel: Channel
   private readonly timers: Timers
@@ -54,7 +54,7 @@ export class KeyedRequest implements OutgoingRequest {
   private abandonExchange: Abandon | undefined
   private timer: Timer | undefined
 
-  constructor(awaited: Awaited, keying: Keying, channel: Channel, timers: Timers) {
+  constructor(awaited: AwaitedRequest, keying: Keying, channel: Channel, timers: Timers) {
     this.id = awaited.id
     this.body = awaited.body
     this.awaited = awaited

@@ -71,7 +71,7 @@ export class Retention {
   }
 
   /** Saves a fresh session. Gives the winner if another process saved one first. If the store fails, `flush` saves it later. */
-  offer(connection: Connection): Effect.Effect<SavedSession | undefined> {
+  saveFresh(connection: Connection): Effect.Effect<SavedSession | undefined> {
     const retained = this.retained.get(connection)
     if (!retained) return Effect.undefined
     // Adopting the winner is a resume, and its pool must be able to tell.

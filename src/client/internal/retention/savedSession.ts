@@ -6,7 +6,7 @@ import { FIELD_VALUE } from "../../../protocol/headers.ts"
 import { isSpec } from "../../../protocol/specTypes.ts"
 import type { Resumable } from "../../../transport/internal/channel.ts"
 import type { Handshake } from "../connection/handshakeAnswers.ts"
-import { Offer } from "../replay/keys.ts"
+import { KeyTerms } from "../replay/keys.ts"
 
 export interface SavedSession extends Resumable {
   readonly handshake: Handshake
@@ -28,7 +28,7 @@ const format = RecordFormat.make<object>(
       server: Schema.optional(spec(isSpec("Implementation"))),
       capabilities: spec(isSpec("ServerCapabilities")),
       instructions: Schema.optional(Schema.String),
-      replay: Schema.optional(Offer)
+      replay: Schema.optional(KeyTerms)
     }),
     cookies: Schema.Array(
       Schema.Struct({
@@ -55,6 +55,7 @@ export const spaceOf = (url: string, namespace: string | undefined): string =>
   `v1:pool:${digest(JSON.stringify([url, namespace]))}`
 
 /** What the ids of all of a principal's records start with. */
-export const idPrefix = (principal: string | undefined): string => `${digest(JSON.stringify([principal]))}.`
+export const recordPrefixOf = (principal: string | undefined): string => `${digest(JSON.stringify([principal]))}.`
 
-export const idOf = (principal: string | undefined, key: string): string => idPrefix(principal) + digest(key)
+export const recordIdOf = (principal: string | undefined, key: string): string =>
+  recordPrefixOf(principal) + digest(key)

@@ -27,7 +27,7 @@ const DEFAULT_INTERVAL = 1000
 const MAX_BAD_REPLIES = 5
 const CANCEL_TIMEOUT = 5000
 
-export interface FollowParts extends Basics<"settings" | "supervisor" | "timers" | "credentials"> {
+interface FollowParts extends Basics<"settings" | "supervisor" | "timers" | "credentials"> {
   readonly runCall: (source: HookSource, operation: Operation, options: unknown) => Effect.Effect<Params, SessionError>
   /** Keeps the session open until the result is called. */
   readonly retain: (connection: Connection) => (() => void) | undefined

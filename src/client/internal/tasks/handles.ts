@@ -10,7 +10,7 @@ import type { Run } from "../call/model.ts"
 import { aboutTask } from "./outcomes.ts"
 
 /** What the start of a task gives: the task's id, or else the result with which the server answered at once. */
-export type Started = { readonly taskId: string } | Params
+type Started = { readonly taskId: string } | Params
 
 /** Options that are no object are left for the call to refuse. */
 const amend = (options: unknown, change: (given: Params) => Params): unknown =>

@@ -16,7 +16,7 @@ export type Placement = Pick<
 >
 
 /** The occupants of one principal that can make room under its own limit. */
-interface Spare {
+interface OwnOccupants {
   /** Least recently used first. */
   readonly evictable: Set<Occupant>
   readonly closing: Set<Occupant>
@@ -40,7 +40,7 @@ export class Places {
   /** Closing, and expected to free their places soon. */
   private readonly closing = new Set<Occupant>()
   /** Only for principals that have a limit and a place. */
-  private readonly spares = new Map<Principal, Spare>()
+  private readonly byPrincipal = new Map<Principal, OwnOccupants>()
   /** Principals that may need one of their own occupants evicted. */
   private readonly crowded = new Set<Principal>()
   private isBalancing = false
@@ -63,8 +63,8 @@ export class Places {
   hasRoom(principal: Principal): boolean {
     const ownRoom = this.queue.roomOf(principal)
     if (ownRoom > 0) return this.capacity - this.taken + this.closing.size + this.evictable.size > this.queue.eligible
-    const spare = this.spares.get(principal)
-    return spare !== undefined && ownRoom + spare.closing.size + spare.evictable.size > 0
+    const own = this.byPrincipal.get(principal)
+    return own !== undefined && ownRoom + own.closing.size + own.evictable.size > 0
   }
 
   /** The places that keep a newcomer, or the occupant that is `waiting`, from its own. */
@@ -85,27 +85,27 @@ export class Places {
     if (state === "evictable") this.evictable.add(occupant)
     else this.evictable.delete(occupant)
     if (state === "closing") this.closing.add(occupant)
-    const spare = this.spares.get(occupant.principal)
-    if (!spare) return
-    spare.evictable.delete(occupant)
-    if (state !== "busy") spare[state].add(occupant)
+    const own = this.byPrincipal.get(occupant.principal)
+    if (!own) return
+    own.evictable.delete(occupant)
+    if (state !== "busy") own[state].add(occupant)
     this.noteCrowding(occupant.principal)
   }
 
   /** Stops counting on a close that hangs, so that another occupant is evicted instead. */
   markStuck(occupant: Occupant): void {
     this.closing.delete(occupant)
-    this.spares.get(occupant.principal)?.closing.delete(occupant)
+    this.byPrincipal.get(occupant.principal)?.closing.delete(occupant)
     this.noteCrowding(occupant.principal)
   }
 
   release(occupant: Occupant): void {
     const { principal } = occupant
     this.closing.delete(occupant)
-    this.spares.get(principal)?.closing.delete(occupant)
+    this.byPrincipal.get(principal)?.closing.delete(occupant)
     this.taken--
     this.queue.count(principal, -1)
-    if (this.queue.heldBy(principal) === 0) this.spares.delete(principal)
+    if (this.queue.heldBy(principal) === 0) this.byPrincipal.delete(principal)
   }
 
   /** Admits those that wait, and evicts as many idle occupants as the rest need. */
@@ -128,8 +128,8 @@ export class Places {
 
   private admit(occupant: Occupant): void {
     const { principal } = occupant
-    if (this.queue.isLimited(principal) && !this.spares.has(principal)) {
-      this.spares.set(principal, { evictable: new Set(), closing: new Set() })
+    if (this.queue.isLimited(principal) && !this.byPrincipal.has(principal)) {
+      this.byPrincipal.set(principal, { evictable: new Set(), closing: new Set() })
     }
     this.taken++
     occupant.admit()
@@ -142,8 +142,8 @@ export class Places {
   /** An idle occupant whose principal has more newcomers than its limit and its running closes make room for. */
   private victimOfCrowding(): Occupant | undefined {
     for (const principal of this.crowded) {
-      const spare = this.spares.get(principal)
-      const [oldest] = spare && this.queue.roomOf(principal) + spare.closing.size < 0 ? spare.evictable : []
+      const own = this.byPrincipal.get(principal)
+      const [oldest] = own && this.queue.roomOf(principal) + own.closing.size < 0 ? own.evictable : []
       if (oldest) return oldest
       this.crowded.delete(principal)
     }

@@ -4,7 +4,7 @@ import * as zlib from "node:zlib"
 import type { Fault } from "../channel.ts"
 
 /** Takes the bytes of a body. */
-export interface ByteSink {
+interface ByteSink {
   write(chunk: Buffer): void
   /** With a fault, the body is incomplete. */
   end(fault: Fault | undefined): void

@@ -7,7 +7,7 @@ import type { ResponseHeaders, WireRequest, WireSink } from "./wire.ts"
 export const abandoned = new Error("abandoned")
 
 /** `complete`: the whole response was read. `broken`: a part of it was. `unanswered`: none was. */
-export type Ending = "complete" | "broken" | "unanswered"
+type Ending = "complete" | "broken" | "unanswered"
 
 /** Called once, before the sink hears of the end. `keepAlive` is the response's header of that name. */
 export type Release = (ending: Ending, keepAlive: ResponseHeaders[string]) => void

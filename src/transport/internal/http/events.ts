@@ -12,5 +12,5 @@ export const messagesOf = (event: EventSourceMessage): ReadonlyArray<Message> =>
   isMessageEvent(event) ? parseMessages(event.data) : []
 
 /** The event's id, if a `Last-Event-ID` header can carry it. */
-export const idOf = ({ id }: EventSourceMessage): string | undefined =>
+export const eventIdOf = ({ id }: EventSourceMessage): string | undefined =>
   id && id.length <= MAX_EVENT_ID && FIELD_VALUE.test(id) ? id : undefined

@@ -4,7 +4,7 @@ import type { Timer } from "../../../core/internal/timers.ts"
 import { EventReader, type EventSink } from "../../../protocol/eventStream.ts"
 import { USER_AGENT } from "../../../protocol/headers.ts"
 import { REFUSED_HEADER } from "../../../protocol/refusal.ts"
-import type { Abandon, Environment, Fault } from "../channel.ts"
+import type { Abandon, Fault, TransportParts } from "../channel.ts"
 import { absorb, type Cookie, cookieHeader, type Destination } from "./cookies.ts"
 import { type Decoder, decoderFor } from "./decoding.ts"
 import { noteUse } from "./heldStreams.ts"
@@ -13,7 +13,7 @@ import { type Format, sniff } from "./sniff.ts"
 import { firstValue, type ResponseHeaders, type Wire, type WireRequest, type WireSink } from "./wire.ts"
 
 /** An HTTP endpoint, and the sockets that reach it. */
-export interface HttpTarget extends Environment {
+export interface HttpTarget extends TransportParts {
   readonly url: URL
   /** The path and query of `url`. */
   readonly path: string
@@ -24,7 +24,7 @@ export interface Jar {
   cookies: ReadonlyArray<Cookie>
 }
 
-export interface Reader {
+export interface ResponseReader {
   /** True when the request is written; false again when a redirect proves that it was not taken. */
   onSent?(sent: boolean): void
   /** The status is 2xx, and the headers have arrived. Called again if a body with another label proves to be a stream. */
@@ -58,7 +58,7 @@ export class Exchange implements WireSink, EventSink {
   private readonly target: HttpTarget
   private readonly jar: Jar
   private request: WireRequest
-  private reader: Reader | undefined
+  private reader: ResponseReader | undefined
   private stop: Abandon | undefined
   private timer: Timer | undefined
   private redirects = 0
@@ -72,7 +72,7 @@ export class Exchange implements WireSink, EventSink {
   private format: Format | undefined
   private events: EventReader | undefined
 
-  constructor(target: HttpTarget, jar: Jar, request: WireRequest, reader: Reader) {
+  constructor(target: HttpTarget, jar: Jar, request: WireRequest, reader: ResponseReader) {
     this.target = target
     this.jar = jar
     this.request = request

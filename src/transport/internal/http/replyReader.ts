@@ -15,8 +15,8 @@ import {
   resultOf
 } from "../channel.ts"
 import { isTransient, parseRetryAfter, refusesCredentials } from "../faultTraits.ts"
-import { idOf, isMessageEvent, messagesOf } from "./events.ts"
-import { Exchange, type HttpTarget, type Jar, type Reader } from "./exchange.ts"
+import { eventIdOf, isMessageEvent, messagesOf } from "./events.ts"
+import { Exchange, type HttpTarget, type Jar, type ResponseReader } from "./exchange.ts"
 import type { ResponseHeaders, WireRequest } from "./wire.ts"
 
 /** What is known of a session's GET stream. `open` includes one that is being opened, or will be again. */
@@ -53,7 +53,7 @@ const IS_HTTP_SSE: Fault = {
   detail: 'the server speaks HTTP+SSE. Use Endpoint.sse, or give Endpoint.http the option fallback: "sse"'
 }
 
-export class ReplyReader implements Reader {
+export class ReplyReader implements ResponseReader {
   private readonly channel: ReplyChannel
   private readonly outgoing: OutgoingRequest
   private exchange: Exchange | undefined
@@ -114,7 +114,7 @@ export class ReplyReader implements Reader {
   }
 
   onEvent(event: EventSourceMessage): void {
-    const id = idOf(event) ?? this.lastEventId
+    const id = eventIdOf(event) ?? this.lastEventId
     const messages = messagesOf(event)
     if (id !== this.lastEventId || messages.length > 0) this.futileResumes = 0
     this.lastEventId = id

@@ -2,7 +2,7 @@
 import { Effect, Predicate, type Scope } from "effect"
 import type { Dispatcher } from "undici"
 import { Supervisor } from "../../../core/internal/supervisor.ts"
-import type { Environment } from "../channel.ts"
+import type { TransportParts } from "../channel.ts"
 import { batched } from "./batching.ts"
 import { ForeignDispatch } from "./dispatch.ts"
 import { overSockets } from "./sockets.ts"
@@ -51,7 +51,7 @@ const overDispatcher =
 export const openWire = Effect.fnUntraced(function* (
   origin: string,
   dispatcher: Dispatcher | undefined,
-  { name, clock }: Environment
+  { name, clock }: TransportParts
 ): Effect.fn.Return<Wire, never, Scope.Scope> {
   // This opens no socket yet, but starts the watch on descriptors, which a dispatcher's streams need too.
   const sockets = yield* overSockets(origin, clock)

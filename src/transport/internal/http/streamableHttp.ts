@@ -6,7 +6,7 @@ import type { Abandon, Channel, ChannelInput, Fault, OutgoingRequest, Receiver }
 import { isTransient } from "../faultTraits.ts"
 import type { Cookie } from "./cookies.ts"
 import { deliver } from "./deliver.ts"
-import { idOf, messagesOf } from "./events.ts"
+import { eventIdOf, messagesOf } from "./events.ts"
 import { Exchange, type HttpTarget } from "./exchange.ts"
 import { hold, untilWanted, withdraw } from "./heldStreams.ts"
 import { type GetStream, type ReplyChannel, ReplyReader } from "./replyReader.ts"
@@ -70,7 +70,7 @@ export class StreamableHttp implements Channel, ReplyChannel {
           delay = millis
         },
         onEvent: (event) => {
-          this.lastEventId = idOf(event) ?? this.lastEventId
+          this.lastEventId = eventIdOf(event) ?? this.lastEventId
           for (const message of messagesOf(event)) this.takeUnasked(message)
         },
         onDone: (fault) => {

@@ -12,7 +12,7 @@ export interface Command {
   readonly env: Readonly<Record<string, string>>
 }
 
-export interface Child {
+interface Child {
   readonly process: ChildProcessWithoutNullStreams
   /** Kills what is left of the group, unless an orderly stop is under way. */
   readonly kill: () => void

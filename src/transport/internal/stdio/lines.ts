@@ -1,4 +1,4 @@
-export interface LineReader {
+interface LineReader {
   readonly onLine: (line: string) => void
   /** A line is over the limit. Called with its first bytes at once, and with its last when it ends. */
   readonly onOverlong: (fragment: string) => void

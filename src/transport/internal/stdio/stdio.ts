@@ -3,7 +3,7 @@
 import { Context, Effect, Predicate, Result, type Scope } from "effect"
 import type { Timer } from "../../../core/internal/timers.ts"
 import { parseMessages } from "../../../protocol/messages.ts"
-import type { Channel, ChannelInput, Environment, Fault } from "../channel.ts"
+import type { Channel, ChannelInput, Fault, TransportParts } from "../channel.ts"
 import { PendingReplies } from "../pendingReplies.ts"
 import { mask } from "../secrets.ts"
 import { type Command, spawnChild } from "./child.ts"
@@ -30,7 +30,7 @@ export const OnStderr = Context.Reference<((pool: string, line: string) => void)
 })
 
 export const openStdio = Effect.fnUntraced(function* (
-  { name, timers, maxMessageSize: limit }: Environment,
+  { name, timers, maxMessageSize: limit }: TransportParts,
   command: Command,
   input: ChannelInput
 ): Effect.fn.Return<Channel, Fault, Scope.Scope> {

@@ -90,7 +90,7 @@ const callOf = (call: ToolCall, conversation: Conversation, elicit: Call["elicit
   progress: progressOf(() => ({ _meta: call.meta as RequestMeta, notify: call.notify }))
 })
 
-export class Offer {
+export class FakeBackend {
   private readonly ownDescription: ServerDescription
   private readonly tasks: FakeTasks
   private readonly catalog: Catalog & { readonly tools: Map<string, ServedTool> }
