@@ -5,10 +5,15 @@
 import { randomUUID } from "node:crypto"
 import { Result } from "effect"
 
-/** A peer cannot guess it, so none of its own strings passes for a number. Absent until `keepNumbersExact`. */
+/**
+ * The prefix of marked text is random, so that no string of a peer's passes for a number. Absent until
+ * `keepNumbersExact`.
+ */
 let mark: { readonly prefix: string; readonly pattern: RegExp } | undefined
 
-/** For the whole process, since the parts of a proxy hand each other what they have parsed. */
+/**
+ * Turns marking on. It holds for the whole process, since the parts of a proxy hand each other what they have parsed.
+ */
 export const keepNumbersExact = (): void => {
   const prefix = `${randomUUID()}#`
   mark ??= { prefix, pattern: new RegExp(`"${prefix}([-+.\\deE]+)"`, "g") }

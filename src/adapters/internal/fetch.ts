@@ -15,7 +15,7 @@ type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Resp
 
 const SESSION_HEADER = "mcp-session-id"
 
-/** A client's id ends in its capabilities. That is all there is to know of it between two requests. */
+/** A client's session id ends in its encoded capabilities, so nothing has to be kept of it between two requests. */
 const CLIENT_ID = /^pooled-[\da-f-]{36}\.[\w-]{0,12000}$/
 
 const newId = (declared: unknown): string =>
@@ -29,7 +29,9 @@ const capabilitiesIn = (id: string): Target["capabilities"] => {
 /** These describe the hop from the framework to here. The rest go to the server with the call. */
 const OWN_HEADERS = /^(mcp-.*|accept(-.*)?|content-.*|last-event-id|user-agent|host|connection|transfer-encoding)$/
 
-/** Only its requests in flight and its GET stream keep a client's relay alive, so one that never closes leaves nothing. */
+/**
+ * A relay is held only by its client's requests in flight and GET stream, so a client that never closes leaks nothing.
+ */
 const relays = new Map<string, WeakRef<Relay>>()
 const collected = new FinalizationRegistry<string>((id) => relays.get(id)?.deref() ?? relays.delete(id))
 

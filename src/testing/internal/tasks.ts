@@ -50,7 +50,7 @@ const within = (task: RunningTask, { request, meta }: ToolCall): ToolCall => ({
 export class FakeTasks {
   readonly options: TaskOptions | undefined
   private readonly tasks: Tasks
-  /** Stands for the owner of every task, so that those from before a restart are unknown. */
+  /** This count is used as the principal of every task, so that tasks from before a restart are unknown. */
   private restarts = 0
 
   private constructor(options: TaskOptions | undefined, tasks: Tasks) {

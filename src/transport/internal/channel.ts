@@ -20,7 +20,7 @@ export interface HttpError {
   readonly challenge?: string | undefined
 }
 
-/** What the wire did, with no verdict: `judge` gives that. */
+/** What went wrong in the transport. `judge` says what that means for the call and the session. */
 export type Fault =
   | HttpError
   | { readonly _tag: "RpcError"; readonly error: RpcError }

@@ -11,7 +11,7 @@ import { isOAuthProvider, type Settings } from "../settings.ts"
 import { agreeIn, identityError, ownerOf, principalPrefix, type ResolvedIdentity } from "./identity.ts"
 import { OAuthAccount } from "./oauth.ts"
 
-/** Gives the account that it refreshed, which may have been evicted by the time that a waiter goes on. */
+/** A refresh gives its account, since `accounts` may have evicted that by the time a waiting call goes on. */
 type Refresh = Effect.Effect<Account, HookError | RequestError | Unauthorized>
 
 /** The state of one set of credentials: a principal's, or without a principal, one session key's. */
@@ -40,7 +40,10 @@ export interface Accounts {
     refreshed?: Account
   ) => Effect.Effect<ResolvedIdentity, HookError | RequestError>
   readonly canRefresh: (error: Unauthorized) => boolean
-  /** Joins the account's refresh if one is running, or has finished since the caller read its headers, or keeps failing. */
+  /**
+   * Starts a refresh, unless one is running, has finished since the caller read its headers, or is paused after
+   * failures.
+   */
   readonly refresh: (caller: ResolvedIdentity, error: Unauthorized) => Refresh
   /** At logout: drops the principal's account, or with none, everybody's. */
   readonly forget: (principal: string | undefined) => void
@@ -52,7 +55,7 @@ const MAX_REFUSED = 16
 /** The longest pause between two refreshes that fail. */
 const MAX_DELAY = 2000
 
-/** A request for a login is no failure of the refresh, and must end as soon as the person has logged in. */
+/** `login-required` does not count as a failed refresh: a pause would outlast the person's login. */
 const hasFailed = (result: Exit.Exit<Account, Effect.Error<Refresh>>): boolean =>
   Exit.findErrorOption(result).valueOrUndefined?._tag === "HookError"
 

@@ -5,7 +5,10 @@ import { type HookError, Unauthorized } from "../../../transport/Failures.ts"
 import type { Hooks } from "../hooks.ts"
 import type { Settings } from "../settings.ts"
 
-/** Starting a login again replaces its PKCE verifier, and breaks the link that the person is following. */
+/**
+ * How long a login is not started again. That would replace its PKCE verifier, and break the link that the person is
+ * following.
+ */
 const LOGIN_WINDOW = 10 * 60_000
 
 const loadFlow = Effect.promise(() => import("./oauthFlow.ts"))

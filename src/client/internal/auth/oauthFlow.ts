@@ -62,6 +62,6 @@ export const runFlow = async (
   return redirect
 }
 
-/** Words for a failure, if it is an authorization server's refusal. */
+/** Describes an authorization server's refusal, for a `HookError`. Any other cause gives nothing. */
 export const problemOf = (cause: unknown): string | undefined =>
   cause instanceof OAuthError ? `was refused with ${excerpt(cause.code, 60)}` : undefined

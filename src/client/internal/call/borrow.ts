@@ -18,7 +18,10 @@ type Use<A> = (connection: Connection) => Effect.Effect<A, SessionError>
 
 export type Borrow = <A>(call: Call, context: RequestContext, use: Use<A>) => Effect.Effect<A, SessionError>
 
-/** The headers with which each refused open was made. Callers share an open, and another's token may be good. */
+/**
+ * The headers of each open that was refused. Callers share an open, so one whose credentials differ tries again with
+ * its own.
+ */
 const refusedWith = new WeakMap<SessionError, HeaderMap>()
 
 export const makeBorrow = (

@@ -125,7 +125,7 @@ export const makeRunCall = (
 }
 
 /**
- * Counts the call for its caller's scope, its lease and its lease's scope. These count it from its start, since
+ * Counts the call for its caller's scope, its lease and its lease's scope. These tallies count it from its start, since
  * nothing stops a call that is still waiting for a permit. A workflow can refuse such a call, and so counts only the send.
  */
 const inScopeTallies = <A>(

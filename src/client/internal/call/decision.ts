@@ -84,7 +84,7 @@ const nextStep = (error: SessionError, facts: Facts): Decision["next"] => {
     case "Unavailable":
       return "repeat"
     case "SessionTerminated":
-      // Children that keep exiting right after their handshake will not do better for this call.
+      // If children keep exiting right after their handshake, another one would too.
       if (error.reason === "exit" && facts.keepsDying) return "fail"
       // A session that was lost while it opened had no state to lose.
       return canReplace || facts.session === "none" ? "repeat" : "fail"
@@ -124,7 +124,10 @@ const diagnosed = (error: SessionError, { name, isAttached, keepsDying }: Facts)
   return error
 }
 
-/** A failure speaks for its own attempt. If that did not run and an earlier attempt or round may have, the call is unfinished. */
+/**
+ * A failure describes only its own attempt. If that did not run but an earlier attempt or round may have, the call is
+ * `unfinished`.
+ */
 const withEarlierAttempts = (error: SessionError, ran: Ran, { name, isReadOnly }: Facts): SessionError => {
   const admitsRunning = error._tag === "OutcomeUnknown" || error._tag === "ToolError" || error._tag === "InvalidResult"
   const isServersAnswer = ran === "answered" && mayFollowRun(error)

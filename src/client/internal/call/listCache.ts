@@ -48,12 +48,15 @@ export class ListCache {
   private readonly sessions = new WeakMap<Connection, SessionLists>()
   private readonly patience: number
 
-  /** Callers give up on a list that takes `patience`. Such a list is kept for one use at least, or nobody would get it. */
+  /**
+   * `patience` is how long callers wait for a list. A slower one is served at least once even if expired, or nobody
+   * would get it.
+   */
   constructor(patience: number) {
     this.patience = patience
   }
 
-  /** Nothing, unless the attempt asks for a list that is kept. */
+  /** The list that the attempt asks for, if a valid one is kept. */
   get({ call: { operation }, connection, context }: Attempt): Array<Params> | undefined {
     if (operation.kind !== "list" || connection.loss || connection.isClosed) return undefined
     const kept = this.sessions.get(connection)?.kept.get(operation.method)

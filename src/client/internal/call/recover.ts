@@ -105,7 +105,10 @@ export class Recovery {
     })
   }
 
-  /** Shutdown cuts the wait short, and the next attempt finds the pool closed. A lease's session works on during the drain, so its calls keep their pace. */
+  /**
+   * Shutdown ends a handle's wait, and its next attempt finds the pool closed. A lease's session works during the
+   * drain, so it waits in full.
+   */
   private unlessStopping<A, E>(wait: Effect.Effect<A, E>): Effect.Effect<A | undefined, E> {
     const { source } = this.call
     const keepsPace = source._tag !== "Handle" && !source.connection.isClosed

@@ -28,7 +28,7 @@ const MAX_REFUSED_KEYS = 4
 const FIRST_UNRUN_DELAY = 5
 const MAX_UNRUN_DELAY = 250
 
-/** These do no harm if they come twice, and some stay open for hours. */
+/** These methods do no harm if they arrive twice, and some stay open for hours. */
 const NEEDS_NO_KEY = /^(tasks\/|subscriptions\/listen$)/
 
 /** What a request gives in place of a result, when the host has said that its key did not run and will not. */
@@ -66,7 +66,7 @@ const sendRound = (attempt: Attempt, method: string, given?: Params): Sent<unkno
   return mayHaveKey && isUnsafe ? sendKeyed(attempt, method, params) : sendOnce(attempt, method, params)
 }
 
-/** Takes a new key only when the host has given its word on the last one. */
+/** Sends under a key. It takes a new one only when the host has said that the last one did not run. */
 const sendKeyed = Effect.fnUntraced(function* (attempt: Attempt, method: string, params?: Params) {
   const { call, connection } = attempt
   let refusals = 0
@@ -110,7 +110,7 @@ const sendOnce = (
   })
 }
 
-/** The host would give the same answer to this key again, so a request that follows it needs another. */
+/** Whether the next request needs a new key: under this one, the host would only repeat its answer. */
 const spendsKey = (exit: Exit.Exit<unknown, SessionError>): boolean =>
   Exit.isSuccess(exit) ||
   exit.cause.reasons.some((reason) => Cause.isFailReason(reason) && isHeaderMismatch(reason.error))

@@ -89,7 +89,10 @@ const ITEMS: { readonly [Type in SpecType]?: readonly [field: string, usable: (i
   ListResourceTemplatesResult: ["resourceTemplates", (item) => trimmed("ResourceTemplate", item)]
 }
 
-/** Without one of these a result would mean something else, so it is refused if they do not fit. */
+/**
+ * These members are never dropped, since the result would then mean something else. If one does not fit, the result is
+ * refused.
+ */
 const MEANINGFUL: ReadonlySet<string> = new Set(["isError", "structuredContent"])
 
 /** The result may still not fit. `dropped` counts the items that were of no use. */
@@ -100,7 +103,7 @@ export const salvage = (type: SpecType, given: Params): { readonly result: Param
   const items = field && (given[field] === null ? [] : given[field])
   if (!field || !usable || !Array.isArray(items) || items.length > MAX_ITEMS) return asGiven()
   const kept = items.filter(Predicate.isNotNull).map(usable).filter(Predicate.isNotUndefined)
-  // Of a resource or a prompt, an empty result would pass for the whole.
+  // A resource or prompt with no usable item is refused, since an empty one would look complete.
   if (kept.length === 0 && items.length > 0 && !type.startsWith("List") && type !== "CallToolResult") return asGiven()
   const frame = withoutNulls({ ...given, [field]: [] }) as Params
   const odd = oddMembers(type, frame).filter((name) => !MEANINGFUL.has(name))

@@ -74,7 +74,10 @@ export const tallyOfScope = (scope: Scope.Scope): Tally => {
   return tally
 }
 
-/** For each loss that a pool has reported: the scopes whose calls count against a repeat. None if its call had no scope. */
+/**
+ * For each loss that a pool has reported: the scopes that `Retry.onFreshSession` checks for calls. Empty if its call
+ * had no scope.
+ */
 const scopesOfLosses = new WeakMap<SessionTerminated, ReadonlyArray<Scope.Scope>>()
 
 /** Gives one caller its own copy of a loss, which all the calls on a session share. */

@@ -20,7 +20,7 @@ const startPing = (connection: Connection, { caller }: RequestContext): Fiber.Fi
   return ping
 }
 
-/** All who ask while a ping is in flight share it. */
+/** Pings to find out whether the session is lost. Faults that arrive while a ping is in flight share it. */
 const settleByPing = (
   connection: Connection,
   fault: Fault,
@@ -36,7 +36,7 @@ const settleByPing = (
       const answer = Exit.isSuccess(exit) ? exit.value : connection.closedFault(false)
       const { error, loss } = judgeWithPing(fault, answer, connection.circumstances(context))
       const counted = loss && connection.markLost(loss)
-      // A ping that left before the fault came can show a loss, but not that there is none.
+      // A ping that was sent before this fault can prove a loss, but cannot rule one out.
       if (!counted && isInFlight && mayPingAgain) return settleByPing(connection, fault, context, false)
       return Effect.succeed(counted && error === loss ? counted : error)
     })

@@ -115,7 +115,7 @@ export const makeHandshaker = (settings: Settings): Handshaker => {
     const handshake = readInitializeResult(answer)
     const replay = keyTermsIn(answer, yield* Clock.currentTimeMillis)
     if (!handshake) return yield* mismatch("the answer to initialize is malformed")
-    // Whether a revision will do is for a proxy's client to say.
+    // Behind a proxy, any legacy revision is accepted, since the client decides whether it can speak it.
     const isForPeer = context.peer?.isOwnHandshake && DATED.test(handshake.revision) && !isModern(handshake.revision)
     if (!isForPeer && !LEGACY_REVISIONS.includes(handshake.revision)) {
       return yield* mismatch(`the server wants revision ${excerpt(handshake.revision, 40)}, which is not supported`)

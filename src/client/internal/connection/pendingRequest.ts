@@ -44,7 +44,7 @@ export class PendingRequest implements OutgoingRequest {
   readonly method: string
   readonly body: string
   readonly context: RequestContext
-  /** Set for a request that the host runs at most once, and whose outcome it tells. */
+  /** Set if the request has a replay key: the host runs it at most once, and can be asked for its outcome. */
   readonly keying: Keying | undefined
   headers: HeaderMap
   sent = false

@@ -62,7 +62,7 @@ export class ServerRequests {
   }
 
   start({ id, method, params }: Extract<Inbound, { kind: "request" }>, known: PendingRequest | undefined): void {
-    // Refusing would cost a request too, so a flood is dropped.
+    // Questions beyond the limit get no answer, since each refusal would cost us an HTTP request.
     if (this.running.size >= this.connection.maxQuestions || this.running.has(id)) return
     const named = followers.get(this.connection)?.get(relatedTaskOf(params))?.[0]
     const ofTask = named ?? (known ? undefined : this.onlyFollower(method))

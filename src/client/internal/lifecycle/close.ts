@@ -55,7 +55,8 @@ export const makeCloseSession = (
     const mayResume = staysResumable(reason) && !connection.loss
     const stored = retention.stored(connection)
     if (mayResume && (yield* retention.release(connection, reason === "released"))) return
-    // An evicted session that cannot be resumed may have lost its record to `maxLifetime` in a pool that still calls it.
+    // Another pool may still be calling this session, even if its record is gone: that pool may have removed it at
+    // `maxLifetime`.
     if (lateEnds && stored && (mayResume || reason === "lifetime")) {
       yield* retention.discard(connection)
       if (!lateEnds.postpone(connection.backgroundContext.caller, stored)) yield* endOnServer(connection, reason)

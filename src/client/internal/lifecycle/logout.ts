@@ -45,7 +45,8 @@ export const makeLogout = (parts: LogoutParts): Logout => {
     recordPrefix: string,
     caller: ResolvedIdentity
   ): Closing => {
-    // These are ended by their own close. One that is being evicted may yet write its record, after the purge has looked for it.
+    // Open sessions are ended by their own close. They are marked first, since one being evicted could write its record
+    // after the purge.
     const endingHere = new Set(
       map.find(selection).flatMap((open) => (retention?.markEnded(open) ? [open.channel.sessionId] : []))
     )

@@ -124,7 +124,10 @@ export class OpenPacing {
     this.parts.warn("unavailable", asOutage(error))
   }
 
-  /** The server refused an open, or left it unanswered. That is an outage for those of whom two have met it in a row. */
+  /**
+   * An open was refused or unanswered. Two in a row are an outage: of one owner if both keys are its own, and else of
+   * everybody.
+   */
   private noteRefusal(key: string, owner: string, error: Unavailable, wasProbe: boolean): void {
     const { failures = 0, deaths = 0 } = this.streakOf(key) ?? {}
     this.keys.set(key, { failures: failures + 1, deaths, at: this.parts.timers.now() })

@@ -131,7 +131,8 @@ export const makeSessions = Effect.fnUntraced(function* (
     connection.markOpen()
     announced.set(slot, connection)
     publish(connection, origin === "fresh" ? { type: "opened", reason: origin } : { type: "resumed", reason: origin })
-    // An older session has state to lose, so a loss that its stream reveals goes to its callers, and fails no open.
+    // A resumed session starts listening only now. A loss that its stream reveals must reach its callers, and not just
+    // fail the open.
     if (origin !== "fresh") yield* attend(parts, connection, context)
     if (slot.reason !== undefined) onRetire(connection, slot.reason)
     return connection

@@ -21,7 +21,8 @@ const UNREADABLE: Fault = { _tag: "Cut", detail: "the answer about its key could
 /** If a keyed request's fault leaves it open whether it ran: the fault to report, should the host not know either. */
 export const doubtAfter = (fault: Fault, key: string): Fault | undefined => {
   if (fault._tag !== "HttpError") return fault._tag === "Cut" || fault._tag === "Malformed" ? fault : undefined
-  // As any other status below 500, this one would be taken for a rejection.
+  // A 409 that cannot be read counts as a cut. `judge` would take it for a rejection, as it does other statuses below
+  // 500.
   if (fault.status === UNRUN_STATUS) return unrunIn(fault, key) ? undefined : UNREADABLE
   return isServerFailure(fault) ? fault : undefined
 }

@@ -86,7 +86,10 @@ export class KeyedRequest implements OutgoingRequest {
     }
   }
 
-  /** A connection may be dead though it looks open. Gives false if nothing was sent on it, or this is asking already. */
+  /**
+   * Asks for the outcome on a new connection, since a silent one may be dead. Gives false if nothing was sent, or it is
+   * asking already.
+   */
   askAfterSilence(millis: number): boolean {
     if (this.doubt || !this.sent) return false
     this.abandonExchange?.()
@@ -121,7 +124,10 @@ export class KeyedRequest implements OutgoingRequest {
     }
   }
 
-  /** A refusal of the ask is no refusal of the request, so none reaches the caller but the host's word on the key. */
+  /**
+   * Takes the answer to an ask. A refused ask says nothing of the request, so the caller gets `doubt` in place of that
+   * refusal.
+   */
   private takeAnswer(answer: RequestResult, doubt: Fault): void {
     const { awaited, keying } = this
     const fault = Result.isFailure(answer) ? answer.failure : undefined

@@ -74,7 +74,8 @@ export class Retention {
   saveFresh(connection: Connection): Effect.Effect<SavedSession | undefined> {
     const retained = this.retained.get(connection)
     if (!retained) return Effect.undefined
-    // Adopting the winner is a resume, and its pool must be able to tell.
+    // To adopt the winner's session is to resume it. The record is rewritten, so that the winner's `SoleUse` learns of
+    // that.
     const announce = this.quietly(this.records.resume(retained.id, this.resumable))
     return Effect.tap(this.save(retained), (winner) => (winner && this.soleUse ? announce : Effect.void))
   }
@@ -198,7 +199,7 @@ export class Retention {
   }
 }
 
-/** Nothing, for a pool whose sessions end when they are evicted. */
+/** Gives no `Retention` to a pool whose sessions end when they are evicted. */
 export const makeRetention = Effect.fnUntraced(function* (
   parts: RetentionParts
 ): Effect.fn.Return<Retention | undefined, InvalidConfig> {

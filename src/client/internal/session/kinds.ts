@@ -74,7 +74,10 @@ export const makeSessionKinds = ({
       Effect.catchIf(isOver, () => Effect.void)
     )
 
-  /** A stream's scope is its own, and says nothing of what its reader has run. So only a lease's loss has a scope. */
+  /**
+   * A stream runs in a scope of its own, whose tally has none of its reader's calls. So only a lease's loss is given a
+   * scope.
+   */
   const failIfLost = (connection: Connection, lease?: LeaseSource): Effect.Effect<void, SessionError> => {
     if (!connection.loss) return Effect.void
     dropLost(connection)

@@ -23,7 +23,7 @@ import { TaskQuestions } from "./questions.ts"
 const POLL_INTERVAL = { minimum: 50, maximum: 60_000 }
 /** The longest interval where the server names none, and after a poll that failed. */
 const DEFAULT_INTERVAL = 1000
-/** So many bad replies in a row are no passing fault of the server's, or of a gateway's. */
+/** After this many bad replies in a row, the fault no longer counts as transient, and polling stops. */
 const MAX_BAD_REPLIES = 5
 const CANCEL_TIMEOUT = 5000
 
@@ -75,7 +75,7 @@ class Follower {
     return Effect.onExit(this.untilEnded(), (exit) =>
       Effect.sync(() => {
         stops.forEach((stop) => stop())
-        // Nobody else has the id of a task that `callTool` started, so it would run for nothing.
+        // A task that `callTool` started is cancelled with its call, since nobody else has its id.
         if (Exit.isFailure(exit) && call.operation.task !== "wait" && !this.isOver) this.cancel()
       })
     )
@@ -108,7 +108,7 @@ class Follower {
     return Effect.fail(unfinished(settings.name, "the server does not say what has become of the task", error))
   }
 
-  /** Shutdown lets a call drain, but does not wait for one who only collects. */
+  /** Shutdown lets `callTool` drain, but stops a wait for `task.result` at once. */
   private get mustStop(): boolean {
     const { connection, call } = this.attempt
     const isCollecting = call.operation.task === "wait" && connection.closeReason === "shutdown"

@@ -46,7 +46,7 @@ export const taskOf = (poolName: string, run: Run, id: string, options: unknown,
   return { id, status: told(status), result: told(result), cancel: told(cancel) }
 }
 
-/** No server knows its id. */
+/** The `Task` for a call that the server answered at once. Its id is made up here. */
 const endedTask = (outcome: Result.Result<CallToolResult, SessionError>): Session.Task => ({
   id: randomUUID(),
   status: Effect.succeed("completed"),

@@ -38,7 +38,10 @@ export const learnTaskSupport = (connection: Connection, tools: ReadonlyArray<To
   noteListing(connection, tools)
 }
 
-/** Whether this `tools/call` may become a task that the pool takes care of. Few do, so this is asked first. */
+/**
+ * Whether this `tools/call` may become a task that the pool follows. It is a cheap check that keeps most calls on the
+ * plain path.
+ */
 export const mayStartTask = ({ call: { operation, services }, connection, context }: Attempt): boolean => {
   if (operation.task === "start") return true
   if (!declaresTasks(connection) && !supports.has(connection)) return false

@@ -38,7 +38,7 @@ export class NestedPlaces implements Placement {
     const enterOuter = (): void => {
       standIns.hasInnerPlace = true
       this.outer.enqueue(standIns.outer)
-      // `inner` may have admitted it for another map's sake, which balances no `outer` of ours.
+      // Another map's `balance` may have caused this admission, and that map does not balance our `outer`.
       this.outer.balance()
     }
     const standIns: StandIns = { inner: standIn(enterOuter), outer: standIn(admit), hasInnerPlace: false }

@@ -20,7 +20,8 @@ export class OpenPermits {
     // No principal is named "", so the callers without one count as one principal here.
     const owner = principal ?? ""
     return Effect.uninterruptibleMask((restore) => {
-      // A further open waits for both kinds, since it becomes the first when those before it have ended.
+      // A further open waits for both kinds of permit, since it counts as the principal's first once the earlier ones
+      // have ended.
       const kinds = this.first.roomOf(owner) > 0 ? [this.first] : [this.first, this.further]
       const free = kinds.find((permits) => permits.tryTake(owner))
       if (free) return Effect.onExit(restore(open), () => Effect.sync(() => free.release(owner)))

@@ -15,7 +15,7 @@ export type Placement = Pick<
   "hasRoom" | "bottleneck" | "enqueue" | "dequeue" | "mark" | "markStuck" | "release" | "balance"
 >
 
-/** The occupants of one principal that can make room under its own limit. */
+/** Those of one principal's occupants whose close can make room under its `perPrincipal` limit. */
 interface OwnOccupants {
   /** Least recently used first. */
   readonly evictable: Set<Occupant>
@@ -67,7 +67,9 @@ export class Places {
     return own !== undefined && ownRoom + own.closing.size + own.evictable.size > 0
   }
 
-  /** The places that keep a newcomer, or the occupant that is `waiting`, from its own. */
+  /**
+   * The `Places` whose limit holds up a newcomer, or the occupant that is `waiting`. Error messages name that limit.
+   */
   bottleneck(_principal: Principal, _waiting?: Occupant): Places {
     return this
   }

@@ -20,7 +20,7 @@ class BatchedSink implements WireSink {
     this.later = later
   }
 
-  /** Never late, since "did not run" rests on it. */
+  /** This is not batched: a timeout before the flush would report "did not run" of a request that was written. */
   onSent(): void {
     this.sink?.onSent()
   }
@@ -41,7 +41,7 @@ class BatchedSink implements WireSink {
     this.later(() => this.abandon()?.onError(error))
   }
 
-  /** Gives the sink, if it has not heard of an end yet. */
+  /** Stops the request. Only the first call gives the sink, so that it is told of the end at most once. */
   abandon(): WireSink | undefined {
     const { sink } = this
     this.sink = undefined

@@ -102,14 +102,17 @@ export class Exchange implements WireSink, EventSink {
     this.stop?.()
   }
 
-  /** The reader has what it wanted. The stream gets a moment to end, so that its socket can be used again. */
+  /**
+   * Detaches the reader, which needs nothing more. The stream has `LINGER` to end, so that its socket can be used
+   * again.
+   */
   linger(): void {
     if (!this.reader) return
     this.reader = undefined
     this.timer ??= this.target.timers.after(LINGER, () => this.abandon(), true)
   }
 
-  /** The head has told the outcome, so the body is taken as complete after a moment. */
+  /** The status has decided the outcome, so the body is awaited for at most `LINGER`. */
   concludeSoon(): void {
     this.timer ??= this.target.timers.after(LINGER, () => this.conclude(undefined))
   }

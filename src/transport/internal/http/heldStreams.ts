@@ -49,7 +49,7 @@ export const untilWanted = (session: object): Effect.Effect<unknown> =>
     return wanted ? Effect.race(wanted.await, untilRoom) : Effect.void
   })
 
-/** Offers the socket of `exchange`, until `withdraw`. */
+/** Lets `descriptors` close the socket of `exchange` when they run short, until `withdraw`. */
 export const hold = (session: object, clock: Clock.Clock, exchange: Cuttable): void => {
   const held = bySession.get(session) ?? new HeldStream(clock.currentTimeMillisUnsafe())
   bySession.set(session, held)

@@ -105,7 +105,8 @@ export class ReplyReader implements ResponseReader {
     this.refusedResumes = 0
     this.outgoing.setback = undefined
     if (this.resuming) this.streamedSince = this.channel.target.timers.now()
-    // Of all requests only `initialize`, which has no revision yet, may begin a session.
+    // A response may replace the session id. Only that of `initialize`, when no revision is set yet, may give the first
+    // one.
     else if (this.sentSessionId || !this.channel.revision) this.channel.takeSessionId(headers, this.sentSessionId)
   }
 
@@ -173,7 +174,10 @@ export class ReplyReader implements ResponseReader {
     }
   }
 
-  /** An error that names no request in flight may still be about this one. On a resume it is about the GET. */
+  /**
+   * An error whose id is that of no request in flight may still be about this one. In a resume it is about the GET, and
+   * ignored.
+   */
   private takeStray(reply: Reply): void {
     if (reply.kind !== "error" || this.resuming) return
     const fault: Fault = { _tag: "RpcError", error: reply.error }

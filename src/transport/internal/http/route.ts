@@ -15,7 +15,9 @@ const hidden = (agent: object, name: string): unknown => {
   return key && Reflect.get(agent, key)
 }
 
-/** Whether this is an `Agent` as undici makes it unasked. In any doubt it is not, and so it is used. */
+/**
+ * Whether this is undici's default `Agent`. In any doubt it gives false, so that a user's settings are never bypassed.
+ */
 const isUnconfigured = (agent: Dispatcher): boolean => {
   const [options, factory] = [hidden(agent, "options"), hidden(agent, "factory")]
   return (

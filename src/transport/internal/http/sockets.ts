@@ -83,7 +83,10 @@ export const overSockets = (origin: string, clock: Clock.Clock): Effect.Effect<W
       return create()
     }
 
-    /** Whatever lost one socket, such as a NAT that restarted, has probably lost all that were idle at the time. */
+    /**
+     * After a request got no answer. The cause, such as a NAT that restarted, has probably killed all sockets that were
+     * idle then.
+     */
     const discardIdleBefore = (requestNumber: number): void => {
       const proven = free.findIndex(({ freedAfter }) => freedAfter >= requestNumber)
       for (const { client } of free.splice(0, proven < 0 ? free.length : proven)) discard(client)

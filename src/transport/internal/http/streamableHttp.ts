@@ -55,7 +55,7 @@ export class StreamableHttp implements Channel, ReplyChannel {
     return Effect.andThen(untilWanted(this), this.holdStream(request, onOpen))
   }
 
-  /** One callback and no effects around it, since whatever it keeps, every idle session keeps. */
+  /** Holds the GET stream open. It is one bare callback, since every idle session pays for the memory that it keeps. */
   private holdStream(request: WireRequest, onOpen: () => void): Effect.Effect<number | undefined, Fault> {
     return Effect.callback((resume) => {
       let delay: number | undefined

@@ -47,7 +47,7 @@ export const killGroup = (child: ChildProcess): void => {
 
 const killAll = (): void => alive.forEach(killGroup)
 
-/** Ours goes first, so that it can still count a listener that was added with `once`. */
+/** Our listener is prepended. Node removes a `once` listener as it runs it, so `onSignal` must count those first. */
 const listenFor = (name: NodeJS.Signals): void => {
   if (alive.size > 0 && !process.listeners(name).includes(onSignal)) process.prependListener(name, onSignal)
 }
