@@ -79,7 +79,7 @@ describe.skipIf(skips("python"))(
 it.skipIf(skips("python"))("the recipes for the Python SDK run", async () => {
   const puppet = await startPuppet("http")
   const { url } = await startProxy(puppet.target)
-  const section = /## The Python SDK.*?(?=\n## )/s.exec(readFileSync("docs/recipes.md", "utf8"))![0]
+  const section = /## The Python SDK.*?(?=\n## )/s.exec(readFileSync("docs/python.md", "utf8"))![0]
   const code = [...section.matchAll(/```python\n(.*?)```/gs)].map(([, block]) => block).join("\n")
   await promisify(execFile)(join(binOf("python"), "python"), ["-c", code.replace("http://127.0.0.1:8931/mcp", url)])
   expect(puppet.received("tools/call").map(({ message }) => message.params.name)).toEqual(["echo"])
