@@ -3,7 +3,7 @@ import { Predicate, Struct } from "effect"
 import type { Params, RpcError } from "../protocol/messages.ts"
 import { toRpcError } from "../relay/rpcError.ts"
 import { type RequestError, type SessionError, Unauthorized } from "../transport/Failures.ts"
-import type { Entry } from "./settings.ts"
+import type { ConfigEntry } from "./settings.ts"
 
 /** A pool's advice names the library's options. These are the command's words for the same cures. */
 const ADVICE: ReadonlyArray<readonly [RegExp, string]> = [
@@ -47,7 +47,7 @@ export const isServersError = (failure: SessionError): failure is RequestError =
   failure._tag === "RequestError" && failure.reason === "rpc"
 
 /** What names an entry's server in a message, longest first. */
-const addressesOf = (entry: Entry): ReadonlyArray<string> => {
+const addressesOf = (entry: ConfigEntry): ReadonlyArray<string> => {
   if ("command" in entry) return [entry.command, entry.cwd].flatMap((text) => (text ? JSON.stringify(text) : []))
   const { origin, pathname, host, hostname } = new URL(entry.url)
   return [origin + pathname, origin, host, ...(hostname.includes(".") ? [hostname] : [])]
@@ -57,7 +57,7 @@ const addressesOf = (entry: Entry): ReadonlyArray<string> => {
 const forClient = (message: string): string => inCommandsWords(message).replace(/ \(stderr: .*\)/, "")
 
 /** The server's own error passes as it came. Any other has `data._tag`, and none of the addresses of `hidden`. */
-export const toClientError = (failure: SessionError, hidden: ReadonlyArray<Entry>): RpcError => {
+export const toClientError = (failure: SessionError, hidden: ReadonlyArray<ConfigEntry>): RpcError => {
   if (isServersError(failure)) {
     const { code, serverMessage = "", data } = failure
     return { code: code as number, message: serverMessage, ...(data !== undefined && { data }) }

@@ -1,6 +1,9 @@
 /** Keeps what the status page shows of the recent past, in bounded memory. */
+
 import { type Clock, Predicate } from "effect"
 import type { HubEvent } from "../hub/HubService.ts"
+import { namesOf, splitName } from "../hub/internal/names.ts"
+import type { Params } from "../protocol/messages.ts"
 import { excerpt } from "../transport/internal/secrets.ts"
 import type { Counts, ServerStatus, Status, StatusEvent } from "./status.ts"
 
@@ -105,8 +108,23 @@ export class Monitor {
     this.servers.set(server, { ...this.of(server), tools })
   }
 
-  /** After a reload. */
-  keepOnly(servers: ReadonlyArray<string>): void {
+  noteMergedTools(servers: ReadonlyArray<string>, listed: ReadonlyArray<Params>): void {
+    const byPrefix = new Map<string, Array<Params>>()
+    for (const tool of listed) {
+      const [prefix = "", name] = splitName(String(tool.name)) ?? []
+      const own = byPrefix.get(prefix) ?? []
+      own.push({ name, description: tool.description })
+      byPrefix.set(prefix, own)
+    }
+    for (const server of servers) {
+      const own = byPrefix.get(namesOf(server).prefix)
+      if (own) this.noteTools(server, own, false)
+    }
+  }
+
+  /** `servers` are all that there are now. */
+  noteReload(servers: ReadonlyArray<string>): void {
+    this.note("reloaded", undefined, `The config file was read again. Its servers: ${servers.length}.`)
     for (const name of this.servers.keys()) if (!servers.includes(name)) this.servers.delete(name)
   }
 

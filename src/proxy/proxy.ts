@@ -5,8 +5,11 @@ import { OnConnect } from "../client/internal/call/relaying.ts"
 import type { InvalidConfig } from "../core/Errors.ts"
 import { inOrderedScope } from "../core/internal/orderedScope.ts"
 import { Supervisor } from "../core/internal/supervisor.ts"
+import { Timers } from "../core/internal/timers.ts"
+import { makeWarn } from "../core/internal/warnings.ts"
 import { SessionStore } from "../core/SessionStore.ts"
 import { keepNumbersExact } from "../protocol/json.ts"
+import { CHANGING_LISTS, listChanged } from "../protocol/listChanges.ts"
 import type { HostError } from "../server/HostError.ts"
 import type { Backend } from "../server/internal/backend/backend.ts"
 import { isResponse } from "../server/internal/backend/messages.ts"
@@ -21,21 +24,22 @@ import { readCommonSettings } from "../server/internal/settings.ts"
 import type { SessionError } from "../transport/Failures.ts"
 import { ProxiedCall } from "./calls/call.ts"
 import { Link } from "./calls/link.ts"
-import { listChanged } from "./clients/client.ts"
-import type { SessionClient } from "./legacy/sessionClient.ts"
-import { CLIENT_TIME_TO_LIVE, MAX_CLIENTS, SessionClients } from "./legacy/sessionClients.ts"
+import type { LegacyClient } from "./legacy/client.ts"
+import { CLIENT_TIME_TO_LIVE, LegacyClients, MAX_CLIENTS } from "./legacy/clients.ts"
 import { ModernClients } from "./modern/backend.ts"
 import { Monitor } from "./monitor.ts"
-import { makeReload } from "./reload.ts"
 import { reportStatus } from "./report.ts"
-import { isRoutePath, makeAdmit, type Route, routeOf } from "./routes.ts"
-import { makeServers } from "./servers.ts"
+import { makeRespond } from "./respond.ts"
+import { isRoutePath, makeRouteCheck, type Route, routeOf } from "./routes.ts"
+import { DEFAULT_IDLE, makeServers, serverOfPool } from "./servers.ts"
 import type { ProxySettings, Target } from "./settings.ts"
 import type { Status } from "./status.ts"
 import { Upstream } from "./upstream.ts"
 
 /** As the pool's `maxMessageSize`. */
 export const MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+
+const HEALED = "A fresh session has taken the place of one that had ended."
 
 export interface Proxy {
   readonly listen: (address: {
@@ -63,14 +67,16 @@ const hostOptions = ({ front, replay, allowedHosts, allowedOrigins }: ProxySetti
   allowedOrigins
 })
 
-const isModern = ({ method, params }: JSONRPCNotification): boolean =>
+const isOfModernEra = ({ method, params }: JSONRPCNotification): boolean =>
   method !== "initialize" && params?._meta?.[PROTOCOL_VERSION_META_KEY] !== undefined
 
 /** On a pipe, each message says which era it belongs to. */
-const inBothEras = (client: SessionClient, modern: ModernClients, route: () => Route): Backend => ({
-  answer: (request) => (isModern(request.message) ? modern.answer(route(), request) : client.answer(request)),
+const inBothEras = (client: LegacyClient, modern: ModernClients, route: () => Route): Backend => ({
+  answer: (request) => (isOfModernEra(request.message) ? modern.answer(route(), request) : client.answer(request)),
   accept: (message, http) =>
-    !isResponse(message) && isModern(message) ? modern.accept(route(), message, http) : client.accept(message, http)
+    !isResponse(message) && isOfModernEra(message)
+      ? modern.accept(route(), message, http)
+      : client.accept(message, http)
 })
 
 const assemble = Effect.fnUntraced(function* (
@@ -92,9 +98,20 @@ const assemble = Effect.fnUntraced(function* (
   )
   const supervisor = yield* Supervisor.make("proxy")
   const monitor = new Monitor(supervisor.clock)
-  const upstream = new Upstream(settings, hub, supervisor, monitor)
-  const clients: SessionClients = new SessionClients(upstream)
-  const modern = new ModernClients(upstream)
+  const timers = new Timers(supervisor)
+  const warn = makeWarn(supervisor)
+  /** A reload replaces it. */
+  let { target } = settings
+  const { onLost, forwardHeaders, idle = DEFAULT_IDLE } = settings
+  const onHealed = (pool: string): void => {
+    monitor.count("heals")
+    monitor.note("healed", serverOfPool(target, pool), HEALED)
+    supervisor.fork("log", Effect.logInfo(`${pool}: ${HEALED}`))
+  }
+  const upstream = new Upstream({ hub, supervisor, warn, forwardHeaders, onLost, onHealed })
+  const respond = makeRespond(settings, () => target, monitor, warn)
+  const clients: LegacyClients = new LegacyClients({ settings, upstream, respond, timers, idle }, supervisor, warn)
+  const modern = new ModernClients({ upstream, respond, supervisor, timers, idle })
   const host = yield* makeHostParts(ofHost, store)
   const replay = yield* makeReplay(ofHost, store, host)
   const sessions = yield* makeSessionRegistry(
@@ -107,25 +124,31 @@ const assemble = Effect.fnUntraced(function* (
 
   /** Tells the clients of the merged session that its lists have changed. Without a `principal`, all clients. */
   const announce = (lists: ReadonlyArray<string>, principal?: string): void => {
-    const concerned = [...clients.all].filter((client) => principal === undefined || client.uses(principal))
-    for (const client of [...concerned, ...upstream.listeners]) {
+    for (const client of [...clients.using(principal), ...modern.listeners]) {
       if (principal === undefined || client.isMerged) for (const list of lists) client.notify(listChanged(list))
     }
   }
+  /** The hub checks all of the new servers before it changes any. */
+  const reload: Proxy["reload"] = (next) =>
+    Effect.map(hub.reload({ servers: next.servers }), () => {
+      target = next
+      monitor.noteReload(Object.keys(next.servers))
+      announce(CHANGING_LISTS)
+    })
   supervisor.loop(
     "events",
     Stream.runForEach(hub.events, (event) => Effect.sync(() => monitor.noteSession(event)))
   )
 
   const backends: BackendFactory = {
-    legacyHttp: (session) => clients.open(session),
-    modernHttp: ({ principal }, _, post) => Effect.succeed(modern.backendOf(routeOf(upstream.target, principal), post)),
+    legacyHttp: (session) => clients.open(session, routeOf(target, session.principal)),
+    modernHttp: ({ principal }, _, post) => Effect.succeed(modern.backendOf(routeOf(target, principal), post)),
     transport: (session) =>
-      Effect.map(clients.open(session), (client) =>
-        inBothEras(client, modern, () => routeOf(upstream.target, undefined))
+      Effect.map(clients.open(session, routeOf(target, session.principal)), (client) =>
+        inBothEras(client, modern, () => routeOf(target, undefined))
       )
   }
-  const admit = makeAdmit(settings.token, () => upstream.target)
+  const admit = makeRouteCheck(settings.token, () => target)
   const router = makeRouter(
     ofHost,
     makeFindSession(sessions, backends, false, isDraining),
@@ -134,15 +157,17 @@ const assemble = Effect.fnUntraced(function* (
     admit,
     replay
   )
-  const site = { router, timers: upstream.timers, isDraining, serves: isRoutePath }
+  const site = { router, timers, isDraining, serves: isRoutePath }
   const connect = makeConnect(sessions, backends, ofHost.drainTimeout)
   const startedAt = supervisor.clock.currentTimeMillisUnsafe()
 
   return {
     listen: (address) => listen(site, ofHost, listening, address),
     connect: (wire) => connect(wire, undefined),
-    reload: makeReload(upstream, announce),
-    status: Effect.suspend(() => reportStatus(upstream, { startedAt, isDraining: isDraining(), clients: clients.size }))
+    reload,
+    status: Effect.suspend(() =>
+      reportStatus({ hub, monitor, settings }, target, { startedAt, isDraining: isDraining(), clients: clients.size })
+    )
   }
 })
 

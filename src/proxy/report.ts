@@ -1,11 +1,18 @@
 /** Puts a proxy's `Status` together. */
 import { Clock, Effect } from "effect"
 import type { PoolHealth } from "../client/PoolService.ts"
+import type { HubService } from "../hub/HubService.ts"
 import { inCommandsWords, withoutServerName } from "./failures.ts"
+import type { Monitor } from "./monitor.ts"
 import { capacityOf } from "./servers.ts"
-import { addressOf } from "./settings.ts"
+import { addressOf, type ProxySettings, type Target } from "./settings.ts"
 import type { ServerStatus, Status } from "./status.ts"
-import type { Upstream } from "./upstream.ts"
+
+interface ReportParts {
+  readonly hub: Pick<HubService, "stats" | "health">
+  readonly monitor: Monitor
+  readonly settings: ProxySettings
+}
 
 /** A merged list leaves a failing server out without failing itself, so only the pool's health may know the error. */
 const lastErrorOf = (noted: ServerStatus["lastError"], { error, since }: PoolHealth): ServerStatus["lastError"] =>
@@ -14,7 +21,8 @@ const lastErrorOf = (noted: ServerStatus["lastError"], { error, since }: PoolHea
     : noted
 
 export const reportStatus = Effect.fnUntraced(function* (
-  { hub, monitor, settings, target }: Upstream,
+  { hub, monitor, settings }: ReportParts,
+  target: Target,
   own: Pick<Status, "startedAt" | "isDraining" | "clients">
 ): Effect.fn.Return<Status> {
   const [stats, health] = [yield* hub.stats, new Map(Object.entries(yield* hub.health))]

@@ -30,7 +30,7 @@ const nameIn = (path: string): string | undefined => {
 const NOT_FOUND = refusal(404, "Not Found: there is no server of this name")
 
 /** Checks the token, and then gives the NAME in the path as the principal. */
-export const makeAdmit = (token: string | undefined, target: () => Target): ((http: RoundTrip) => Admission) => {
+export const makeRouteCheck = (token: string | undefined, target: () => Target): ((http: RoundTrip) => Admission) => {
   const isAuthorized = token === undefined ? () => true : bearsToken(token)
   return ({ headers, path }) => {
     if (!isAuthorized(headers.authorization)) return Effect.fail(unauthorized())

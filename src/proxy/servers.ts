@@ -1,4 +1,5 @@
 /** The hub through which the command reaches its target, be that one server or many. */
+
 import { Context, Effect, Record, Schedule, type Scope } from "effect"
 import { refusedHeaders } from "../client/internal/auth/accounts.ts"
 import { Interceptor } from "../client/internal/call/model.ts"
@@ -7,13 +8,15 @@ import type { InvalidConfig } from "../core/Errors.ts"
 import type { UrlEntry } from "../hub/Entry.ts"
 import type { HubService } from "../hub/HubService.ts"
 import { type HubExtensions, makeHub } from "../hub/internal/hub.ts"
+import { namesOf } from "../hub/internal/names.ts"
+import { shownName } from "../hub/internal/poolSettings.ts"
 import type { SessionHub } from "../hub/SessionHub.ts"
 import type { HeaderMap } from "../protocol/headers.ts"
 import type { Unauthorized } from "../transport/Failures.ts"
 import { OnStderr } from "../transport/internal/stdio/stdio.ts"
 import { ProxiedCall } from "./calls/call.ts"
 import { isReportedLoss } from "./calls/continuity.ts"
-import type { ServerSettings } from "./settings.ts"
+import type { ServerSettings, Target } from "./settings.ts"
 
 export const DEFAULT_IDLE = 15 * 60_000
 const ROOM_WAIT = 30_000
@@ -29,6 +32,10 @@ export const capacityOf = ({ target, maxSessions }: ServerSettings): { sessions:
   const sessions = Object.values(target.servers).some((entry) => "command" in entry) ? 32 : 1000
   return { sessions, children: sessions }
 }
+
+/** The name in the config of the server that has this pool. */
+export const serverOfPool = ({ servers }: Target, pool: string): string | undefined =>
+  Object.keys(servers).find((name) => shownName(namesOf(name)) === pool)
 
 /** The operator's header wins over a client's, so that a client's token never replaces the one meant for that server. */
 const withoutOwn = (headers: HeaderMap, { headers: own = {} }: UrlEntry): HeaderMap => {

@@ -5,7 +5,7 @@ import type { ToolRules } from "../hub/internal/toolRules.ts"
 import type { McpConfig } from "../hub/McpConfig.ts"
 import type { HeaderMap } from "../protocol/headers.ts"
 
-export type Entry = CommandEntry | UrlEntry
+export type ConfigEntry = CommandEntry | UrlEntry
 
 /** The name of a target that is one server. It begins the pool's messages, so it must not tell the address. */
 export const ONLY_SERVER = "server"
@@ -16,7 +16,7 @@ export interface Target extends McpConfig {
 }
 
 /** Where the proxy's own credentials for a server come from, beside the headers of its entry. */
-export interface Credentials {
+export interface OwnCredentials {
   readonly headers: (entry: UrlEntry) => Effect.Effect<HeaderMap>
   /** After a 401 for the `refused` headers. The message of its failure tells the user what to do. */
   readonly renew: (entry: UrlEntry, refused: HeaderMap) => Effect.Effect<HeaderMap, { readonly message: string }>
@@ -24,7 +24,7 @@ export interface Credentials {
 
 export interface ServerSettings {
   readonly target: Target
-  readonly credentials: Credentials
+  readonly credentials: OwnCredentials
   /** They hold for every server, on top of those of its entry. */
   readonly rules: ToolRules
   /** A server that is down is reported at once, and not waited for. */
@@ -50,8 +50,12 @@ export interface ProxySettings extends ServerSettings {
   readonly allowedOrigins: ReadonlyArray<string> | undefined
 }
 
+/** Whether the operator has given the server a token. It is then sent in place of a login's, or a client's. */
+export const hasOwnAuthorization = (entry: ConfigEntry): boolean =>
+  "url" in entry && Object.keys(entry.headers ?? {}).some((name) => /^authorization$/i.test(name))
+
 /** For people to tell servers apart. A query or an argument may be a secret, so it has neither. */
-export const addressOf = (entry: Entry): string => {
+export const addressOf = (entry: ConfigEntry): string => {
   if ("command" in entry) return entry.command
   const { origin, pathname } = new URL(entry.url)
   return origin + pathname

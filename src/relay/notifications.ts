@@ -5,7 +5,9 @@
  * sessions without the client's handlers and headers, meet a loss in place of a call, and delay eviction. Many
  * frameworks never close their clients, so it lets go a moment after the last request.
  */
+
 import { AsyncResource } from "node:async_hooks"
+import type { JSONRPCMessage } from "@modelcontextprotocol/server"
 import { Context, Effect, flow, identity } from "effect"
 import { Interceptor } from "../client/internal/call/model.ts"
 import { type Translate, Translation } from "../client/internal/call/relaying.ts"
@@ -22,6 +24,12 @@ interface Watch {
   requests: number
   timer?: Timer
 }
+
+export const asMessage = ({ method, params }: Session.Notification): JSONRPCMessage => ({
+  jsonrpc: "2.0",
+  method,
+  ...(params && { params })
+})
 
 /** Gives a function that runs a request, and meanwhile sends on the notifications of the sessions that it uses. */
 export const relayNotifications = (send: (notification: Session.Notification) => void) => {

@@ -12,7 +12,7 @@ import { cancelledBy, isRequest, isResponse } from "../server/internal/backend/m
 import type { Outbox } from "../server/internal/backend/outbox.ts"
 import { RequestTable } from "../server/internal/backend/requestTable.ts"
 import { forward } from "./forward.ts"
-import { relayNotifications } from "./notifications.ts"
+import { asMessage, relayNotifications } from "./notifications.ts"
 import { Questions } from "./questions.ts"
 
 const ROOTS_CHANGED = "notifications/roots/list_changed"
@@ -37,8 +37,8 @@ export class Relay {
   private listener: Outbox | undefined
   private readonly fork: Fork
   private readonly questions = new Questions()
-  private readonly withNotifications = relayNotifications(({ method, params }) =>
-    this.listener?.send({ jsonrpc: "2.0", method, ...(params && { params }) })
+  private readonly withNotifications = relayNotifications((notification) =>
+    this.listener?.send(asMessage(notification))
   )
   /** Two clients that were given one session id may each have a request of the same id. Its cancellation reaches neither. */
   private readonly ambiguous = new WeakSet<object>()

@@ -1,12 +1,8 @@
 /** Sends the tokens of `mcp-sessions login` to their servers. */
 import { Effect } from "effect"
-import type { UrlEntry } from "../../hub/Entry.ts"
 import type { HeaderMap } from "../../protocol/headers.ts"
-import type { Credentials } from "../../proxy/settings.ts"
+import { hasOwnAuthorization, type OwnCredentials } from "../../proxy/settings.ts"
 import { LoginFailure, makeLogins } from "./login/logins.ts"
-
-const hasOwnToken = ({ headers = {} }: UrlEntry): boolean =>
-  Object.keys(headers).some((name) => /^authorization$/i.test(name))
 
 const bearing = (token: string | undefined): HeaderMap =>
   token === undefined ? {} : { authorization: `Bearer ${token}` }
@@ -14,11 +10,11 @@ const bearing = (token: string | undefined): HeaderMap =>
 const OWN_TOKEN_REFUSED =
   "The server refused the Authorization header (HTTP 401). Correct it, or leave it out and log in."
 
-export const makeCredentials: Effect.Effect<Credentials> = Effect.map(makeLogins, (logins) => ({
-  headers: (entry) => (hasOwnToken(entry) ? Effect.succeed({}) : Effect.map(logins.token(entry.url), bearing)),
+export const makeCredentials: Effect.Effect<OwnCredentials> = Effect.map(makeLogins, (logins) => ({
+  headers: (entry) => (hasOwnAuthorization(entry) ? Effect.succeed({}) : Effect.map(logins.token(entry.url), bearing)),
   // Gives no headers, since the pool would go on sending them after a logout. The repeat asks `headers` again.
   renew: (entry, refused) =>
-    hasOwnToken(entry)
+    hasOwnAuthorization(entry)
       ? Effect.fail(new LoginFailure({ message: OWN_TOKEN_REFUSED }))
       : Effect.as(logins.refresh(entry.url, refused.authorization?.replace(/^Bearer /, "")), {})
 }))

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto"
 import { realpathSync } from "node:fs"
 import { basename, resolve } from "node:path"
 import { Result } from "effect"
-import type { Entry, Target } from "../../proxy/settings.ts"
+import type { ConfigEntry, Target } from "../../proxy/settings.ts"
 import { isLoopback } from "../../server/internal/http/httpServer.ts"
 import type { Address } from "./flags.ts"
 
@@ -27,7 +27,7 @@ export const isStartedBy = (file: string): boolean => ancestors.includes(digestO
 export const withAncestors = (target: Target, file?: string): Target => {
   const digests = file === undefined ? ancestors : [...ancestors, digestOf(file)]
   if (digests.length === 0) return target
-  const marked = (entry: Entry): Entry =>
+  const marked = (entry: ConfigEntry): ConfigEntry =>
     "command" in entry ? { ...entry, env: { ...entry.env, [ANCESTORS]: digests.join(",") } } : entry
   return {
     ...target,
@@ -36,7 +36,7 @@ export const withAncestors = (target: Target, file?: string): Target => {
 }
 
 /** Only the plain case. Behind `ssh` or `docker` the same path is another file, and `isStartedBy` sees through the rest. */
-const servesFile = (entry: Entry, file: string): boolean => {
+const servesFile = (entry: ConfigEntry, file: string): boolean => {
   if (!("command" in entry) || !/^mcp-sessions(\.cmd)?$/.test(basename(entry.command))) return false
   const words = (entry.args ?? []).flatMap((word) =>
     word.startsWith("--config=") ? ["--config", word.slice(9)] : word
@@ -47,7 +47,7 @@ const servesFile = (entry: Entry, file: string): boolean => {
 }
 
 /** Whether the entry's URL leads to a proxy that listens there. */
-export const leadsTo = (entry: Entry, { host, port }: Address): boolean => {
+export const leadsTo = (entry: ConfigEntry, { host, port }: Address): boolean => {
   const url = "url" in entry ? URL.parse(entry.url) : null
   if (!url || Number(url.port || (url.protocol === "https:" ? 443 : 80)) !== port) return false
   const [name, own] = [url.hostname.replace(/^\[|\]$/g, ""), host.toLowerCase()]
@@ -58,7 +58,7 @@ export const leadsTo = (entry: Entry, { host, port }: Address): boolean => {
 
 /** Skips the entries of a config file that name the proxy itself. */
 export const withoutSelf = (target: Target, file: string, listen: Address | undefined): Target => {
-  const reasonFor = (entry: Entry): string | undefined => {
+  const reasonFor = (entry: ConfigEntry): string | undefined => {
     if (servesFile(entry, file)) return "it starts mcp-sessions on this same file. Give the proxy a file of its own"
     return listen && leadsTo(entry, listen)
       ? "its URL is this proxy's own. Give the proxy a file of its own"

@@ -5,7 +5,7 @@ import which from "which"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import type { ToolRules } from "../../hub/internal/toolRules.ts"
 import { readHeaders } from "../../protocol/headers.ts"
-import { type Entry, ONLY_SERVER, type ServerSettings, type Target } from "../../proxy/settings.ts"
+import { type ConfigEntry, ONLY_SERVER, type ServerSettings, type Target } from "../../proxy/settings.ts"
 import { makeCredentials } from "./credentials.ts"
 import { type UsageError, usage } from "./failures.ts"
 import { type Address, duration, optional, repeated } from "./flags.ts"
@@ -52,7 +52,7 @@ const readVariable = (text: string): Reading<readonly [string, string]> => {
 const readUrl = Effect.fnUntraced(function* (
   url: string,
   { header, env }: TargetFlags
-): Effect.fn.Return<Entry, UsageError> {
+): Effect.fn.Return<ConfigEntry, UsageError> {
   if (env.length > 0) return yield* usage("--env is for a command. To send something to a URL, use --header.")
   const parsed = URL.parse(url)
   if (!parsed) return yield* usage("TARGET is not a valid URL. Give one such as http://127.0.0.1:8000/mcp.")
@@ -71,7 +71,7 @@ const readCommand = Effect.fnUntraced(function* ({
   words,
   header,
   env
-}: TargetFlags): Effect.fn.Return<Entry, UsageError> {
+}: TargetFlags): Effect.fn.Return<ConfigEntry, UsageError> {
   const [command = "", ...args] = words
   if (header.length > 0) return yield* usage("--header is for a URL. To give a command something, use --env.")
   const variables = Object.fromEntries(yield* Effect.forEach(env, readVariable))

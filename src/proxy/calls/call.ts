@@ -32,7 +32,10 @@ export interface CallInput {
 /** Orders calls among themselves, where a clock would give two the same time. */
 let lastSequence = 0
 
-/** Nobody reads the failure of a ping, a notification or one server's part of a merged list. A poll is just repeated. */
+/**
+ * Whether the client would notice that this call failed for a lost session. It would not for a ping, a notification or one
+ * server's part of a merged list, and it just repeats a task's poll.
+ */
 const canReportLoss = ({ call: { operation } }: Attempt): boolean =>
   operation.kind === "raw" && !/^(ping$|server\/discover$|tasks\/)/.test(operation.method)
 

@@ -2,7 +2,11 @@ import { Effect } from "effect"
 import type { Peer } from "../../client/internal/connection/peer.ts"
 import type { Session } from "../../client/Session.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
+import type { SessionError } from "../../transport/Failures.ts"
 import type { Client } from "../clients/client.ts"
+
+/** A client's request on its way to a server. */
+export type Forwarded = Effect.Effect<Params, SessionError>
 
 /** The way back to a client, for what a server says about one of its requests. */
 export interface ReturnPath {
@@ -23,6 +27,20 @@ export interface Sender extends Pick<Peer, "isModern"> {
 export interface Caller extends Peer, Sender {}
 
 const NO_ANSWER: RpcError = { code: Code.methodNotFound, message: "The client cannot be asked" }
+
+/** The server reports progress under a token of the pool's. `progressToken` gives the client's, if it has asked for any. */
+export const duringRequest = (
+  progressToken: () => unknown,
+  notify: ReturnPath["notify"],
+  ask: ReturnPath["ask"]
+): ReturnPath => ({
+  onProgress: (progress) => {
+    const token = progressToken()
+    if (token !== undefined) notify({ method: "notifications/progress", params: { ...progress, progressToken: token } })
+  },
+  notify,
+  ask
+})
 
 export const betweenCalls = (client: Client): ReturnPath => ({
   onProgress: () => {},

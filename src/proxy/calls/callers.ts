@@ -1,4 +1,4 @@
-/** The requests that are running on one session. A question that names no request is put down to one of them, or refused. */
+/** The requests that are running on one session. A question that names no request is attributed to one of them, or refused. */
 import { Deferred, Effect, Exit, Latch } from "effect"
 import type { Connection } from "../../client/internal/connection/connection.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
@@ -64,7 +64,7 @@ export class Callers {
   }
 
   /**
-   * Asks a question that was put down to `sender`. While its call runs, no other client can be asked one, so after
+   * Asks a question that was attributed to `sender`. While its call runs, no other client can be asked one, so after
    * `--timeout` without an answer it is refused as soon as another client calls.
    */
   ask(sender: Sender, method: string, params: Params | undefined): Effect.Effect<Params, RpcError> {

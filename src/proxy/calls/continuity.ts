@@ -1,7 +1,7 @@
 /** Tells a client that its session with a server is not the one that it last used. */
 import { Effect, identity } from "effect"
+import { CHANGING_LISTS, listChanged } from "../../protocol/listChanges.ts"
 import { SessionTerminated } from "../../transport/Failures.ts"
-import { LISTS, listChanged } from "../clients/client.ts"
 import type { Member } from "./link.ts"
 import { isWanted } from "./logLevels.ts"
 
@@ -23,7 +23,7 @@ const announce = ({ client, link, uris, translate = identity }: Member): void =>
   if (client.kind === "session" && isWanted("warning", client.memory.current.logLevel)) {
     client.notify({ method: "notifications/message", params: { level: "warning", logger: "mcp-sessions", data } })
   }
-  for (const list of LISTS) if (list === "tools" || capabilities[list]) client.notify(listChanged(list))
+  for (const list of CHANGING_LISTS) if (list === "tools" || capabilities[list]) client.notify(listChanged(list))
   // A listener gets no log line, so nothing else would tell it that changes may have been missed.
   if (client.kind !== "listener") return
   for (const uri of uris) client.notify(translate({ method: "notifications/resources/updated", params: { uri } }))

@@ -1,4 +1,4 @@
-/** One session with a server, and whose its messages are. No client is given what may be another's. */
+/** One session with a server. It decides which client gets each of its messages, and gives none what may be another's. */
 import { createHash, randomUUID } from "node:crypto"
 import { SUBSCRIPTION_ID_META_KEY } from "@modelcontextprotocol/client"
 import { Effect, type Fiber, Predicate } from "effect"
@@ -52,10 +52,10 @@ const memberships = new WeakMap<Client, Map<string, Member>>()
 
 export const linkOf = (connection: Connection): Link => links.get(connection) as Link
 
-export const membersOf = (client: Client): ReadonlyArray<Member> => [...(memberships.get(client)?.values() ?? [])]
+export const membershipsOf = (client: Client): ReadonlyArray<Member> => [...(memberships.get(client)?.values() ?? [])]
 
-/** Takes a client that has gone out of its sessions. */
-export const leaveAll = (client: Client): void => membersOf(client).forEach((member) => member.link.leave(member))
+/** Removes a client that has gone from each session that it used. */
+export const leaveAll = (client: Client): void => membershipsOf(client).forEach((member) => member.link.leave(member))
 
 export class Link implements PeerReceiver {
   readonly connection: Connection
@@ -73,7 +73,7 @@ export class Link implements PeerReceiver {
   private isListening = false
   private knownFingerprint: string | undefined
 
-  /** `servesOneClient`: the whole proxy has but one. */
+  /** `servesOneClient`: the proxy is on stdio, and so has only one client. */
   constructor(connection: Connection, opener: Caller | undefined, servesOneClient: boolean) {
     this.connection = connection
     this.callers = new Callers(connection)
@@ -138,7 +138,7 @@ export class Link implements PeerReceiver {
     client.onDetached?.()
   }
 
-  /** Makes the session hear all that its server announces. Says whether that takes a subscription, to wait for. */
+  /** Makes the session hear all that its server announces. Gives true if that opens a subscription, which the caller must await. */
   startListening(): boolean {
     if (!this.isListening) listenerOf(this.connection).watch(() => {})
     this.isListening = true
@@ -160,8 +160,8 @@ export class Link implements PeerReceiver {
   onNotification(said: Session.Notification, about: Peer | undefined): void {
     const { method, params } = said
     const notification = params ? { method, params: withoutMeta(params, [SUBSCRIPTION_ID_META_KEY]) } : said
-    // A pipe does not tell what a log line is about. With a call, it at least arrives before that call's result.
-    const caller = (about as Caller | undefined) ?? (method === LOG ? this.callerForLog() : undefined)
+    // A pipe does not tell which call a log line is about. Sent with a running call, it arrives before that call's result.
+    const caller = (about as Caller | undefined) ?? (method === LOG ? this.anyCallerOfOneClient : undefined)
     if (this.owner) this.pass(notification, this.owner, caller)
     else if (LIST_CHANGED.test(method) || method === UPDATED) this.broadcast(notification)
     else if (caller) this.pass(notification, caller.client, caller)
@@ -169,7 +169,7 @@ export class Link implements PeerReceiver {
 
   answer(method: string, params: Params | undefined, about: Peer | undefined): Effect.Effect<Params, RpcError> {
     const { owner, callers } = this
-    const known = (about as Caller | undefined) ?? this.callerOfOneClient()
+    const known = (about as Caller | undefined) ?? this.anyCallerOfOneClient
     if (known) return known.returnPath.ask(method, params)
     const only = owner ? undefined : callers.ofOnlyClient
     return only ? callers.ask(only, method, params) : (owner?.ask?.(method, params) ?? Effect.fail(AMBIGUOUS_CLIENT))
@@ -196,17 +196,12 @@ export class Link implements PeerReceiver {
     return Predicate.isUndefined(wanted) ? !caller?.isModern : isWanted(level, wanted)
   }
 
-  /** Whether the transport has one stream for everything, and so never tells which call a message is about. */
-  private get isPipe(): boolean {
-    return this.connection.channel.listen === undefined
-  }
-
-  private callerForLog(): Sender | undefined {
-    return this.servesOneClient ? this.callers.first : this.callerOfOneClient()
-  }
-
-  /** If all calls on the session are one client's: any running call, to carry a message that names no call. */
-  private callerOfOneClient(): Sender | undefined {
-    return (this.owner ? this.isPipe : this.servesOneClient) ? this.callers.first : undefined
+  /**
+   * A running call to carry a message that names none, if all calls here are one client's. Over HTTP a server names the
+   * call by the stream that it uses, so only the messages of a pipe are given a carrier, unless the client is on one itself.
+   */
+  private get anyCallerOfOneClient(): Sender | undefined {
+    const isPipe = this.connection.channel.listen === undefined
+    return this.servesOneClient || (this.owner && isPipe) ? this.callers.first : undefined
   }
 }

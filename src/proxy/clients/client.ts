@@ -27,16 +27,6 @@ export interface Client {
   onDetached?(): void
 }
 
-export const asMessage = ({ method, params }: Session.Notification): JSONRPCMessage => ({
-  jsonrpc: "2.0",
-  method,
-  ...(params && { params })
-})
-
 /** Gives false if it cannot be sent, as when it is nested too deeply to be written, or its client accepts no stream. */
 export const trySend = (way: Pick<InboundRequest, "send">, message: JSONRPCMessage): boolean =>
   Result.isSuccess(Result.try(() => way.send(message)))
-
-export const LISTS = ["tools", "prompts", "resources"] as const
-
-export const listChanged = (list: string): Session.Notification => ({ method: `notifications/${list}/list_changed` })

@@ -24,6 +24,9 @@ export interface OfServer {
 
 const decode = (text: string): Remembered => parseJson(text) as Remembered
 
+const ofServer = ({ servers = {} }: Remembered, server: string): OfServer =>
+  (Object.hasOwn(servers, server) && servers[server]) || {}
+
 /** With a `record` in a store, changes are saved in it, and those of other replicas are seen once the host has read them. */
 export class Memory {
   /** Of `current`, roughly, in bytes. */
@@ -45,8 +48,7 @@ export class Memory {
   }
 
   of(server: string): OfServer {
-    const { servers = {} } = this.current
-    return (Object.hasOwn(servers, server) && servers[server]) || {}
+    return ofServer(this.current, server)
   }
 
   /** The change holds here at once. If the store is away, which the host logs, other replicas do not learn of it. */
@@ -61,7 +63,7 @@ export class Memory {
     }))
     return Effect.acquireUseRelease(
       Effect.sync(() => this.unsaved++),
-      // Another replica may change the record back to just what it was, and that must not pass for no change.
+      // `text` is forgotten, or `catchUp` would miss it if another replica changed the record back to that text.
       () =>
         Effect.ignore(
           Effect.map(saved, () => {
@@ -73,8 +75,9 @@ export class Memory {
   }
 
   updateServer(server: string, change: (before: OfServer) => OfServer): Effect.Effect<void> {
-    return this.update(({ servers = {}, ...rest }) => {
-      const before = (Object.hasOwn(servers, server) && servers[server]) || {}
+    return this.update((remembered) => {
+      const before = ofServer(remembered, server)
+      const { servers, ...rest } = remembered
       return { ...rest, servers: { ...servers, [server]: { ...before, ...change(before) } } }
     })
   }

@@ -1,4 +1,5 @@
 /** Serves clients of revision 2026-07-28. They have no sessions, so all who forward the same headers share the servers'. */
+
 import * as Sdk from "@modelcontextprotocol/server"
 import { Effect, Exit } from "effect"
 import type { HeaderMap } from "../../protocol/headers.ts"
@@ -13,10 +14,13 @@ import { answerUnlessRequest } from "../../server/internal/http/modernPost.ts"
 import type { ModernPost } from "../../server/internal/http/readRequest.ts"
 import { JSON_TYPE } from "../../server/internal/http/refusal.ts"
 import type { RoundTrip } from "../../server/internal/http/roundTrip.ts"
+import type { Client } from "../clients/client.ts"
+import type { Respond } from "../respond.ts"
 import type { Route } from "../routes.ts"
 import type { Upstream } from "../upstream.ts"
 import { type Forward, makeForward } from "./forward.ts"
 import { type ListenRequest, listen } from "./listen.ts"
+import { WaitingCalls, type WaitingParts } from "./rounds.ts"
 import { REMOVED_METHODS, statusOf, toModernError } from "./translation.ts"
 
 const MAX_LISTENERS = 10_000
@@ -38,15 +42,22 @@ const inThisRevision = ({ message, http }: InboundRequest, given: Sdk.JSONRPCRes
   return response
 }
 
+interface ModernParts extends WaitingParts {
+  readonly upstream: Upstream
+  readonly respond: Respond
+}
+
 export class ModernClients {
-  private readonly upstream: Upstream
+  /** The open `subscriptions/listen` streams. */
+  readonly listeners = new Set<Client>()
+  private readonly parts: ModernParts
   private readonly forward: Forward
   private readonly keepAlive: KeepAlive
 
-  constructor(upstream: Upstream) {
-    this.upstream = upstream
-    this.forward = makeForward(upstream)
-    this.keepAlive = makeKeepAlive(upstream.supervisor)
+  constructor(parts: ModernParts) {
+    this.parts = parts
+    this.forward = makeForward(parts.upstream, new WaitingCalls(parts))
+    this.keepAlive = makeKeepAlive(parts.supervisor)
   }
 
   /** The backend of one POST. */
@@ -62,16 +73,16 @@ export class ModernClients {
     const { message, http } = request
     const refusal = refusalOf(message)
     if (refusal) return Effect.sync(() => inThisRevision(request, errorResponse(message.id, refusal)))
-    const headers = this.upstream.headersOf(http)
+    const headers = this.parts.upstream.headersOf(http)
     if (message.method === "subscriptions/listen") return this.listen(route, headers, request)
-    const answered = this.upstream.respond(route, request, this.forward.request(route, headers, request))
+    const answered = this.parts.respond(route, request, this.forward.request(route, headers, request))
     return Effect.map(answered, (response) => inThisRevision(request, response))
   }
 
   /** The request table has dealt with a cancellation, and the pool sends its own. */
   accept(route: Route, { method, params }: Sdk.JSONRPCNotification, http: RoundTrip | undefined): void {
     if (method === "notifications/cancelled") return
-    this.forward.notification(route, this.upstream.headersOf(http), { method, params })
+    this.forward.notification(route, this.parts.upstream.headersOf(http), { method, params })
   }
 
   /** Answers a POST that is wrong, a notification, or a subscription. It leaves a valid request to `answer`. */
@@ -84,11 +95,11 @@ export class ModernClients {
 
   /** Like a GET stream, a subscription takes no place on the host, and holds up no shutdown. */
   private holdStream(route: Route, http: RoundTrip, message: Sdk.JSONRPCRequest): void {
-    const { upstream, keepAlive } = this
-    const outbox = new HttpOutbox(http, { keepAlive })
+    const { upstream, supervisor } = this.parts
+    const outbox = new HttpOutbox(http, { keepAlive: this.keepAlive })
     outbox.open()
     const request: ListenRequest = { message, send: (related) => outbox.send(related) }
-    const fiber = upstream.supervisor.fork("subscription", this.listen(route, upstream.headersOf(http), request))
+    const fiber = supervisor.fork("subscription", this.listen(route, upstream.headersOf(http), request))
     const { id } = message
     const result = { resultType: "complete", _meta: { [Sdk.SUBSCRIPTION_ID_META_KEY]: id } }
     fiber.addObserver((exit) => outbox.end(Exit.isSuccess(exit) ? exit.value : { jsonrpc: "2.0", id, result }))
@@ -96,9 +107,9 @@ export class ModernClients {
   }
 
   private listen(route: Route, headers: HeaderMap, request: ListenRequest): Effect.Effect<Sdk.JSONRPCResponse> {
-    const { upstream } = this
+    const { upstream, respond } = this.parts
     const { message } = request
-    if (upstream.listeners.size >= MAX_LISTENERS) return Effect.succeed(errorResponse(message.id, TOO_MANY_LISTENERS))
-    return upstream.respond(route, { message, http: undefined }, listen(upstream, route, headers, request))
+    if (this.listeners.size >= MAX_LISTENERS) return Effect.succeed(errorResponse(message.id, TOO_MANY_LISTENERS))
+    return respond(route, { message, http: undefined }, listen(upstream, this.listeners, route, headers, request))
   }
 }

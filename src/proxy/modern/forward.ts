@@ -4,24 +4,22 @@ import { Effect, Record } from "effect"
 import { Recent } from "../../client/internal/recent.ts"
 import type { Session } from "../../client/Session.ts"
 import type { HeaderMap } from "../../protocol/headers.ts"
-import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
+import { Code, type RpcError } from "../../protocol/messages.ts"
 import { isLaterRound, withoutMeta } from "../../protocol/modern.ts"
+import { asMessage } from "../../relay/notifications.ts"
 import { aboutBegunCall } from "../../relay/rpcError.ts"
 import { discovery } from "../../server/internal/backend/answers.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
-import type { SessionError } from "../../transport/Failures.ts"
-import type { ReturnPath } from "../calls/caller.ts"
+import { duringRequest, type Forwarded, type ReturnPath } from "../calls/caller.ts"
 import { refusalOfQuestion } from "../calls/questions.ts"
 import { optionsFor, withoutTask } from "../calls/tasks.ts"
-import { asMessage, type Client, trySend } from "../clients/client.ts"
+import { type Client, trySend } from "../clients/client.ts"
 import { Memory } from "../clients/memory.ts"
 import { offerOf, PROXY_INFO } from "../introductions.ts"
 import type { Route } from "../routes.ts"
-import type { Upstream } from "../upstream.ts"
-import { type CallInRounds, NOT_WAITING, namesWaitingCall, Rounds, TAKES_ROUNDS } from "./rounds.ts"
+import { sharedPrincipal, type Upstream } from "../upstream.ts"
+import { type CallInRounds, NO_WAITING_CALL, namesWaitingCall, TAKES_ROUNDS, type WaitingCalls } from "./rounds.ts"
 import { ENVELOPE, introductionOf, toModernResult } from "./translation.ts"
-
-type Outcome = Effect.Effect<Params, SessionError>
 
 /** For how many sets of forwarded headers the last session is remembered, so that its loss can be reported. */
 const MAX_CLIENTS = 10_000
@@ -34,12 +32,7 @@ const returnPathOf = (current: () => InboundRequest | undefined, ask: ReturnPath
     const request = current()
     if (request) trySend(request, asMessage(notification))
   }
-  const onProgress = (progress: Params): void => {
-    const progressToken = current()?.message.params?._meta?.progressToken
-    if (progressToken !== undefined)
-      notify({ method: "notifications/progress", params: { ...progress, progressToken } })
-  }
-  return { notify, onProgress, ask }
+  return duringRequest(() => current()?.message.params?._meta?.progressToken, notify, ask)
 }
 
 const inRounds = (call: CallInRounds, capabilities: unknown): ReturnPath =>
@@ -52,12 +45,11 @@ const inRounds = (call: CallInRounds, capabilities: unknown): ReturnPath =>
   )
 
 export interface Forward {
-  readonly request: (route: Route, headers: HeaderMap, request: InboundRequest) => Outcome
+  readonly request: (route: Route, headers: HeaderMap, request: InboundRequest) => Forwarded
   readonly notification: (route: Route, headers: HeaderMap, notification: Session.Notification) => void
 }
 
-export const makeForward = (upstream: Upstream): Forward => {
-  const rounds = new Rounds(upstream)
+export const makeForward = (upstream: Upstream, waiting: WaitingCalls): Forward => {
   const clients = new Recent<Client>(MAX_CLIENTS)
 
   const clientOf = (route: Route, principal: string): Client => {
@@ -74,9 +66,9 @@ export const makeForward = (upstream: Upstream): Forward => {
     headers: HeaderMap,
     { message, http }: InboundRequest,
     returnPath: ReturnPath
-  ): Outcome => {
+  ): Forwarded => {
     const { method, params } = message
-    const principal = upstream.sharedPrincipal(headers)
+    const principal = sharedPrincipal(headers)
     const call = upstream.newCall({
       client: clientOf(route, principal),
       introduction: introductionOf(params),
@@ -85,11 +77,11 @@ export const makeForward = (upstream: Upstream): Forward => {
       paramHeaders: http && Record.filter(http.headers as HeaderMap, (_, name) => name.startsWith("mcp-param-")),
       // A server with sessions would ignore the state, and run the call a second time.
       send: ({ isModern }, proceed) =>
-        !isModern && namesWaitingCall(params?.requestState) ? Effect.fail(NOT_WAITING) : proceed()
+        !isModern && namesWaitingCall(params?.requestState) ? Effect.fail(NO_WAITING_CALL) : proceed()
     })
-    const passOn = (session: Session): Outcome =>
+    const passOn = (session: Session): Forwarded =>
       session.request(method, params && withoutTask(withoutMeta(params, ENVELOPE)), optionsFor(method))
-    const discover = (session: Session): Outcome =>
+    const discover = (session: Session): Forwarded =>
       Effect.flatMap(session.info, (info) =>
         call.connection?.isModern ? passOn(session) : Effect.succeed(discovery(offerOf(route, info, "modern")))
       )
@@ -100,7 +92,7 @@ export const makeForward = (upstream: Upstream): Forward => {
   }
 
   const notification: Forward["notification"] = (route, headers, { method, params }) => {
-    const principal = upstream.sharedPrincipal(headers)
+    const principal = sharedPrincipal(headers)
     const call = upstream.newCall({
       client: clientOf(route, principal),
       introduction: introductionOf(params),
@@ -128,8 +120,8 @@ export const makeForward = (upstream: Upstream): Forward => {
     const subject = JSON.stringify([route, method, params?.name, params?.uri])
     const capabilities = params?._meta?.[CLIENT_CAPABILITIES_META_KEY]
     return (
-      rounds.resume(subject, request) ??
-      rounds.begin(subject, request, (call) => send(route, headers, request, inRounds(call, capabilities)))
+      waiting.resume(subject, request) ??
+      waiting.begin(subject, request, (call) => send(route, headers, request, inRounds(call, capabilities)))
     )
   }
 

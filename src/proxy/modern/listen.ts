@@ -3,15 +3,16 @@ import { SUBSCRIPTION_ID_META_KEY } from "@modelcontextprotocol/server"
 import { Effect, Predicate, Schedule, type Scope, Stream } from "effect"
 import type { Session } from "../../client/Session.ts"
 import type { HeaderMap } from "../../protocol/headers.ts"
+import { CHANGING_LISTS, listChanged } from "../../protocol/listChanges.ts"
 import type { Params } from "../../protocol/messages.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import { leaveAll } from "../calls/link.ts"
 import { MAX_SUBSCRIPTIONS } from "../calls/restore.ts"
-import { type Client, LISTS, listChanged, trySend } from "../clients/client.ts"
+import { type Client, trySend } from "../clients/client.ts"
 import { Memory } from "../clients/memory.ts"
 import type { Route } from "../routes.ts"
-import type { Upstream } from "../upstream.ts"
+import { sharedPrincipal, type Upstream } from "../upstream.ts"
 import { introductionOf } from "./translation.ts"
 
 /** The pause after the pool has given up on a server that is down. */
@@ -19,9 +20,10 @@ const RETRY_PAUSE = 2000
 
 export type ListenRequest = Pick<InboundRequest, "message" | "send">
 
-/** Never ends, unless its server cannot be reached at the start. */
+/** Never ends, unless its server cannot be reached at the start. Its client is among `listeners` while it runs. */
 export const listen = Effect.fnUntraced(function* (
   upstream: Upstream,
+  listeners: Set<Client>,
   route: Route,
   headers: HeaderMap,
   { message: { id, params }, send }: ListenRequest
@@ -41,16 +43,18 @@ export const listen = Effect.fnUntraced(function* (
     notify: ({ method, params }) => void (agreed.has(method) && emit(method, params))
   }
   yield* Effect.acquireRelease(
-    Effect.sync(() => upstream.listeners.add(client)),
-    () => Effect.sync(() => upstream.listeners.delete(client) && leaveAll(client))
+    Effect.sync(() => listeners.add(client)),
+    () => Effect.sync(() => listeners.delete(client) && leaveAll(client))
   )
   const run = <A>(use: (session: Session) => Effect.Effect<A, SessionError>): Effect.Effect<A, SessionError> => {
     const call = upstream.newCall({ client, introduction: introductionOf(params), headers })
-    return upstream.run(route, upstream.sharedPrincipal(headers), call, use)
+    return upstream.run(route, sharedPrincipal(headers), call, use)
   }
 
   const { capabilities = {} } = yield* run((session) => session.info)
-  const lists = LISTS.filter((list) => filter[`${list}ListChanged`] === true && capabilities[list]?.listChanged)
+  const lists = CHANGING_LISTS.filter(
+    (list) => filter[`${list}ListChanged`] === true && capabilities[list]?.listChanged
+  )
   const { resourceSubscriptions: asked } = filter
   const wanted = capabilities.resources?.subscribe && Array.isArray(asked) ? asked.slice(0, MAX_SUBSCRIPTIONS) : []
   const subscribe = (uri: unknown): Effect.Effect<boolean> =>

@@ -4,14 +4,13 @@
  */
 import { randomUUID } from "node:crypto"
 import { Effect, type Exit, type Fiber, Predicate } from "effect"
-import type { Timer } from "../../core/internal/timers.ts"
+import type { Supervisor } from "../../core/internal/supervisor.ts"
+import type { Timer, Timers } from "../../core/internal/timers.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
 import type { InboundRequest } from "../../server/internal/backend/backend.ts"
 import { OutcomeUnknown, type SessionError } from "../../transport/Failures.ts"
+import type { Forwarded } from "../calls/caller.ts"
 import { MAX_CALLS } from "../servers.ts"
-import type { Upstream } from "../upstream.ts"
-
-type Outcome = Effect.Effect<Params, SessionError>
 
 /** Tells the proxy's `requestState` from a server's, which is passed on. That server may be another proxy. */
 const STATE_PREFIX = "mcp-sessions/call/"
@@ -22,7 +21,7 @@ export const TAKES_ROUNDS: ReadonlySet<string> = new Set(["tools/call", "prompts
 export const namesWaitingCall = (state: unknown): state is string =>
   Predicate.isString(state) && state.startsWith(STATE_PREFIX)
 
-export const NOT_WAITING = new OutcomeUnknown({
+export const NO_WAITING_CALL = new OutcomeUnknown({
   reason: "unfinished",
   message:
     "The call that asked for this input no longer waits in this process. It may have run in part, and was not run again."
@@ -38,7 +37,7 @@ interface Question {
   readonly answer: (given: Effect.Effect<Params, RpcError>) => void
 }
 
-/** At any time it has one round in flight, or waits in `Rounds` for one request with its `requestState`, or has been given up. */
+/** At any time it has one round in flight, or waits in `WaitingCalls` for one request with its `requestState`, or has been given up. */
 export class CallInRounds {
   /** What its next round must ask for again: the route, the method, and the name or URI. */
   readonly subject: string
@@ -46,7 +45,7 @@ export class CallInRounds {
   /** By their names in `inputRequests`, which are never used twice. */
   private readonly questions = new Map<string, Question>()
   private asked = 0
-  private round: { readonly request: InboundRequest; readonly end: (outcome: Outcome) => void } | undefined
+  private round: { readonly request: InboundRequest; readonly end: (outcome: Forwarded) => void } | undefined
   private fiber: Fiber.Fiber<unknown, unknown> | undefined
   private exit: Exit.Exit<Params, SessionError> | undefined
 
@@ -61,7 +60,7 @@ export class CallInRounds {
   }
 
   /** Makes `request` the round in flight and calls `proceed`. Ends with the next questions, or the call's outcome. */
-  serve(request: InboundRequest, proceed: () => void): Outcome {
+  serve(request: InboundRequest, proceed: () => void): Forwarded {
     return Effect.callback((end) => {
       this.round = { request, end }
       proceed()
@@ -112,23 +111,30 @@ export class CallInRounds {
   }
 }
 
-/** The calls that wait for their next round, each for up to `--idle`. */
-export class Rounds {
-  private readonly upstream: Upstream
+export interface WaitingParts {
+  readonly supervisor: Supervisor
+  readonly timers: Timers
+  /** How long a call waits for its next round. */
+  readonly idle: number
+}
+
+/** The calls that wait for their next round. */
+export class WaitingCalls {
+  private readonly parts: WaitingParts
   private readonly waiting = new Map<unknown, { readonly call: CallInRounds; readonly expiry: Timer }>()
 
-  constructor(upstream: Upstream) {
-    this.upstream = upstream
+  constructor(parts: WaitingParts) {
+    this.parts = parts
   }
 
   /** Starts the call that `send` makes, and gives the outcome of its first round. */
-  begin(subject: string, request: InboundRequest, send: (call: CallInRounds) => Outcome): Outcome {
+  begin(subject: string, request: InboundRequest, send: (call: CallInRounds) => Forwarded): Forwarded {
     const call = new CallInRounds(subject, this.park)
-    return call.serve(request, () => call.follow(this.upstream.supervisor.forkForCaller("call", send(call))))
+    return call.serve(request, () => call.follow(this.parts.supervisor.forkForCaller("call", send(call))))
   }
 
   /** Gives nothing unless the request brings a waiting call its next round. The call no longer waits then, so run the result at once. */
-  resume(subject: string, request: InboundRequest): Outcome | undefined {
+  resume(subject: string, request: InboundRequest): Forwarded | undefined {
     const { requestState, inputResponses } = request.message.params ?? {}
     const call = this.waiting.get(requestState)?.call.subject === subject ? this.take(requestState) : undefined
     return call?.serve(request, () => call.takeAnswers(inputResponses))
@@ -137,13 +143,13 @@ export class Rounds {
   private take(state: unknown): CallInRounds | undefined {
     const { call, expiry } = this.waiting.get(state) ?? {}
     this.waiting.delete(state)
-    this.upstream.timers.clear(expiry)
+    this.parts.timers.clear(expiry)
     return call
   }
 
   private readonly park = (call: CallInRounds): string => {
     const state = `${STATE_PREFIX}${randomUUID()}`
-    const expiry = this.upstream.afterIdle(() => this.take(state)?.giveUp())
+    const expiry = this.parts.timers.after(this.parts.idle, () => this.take(state)?.giveUp())
     this.waiting.set(state, { call, expiry })
     if (this.waiting.size > MAX_WAITING) this.take(this.waiting.keys().next().value)?.giveUp()
     return state

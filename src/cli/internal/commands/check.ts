@@ -4,7 +4,7 @@ import { Console, Effect } from "effect"
 import { Command } from "effect/cli"
 import { turnedOffBy } from "../../../hub/internal/config/skipped.ts"
 import { inCommandsWords, withoutServerName } from "../../../proxy/failures.ts"
-import { addressOf, type Entry, type Target } from "../../../proxy/settings.ts"
+import { addressOf, type ConfigEntry, type Target } from "../../../proxy/settings.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
 import { failure } from "../failures.ts"
@@ -26,14 +26,14 @@ interface Report {
   readonly error?: { readonly tag: string; readonly message: string }
 }
 
-const hintFor = (entry: Entry, error: SessionError): string => {
+const hintFor = (entry: ConfigEntry, error: SessionError): string => {
   const isWrongPath = error._tag === "RequestError" && (error.status === 404 || error.status === 405)
   const hasUsualPath = !("url" in entry) || /\/(mcp|sse)\/?$/.test(addressOf(entry))
   return isWrongPath && !hasUsualPath ? " Most servers answer at /mcp." : ""
 }
 
 const reportOf = ({ servers }: Target, finding: Finding): Report => {
-  const entry = servers[finding.name] as Entry
+  const entry = servers[finding.name] as ConfigEntry
   const named = { name: finding.name, address: addressOf(entry) }
   if (finding.error) {
     const { _tag: tag, message } = finding.error

@@ -1,42 +1,44 @@
 /** Serves a client that shakes hands, which is one of a revision up to 2025-11-25. */
-
 import { randomUUID } from "node:crypto"
-import { LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client"
-import type { ClientCapabilities, Implementation, JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
-import { Effect, Predicate } from "effect"
-import type { Proceed } from "../../client/internal/call/model.ts"
-import type { Connection } from "../../client/internal/connection/connection.ts"
+import type { JSONRPCMessage, JSONRPCResponse } from "@modelcontextprotocol/server"
+import { Effect } from "effect"
 import type { Session } from "../../client/Session.ts"
 import { MAX_DATA_BYTES } from "../../core/internal/store/recordFormat.ts"
-import type { Timer } from "../../core/internal/timers.ts"
+import type { Timer, Timers } from "../../core/internal/timers.ts"
 import { jsonLength } from "../../protocol/json.ts"
 import { Code, type Params, type RpcError } from "../../protocol/messages.ts"
-import { envelope } from "../../protocol/modern.ts"
 import { LEGACY_REVISIONS } from "../../protocol/revisions.ts"
 import { toLegacyResult } from "../../relay/legacyFace.ts"
-import { relayedCapabilities } from "../../relay/questions.ts"
+import { asMessage } from "../../relay/notifications.ts"
 import { aboutBegunCall } from "../../relay/rpcError.ts"
 import type { Backend, InboundRequest } from "../../server/internal/backend/backend.ts"
 import { cancelledBy, isResponse } from "../../server/internal/backend/messages.ts"
 import type { RoundTrip } from "../../server/internal/http/roundTrip.ts"
 import type { HostedSession } from "../../server/internal/session/hostedSession.ts"
 import { RequestError, type SessionError } from "../../transport/Failures.ts"
-import type { CallInput, Introduction, ProxiedCall } from "../calls/call.ts"
-import type { ReturnPath } from "../calls/caller.ts"
-import { leaveAll, linkOf, membersOf } from "../calls/link.ts"
-import { isLogLevel, LOG_LEVELS } from "../calls/logLevels.ts"
+import type { CallInput, ProxiedCall } from "../calls/call.ts"
+import { duringRequest, type Forwarded, type ReturnPath } from "../calls/caller.ts"
+import { leaveAll, membershipsOf } from "../calls/link.ts"
 import { refusalOfQuestion } from "../calls/questions.ts"
 import { optionsFor, withoutTask } from "../calls/tasks.ts"
-import { asMessage, type Client } from "../clients/client.ts"
+import type { Client } from "../clients/client.ts"
 import { Mailbox } from "../clients/mailbox.ts"
 import { Memory } from "../clients/memory.ts"
-import { offerOf, ownInitialize, PROXY_INFO, SHARED_INITIALIZE } from "../introductions.ts"
-import { type Route, routeOf } from "../routes.ts"
-import type { Upstream } from "../upstream.ts"
+import type { Respond } from "../respond.ts"
+import type { Route } from "../routes.ts"
+import type { ProxySettings } from "../settings.ts"
+import { sharedPrincipal, type Upstream } from "../upstream.ts"
+import { introductionOf, isTransparent, ownAnswer } from "./handshake.ts"
+import { rememberLogLevel, sendInServersEra } from "./translation.ts"
 
-type Outcome = Effect.Effect<Params, SessionError>
-
-const BAD_LEVEL = `The level must be one of ${LOG_LEVELS.join(", ")}.`
+export interface LegacyParts {
+  readonly settings: Pick<ProxySettings, "mode" | "replay" | "forwardHeaders">
+  readonly upstream: Upstream
+  readonly respond: Respond
+  readonly timers: Timers
+  /** How long a client that may have vanished is waited for. */
+  readonly idle: number
+}
 
 /** These name a question or a task, and so one server, which the merged session cannot tell. */
 const FOR_ONE_SERVER: ReadonlySet<string> = new Set(["notifications/progress", "notifications/tasks/status"])
@@ -48,34 +50,36 @@ const HANDSHAKE_TOO_LARGE = new RequestError({
   message: `proxy: the parameters of initialize must not exceed ${MAX_DATA_BYTES} bytes.`
 })
 
-export class SessionClient implements Client, Backend {
+export class LegacyClient implements Client, Backend {
   readonly kind = "session"
   readonly restoresItself = true
   readonly memory: Memory
   readonly session: HostedSession
   hasLeft = false
-  private readonly upstream: Upstream
+  /** That of its own sessions. The record's key is the same on every replica, and is not the session's id. */
+  principal: string
+  private readonly parts: LegacyParts
   private readonly route: Route
   private readonly mailbox: Mailbox
-  /** The principal of its own sessions. The record's key is the same on every replica, and is not the session's id. */
-  private principal: string
-  private readonly onUsed: (client: SessionClient) => void
+  /** Called after each request, and when `principal` has changed. */
+  private readonly onUsed: (client: LegacyClient) => void
+  /** Its requests in flight, by id. Absent while there are none, since most clients are idle. */
   private calls: Map<unknown, ProxiedCall> | undefined
   /** Set while its `initialize` is being answered. `pipelined`: it has sent more without waiting for that. */
   private handshake: "running" | "pipelined" | undefined
 
-  constructor(upstream: Upstream, session: HostedSession, onUsed: (client: SessionClient) => void) {
-    this.onUsed = onUsed
-    this.upstream = upstream
+  constructor(parts: LegacyParts, session: HostedSession, route: Route, onUsed: (client: LegacyClient) => void) {
+    this.parts = parts
     this.session = session
-    this.route = routeOf(upstream.target, session.principal)
+    this.route = route
+    this.onUsed = onUsed
     this.memory = new Memory(session.owner.record)
     this.mailbox = new Mailbox(session.requests)
     this.principal = session.owner.record.key
   }
 
   get isOwner(): boolean {
-    return this.upstream.settings.mode === "session"
+    return this.parts.settings.mode === "session"
   }
 
   get isMerged(): boolean {
@@ -84,7 +88,7 @@ export class SessionClient implements Client, Backend {
 
   /** A server's refusal of a forwarded token goes back as a status. */
   get maySetStatus(): boolean {
-    return this.upstream.settings.forwardHeaders.includes("authorization")
+    return this.parts.settings.forwardHeaders.includes("authorization")
   }
 
   get revisions(): ReadonlyArray<string> {
@@ -98,25 +102,19 @@ export class SessionClient implements Client, Backend {
   get canBeUnloaded(): boolean {
     const { session, isOwner } = this
     if (!session.isIdle || session.requests.isListening) return false
-    return !membersOf(this).some(({ uris }) => isOwner || uris.size > 0)
-  }
-
-  /** Whether it and one server shake hands with each other. */
-  private get isTransparent(): boolean {
-    return this.isOwner && !this.isMerged
-  }
-
-  /** Whether a hub's news for this principal concerns it. */
-  uses(principal: string | undefined): boolean {
-    return !this.isOwner || principal === this.principal
+    return !membershipsOf(this).some(({ uris }) => isOwner || uris.size > 0)
   }
 
   answer(request: InboundRequest): Effect.Effect<JSONRPCResponse> {
     const { method, params } = request.message
-    if (method === "initialize") return this.upstream.respond(this.route, request, this.initialize(request))
+    if (method === "initialize") return this.parts.respond(this.route, request, this.initialize(request))
     this.openMailbox()
-    const isForProxy = method === "logging/setLevel" && !this.isTransparent
-    return this.upstream.respond(this.route, request, isForProxy ? this.setLevel(params?.level) : this.forward(request))
+    const isForProxy = method === "logging/setLevel" && !isTransparent(this)
+    return this.parts.respond(
+      this.route,
+      request,
+      isForProxy ? rememberLogLevel(this.memory, params?.level) : this.forward(request)
+    )
   }
 
   accept(message: JSONRPCMessage, http: RoundTrip | undefined): void {
@@ -127,7 +125,7 @@ export class SessionClient implements Client, Backend {
     else if (message.method === "notifications/initialized") this.openMailbox()
     // On a session that others share, one client's news would pass for everybody's.
     else if (this.isOwner && !(this.isMerged && FOR_ONE_SERVER.has(message.method))) {
-      this.upstream.notify(this.route, this.principal, this.newCall(http), message)
+      this.parts.upstream.notify(this.route, this.principal, this.newCall(http), message)
     }
   }
 
@@ -140,10 +138,10 @@ export class SessionClient implements Client, Backend {
   }
 
   ask(method: string, params: Params | undefined, about?: InboundRequest): Effect.Effect<Params, RpcError> {
-    // A server that has seen the client's own capabilities asks at its own risk.
+    // On a shared session the server has not seen this client's capabilities, so the proxy checks them.
     const refusal = !this.isOwner && refusalOfQuestion(method, params, this.memory.current.initialize?.capabilities)
     if (refusal) return Effect.fail(refusal)
-    const { settings, timers, idle } = this.upstream
+    const { settings, timers, idle } = this.parts
     const asked = this.mailbox.ask(method, params, about)
     // With `--replay` a dropped connection cancels nothing, so only silence shows that a client has vanished.
     return settings.replay ? timers.limit(asked, idle, () => Effect.fail(NO_ANSWER)) : asked
@@ -160,27 +158,26 @@ export class SessionClient implements Client, Backend {
   }
 
   private leaveServers(endsSessions: boolean): void {
-    const { hub, supervisor } = this.upstream
     leaveAll(this)
-    if (endsSessions && this.isOwner) supervisor.fork("close", Effect.ignore(hub.close({ principal: this.principal })))
+    if (endsSessions && this.isOwner) this.parts.upstream.close(this.principal)
   }
 
-  private initialize({ message: { params = {} }, http }: InboundRequest): Outcome {
+  private initialize({ message: { params = {} }, http }: InboundRequest): Forwarded {
     // The handshake's parameters are kept in `memory`, within a bound that all clients share.
     if (http && jsonLength(params) > MAX_DATA_BYTES) return Effect.fail(HANDSHAKE_TOO_LARGE)
     // Only on stdio can there have been requests before. The server must still see this handshake first.
     if (this.memory.current.servers || this.calls) {
       this.leaveServers(true)
       this.principal = randomUUID()
+      this.onUsed(this)
     }
     this.handshake = "running"
     const answered = Effect.gen({ self: this }, function* () {
       yield* this.memory.update(() => ({ initialize: params }))
       const call = this.newCall(http)
       const info = yield* this.run(call, (session) => session.info)
-      const protocolVersion = LEGACY_REVISIONS.find((each) => each === params.protocolVersion) ?? LEGACY_REVISIONS[0]
-      const ofServer = this.isTransparent ? call.connection?.handshake.answer : undefined
-      const answer: Params = ofServer ?? { protocolVersion, ...offerOf(this.route, info, this.isOwner && "legacy") }
+      const ofServer = isTransparent(this) ? call.connection?.handshake.answer : undefined
+      const answer: Params = ofServer ?? ownAnswer(this, this.route, params, info)
       yield* this.memory.update((before) => ({ ...before, revision: answer.protocolVersion as string }))
       return answer
     })
@@ -198,105 +195,63 @@ export class SessionClient implements Client, Backend {
     else this.mailbox.open()
   }
 
-  private forward(request: InboundRequest): Outcome {
-    const { mailbox, upstream } = this
+  private forward(request: InboundRequest): Forwarded {
+    const { mailbox, memory } = this
+    const { timers, idle } = this.parts
     const { id, method, params } = request.message
-    const progressToken = params?._meta?.progressToken
-    const returnPath: ReturnPath = {
-      onProgress: (progress) =>
-        progressToken !== undefined &&
-        mailbox.send(asMessage({ method: "notifications/progress", params: { ...progress, progressToken } }), request),
-      notify: (notification) => mailbox.send(asMessage(notification), request),
-      ask: (asked, given) => this.ask(asked, given, request)
-    }
-    const send: CallInput["send"] = (connection, proceed) => this.send(request, connection, proceed)
+    const returnPath = duringRequest(
+      () => params?._meta?.progressToken,
+      (notification) => mailbox.send(asMessage(notification), request),
+      (asked, given) => this.ask(asked, given, request)
+    )
+    const send: CallInput["send"] = (connection, proceed) =>
+      sendInServersEra(memory, request.message, connection, proceed)
     const call = this.newCall(request.http, returnPath, send)
     this.calls ??= new Map()
     this.calls.set(id, call)
     mailbox.enter(request)
-    // A dropped connection is no cancellation. But nobody can collect the result, and a call that waits for the answer
-    // of a client that has vanished would keep its session for good.
+    // A dropped connection does not cancel the call at once. It does after `idle`, or a call that waits for the answer of
+    // a client that has vanished would keep its session for good.
     let cancellation: Timer | undefined
     request.http?.onGone(() => {
       if (this.calls?.get(id) !== call) return
       mailbox.leave(request)
-      cancellation = upstream.afterIdle(() => this.session.requests.cancel(id))
+      cancellation = timers.after(idle, () => this.session.requests.cancel(id))
     })
     return Effect.onExit(this.passOn(call, method, params), () =>
       Effect.sync(() => {
         mailbox.leave(request)
-        upstream.timers.clear(cancellation)
+        timers.clear(cancellation)
         this.onUsed(this)
         if (this.calls?.delete(id) && this.calls.size === 0) this.calls = undefined
       })
     )
   }
 
-  private passOn(call: ProxiedCall, method: string, params: Params | undefined): Outcome {
+  private passOn(call: ProxiedCall, method: string, params: Params | undefined): Forwarded {
     const passed = this.isOwner ? params : withoutTask(params)
     const sent = this.run(call, (session) => session.request(method, passed, optionsFor(method)))
     if (method.startsWith("tasks/")) return aboutBegunCall(sent)
-    return method === "tools/list" && !this.isTransparent
+    return method === "tools/list" && !isTransparent(this)
       ? Effect.map(sent, (list) => toLegacyResult(method, list))
       : sent
   }
 
-  /** Sends the request, or makes up for what a server of revision 2026-07-28 no longer has. */
-  private send({ message: { method, params } }: InboundRequest, connection: Connection, proceed: Proceed): Outcome {
-    if (method === "logging/setLevel") {
-      if (connection.isModern) return this.setLevel(params?.level)
-      return Effect.tap(proceed() as Outcome, () => {
-        linkOf(connection).logLevel = params?.level as string
-        return Effect.ignore(this.setLevel(params?.level))
-      })
-    }
-    if (!connection.isModern) return proceed() as Outcome
-    if (method === "ping") return Effect.succeed({})
-    return Effect.map(proceed() as Outcome, (result) => toLegacyResult(method, result))
-  }
-
-  private setLevel(logLevel: unknown): Outcome {
-    if (!isLogLevel(logLevel)) {
-      return Effect.fail(
-        new RequestError({ reason: "rpc", code: Code.invalidParams, message: BAD_LEVEL, serverMessage: BAD_LEVEL })
-      )
-    }
-    return Effect.as(
-      this.memory.update((before) => ({ ...before, logLevel })),
-      {}
-    )
-  }
-
   private newCall(http: RoundTrip | undefined, returnPath?: ReturnPath, send?: CallInput["send"]): ProxiedCall {
-    return this.upstream.newCall({
+    return this.parts.upstream.newCall({
       client: this,
-      introduction: this.introduction,
+      introduction: introductionOf(this),
       returnPath,
-      headers: this.upstream.headersOf(http),
+      headers: this.parts.upstream.headersOf(http),
       send
     })
-  }
-
-  private get introduction(): Introduction {
-    const { initialize: own, logLevel } = this.memory.current
-    const isOwnHandshake = this.isTransparent && own !== undefined
-    const declared = (Predicate.isObject(own?.capabilities) ? own.capabilities : {}) as ClientCapabilities
-    const capabilities = this.isTransparent ? declared : relayedCapabilities(declared)
-    const clientInfo = ((isOwnHandshake && own.clientInfo) || PROXY_INFO) as Implementation
-    return {
-      initialize: isOwnHandshake ? own : this.isOwner ? ownInitialize(capabilities) : SHARED_INITIALIZE,
-      isOwnHandshake,
-      isModern: false,
-      envelope: { ...envelope(clientInfo, capabilities), ...(logLevel && { [LOG_LEVEL_META_KEY]: logLevel }) },
-      logLevel
-    }
   }
 
   private run<A>(
     call: ProxiedCall,
     use: (session: Session) => Effect.Effect<A, SessionError>
   ): Effect.Effect<A, SessionError> {
-    const principal = this.isOwner ? this.principal : this.upstream.sharedPrincipal(call.headers)
-    return this.upstream.run(this.route, principal, call, use)
+    const principal = this.isOwner ? this.principal : sharedPrincipal(call.headers)
+    return this.parts.upstream.run(this.route, principal, call, use)
   }
 }
