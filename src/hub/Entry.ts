@@ -3,7 +3,7 @@ import type { SessionPool } from "../client/SessionPool.ts"
 import type { Endpoint } from "../transport/Endpoint.ts"
 
 /** The pool's options that are data. `capacity` and `maxConcurrency` bound this one server, within the hub's own. */
-export type PoolOptions = Omit<
+type PoolOptions = Omit<
   SessionPool.Options,
   | "endpoint"
   | "name"
@@ -43,7 +43,7 @@ export interface UrlEntry extends Common {
   readonly headers?: Endpoint.Headers | undefined
 }
 
-export interface EndpointEntry extends Common {
+interface EndpointEntry extends Common {
   readonly endpoint: Endpoint
 }
 

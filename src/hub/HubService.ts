@@ -35,7 +35,7 @@ export interface HubService {
   readonly events: Stream.Stream<HubEvent>
 }
 
-export interface Reload {
+interface Reload {
   /** Whose entries these are. Without it, `servers` are the operator's. */
   readonly principal?: string
   /** All of the new entries. Without them, the `servers` function is asked again. */

@@ -1,35 +1,34 @@
 /** How a pool's failure reads to the command's user, and to a proxy's client. */
 import { Predicate, Struct } from "effect"
+import { HUB_ADVICE } from "../hub/internal/refusals.ts"
 import type { Params, RpcError } from "../protocol/messages.ts"
 import { toRpcError } from "../relay/rpcError.ts"
 import { type RequestError, type SessionError, Unauthorized } from "../transport/Failures.ts"
-import type { ConfigEntry } from "./settings.ts"
+import { type ConfigEntry, ONLY_SERVER } from "./settings.ts"
 
-/** A pool's advice names the library's options. These are the command's words for the same cures. */
-const ADVICE: ReadonlyArray<readonly [RegExp, string]> = [
-  [/\brequestTimeout\b/g, "--timeout"],
-  [/\bidleTimeToLive\b/g, "--idle"],
-  [/\bevictAfter\b/g, "--evict-after"],
+/**
+ * A pool's advice names the library's options. These are the command's words for the same cures. A message may also quote
+ * a server, so no pattern is a single word.
+ */
+const ADVICE: ReadonlyArray<readonly [RegExp | string, string]> = [
+  ["(requestTimeout)", "(--timeout)"],
+  ["(evictAfter)", "(--evict-after)"],
   [/Release leases sooner, or raise [^.]*\./g, "Raise --max-sessions, or lower --evict-after."],
-  [/mark it idempotent/g, "name the tool in --idempotent"],
-  [/Send valid credentials, or refresh them in onUnauthorized/g, "Check the credentials"],
-  [/\. Arguments go in an array of their own/g, ""],
+  ["mark it idempotent", "name the tool in --idempotent"],
+  ["Send valid credentials, or refresh them in onUnauthorized", "Check the credentials"],
+  [". Arguments go in an array of their own", ""],
   [/Check the URL and its transport: .*HTTP\+SSE/g, "Check the URL"],
-  [/, or raise (openTimeout|maxMessageSize)/g, ""],
-  [/ hub\.tools\(\) says why\./g, ""],
-  [/^hub: /, "proxy: "],
-  [/ on the server "server"/, ""],
-  [
-    /Take it from the merged session, where it begins with its server's name/,
-    "Its name must begin with that of a server in use"
-  ],
-  [/Send it with hub\.server\(name\)/g, "Send it to /mcp/NAME"]
+  [/, or raise (openTimeout|maxMessageSize|maxWaiters)/g, ""],
+  [` ${HUB_ADVICE.askWhyLeftOut}`, ""],
+  [` on the server "${ONLY_SERVER}"`, ""],
+  [HUB_ADVICE.useMergedName, "Its name must begin with that of a server in use."],
+  [HUB_ADVICE.chooseServer, "Send it to /mcp/NAME."]
 ]
 
 export const inCommandsWords = (message: string): string =>
-  ADVICE.reduce((text, [ofLibrary, ofCommand]) => text.replace(ofLibrary, ofCommand), message)
+  ADVICE.reduce((text, [ofLibrary, ofCommand]) => text.replaceAll(ofLibrary, ofCommand), message)
 
-/** A pool's message begins with its name. */
+/** A pool's message begins with its name, which `shownName` keeps free of colons. */
 export const serverNameIn = (message: string): string => message.slice(0, Math.max(message.indexOf(": "), 0))
 
 export const withoutServerName = (message: string): string => message.slice(message.indexOf(": ") + 2)

@@ -69,7 +69,7 @@ const callbacksOf = (
 
 export const makeServers = (
   settings: ServerSettings & { readonly forwardHeaders?: ReadonlyArray<string> },
-  extensions?: Omit<HubExtensions, "rules">
+  extensions?: Pick<HubExtensions, "onListsChanged" | "isListening">
 ): Effect.Effect<HubService, InvalidConfig, Scope.Scope> => {
   const { target, rules, idle = DEFAULT_IDLE, evictAfter = 0, timeout, failsFast, forwardHeaders = [] } = settings
   const { sessions, children } = capacityOf(settings)
@@ -96,7 +96,11 @@ export const makeServers = (
   return Effect.contextWith((services: Context.Context<Scope.Scope>) => {
     const log = (server: string, line: string): void =>
       void (line.trim() && Effect.runForkWith(services)(Effect.logInfo(`${server}: ${line}`)))
-    const hub = makeHub(options, { ...extensions, rules: { ...rules, namesAnyServer: target.isMerged } })
+    const hub = makeHub(options, {
+      ...extensions,
+      defaultName: "proxy",
+      rules: { ...rules, namesAnyServer: target.isMerged }
+    })
     return Effect.provideService(hub, OnStderr, log)
   })
 }

@@ -2,20 +2,13 @@
  * What a framework's client sees of the server. It always sees a revision with a handshake, whatever the server
  * speaks, because only there can a question reach it while the pool's call goes on.
  */
-import {
-  type InitializeResult,
-  LATEST_PROTOCOL_VERSION,
-  type ServerCapabilities,
-  SUPPORTED_PROTOCOL_VERSIONS
-} from "@modelcontextprotocol/client"
+import type { InitializeResult, ServerCapabilities } from "@modelcontextprotocol/client"
 import { Predicate } from "effect"
 import type { Session } from "../client/Session.ts"
 import { Code, type Params, type RpcError } from "../protocol/messages.ts"
-import { isModern } from "../protocol/revisions.ts"
+import { isModern, LATEST_LEGACY_REVISION, LEGACY_REVISIONS } from "../protocol/revisions.ts"
 
-const REVISIONS = SUPPORTED_PROTOCOL_VERSIONS.filter((revision) => !isModern(revision))
-
-/** Nobody knows what an attached session offers. A client asks only for what is declared, so let the server say no. */
+/** An attached session's capabilities are unknown. A client asks only for what is declared, so these are, and the server may refuse. */
 const ASSUMED: ServerCapabilities = {
   tools: { listChanged: true },
   prompts: { listChanged: true },
@@ -31,19 +24,19 @@ const capabilitiesOf = ({ revision, capabilities = ASSUMED }: Session.Info): Ser
 }
 
 export const initializeResult = (info: Session.Info, wanted: unknown): InitializeResult => ({
-  protocolVersion: REVISIONS.find((revision) => revision === wanted) ?? LATEST_PROTOCOL_VERSION,
+  protocolVersion: LEGACY_REVISIONS.find((revision) => revision === wanted) ?? LATEST_LEGACY_REVISION,
   capabilities: capabilitiesOf(info),
   serverInfo: info.server ?? { name: "unknown", version: "unknown" },
   ...(info.instructions !== undefined && { instructions: info.instructions })
 })
 
-const message = `mcp-sessions: this connection begins with initialize, at revision ${LATEST_PROTOCOL_VERSION} or earlier. Do not pin a later one in the client; the pool speaks it to the server.`
+const message = `mcp-sessions: this connection begins with initialize, at revision ${LATEST_LEGACY_REVISION} or earlier. Do not pin a later one in the client; the pool speaks it to the server.`
 
 /** Every client that probes falls back to `initialize` on an unknown method. */
 export const refuseModern = (method: string, requested: unknown): RpcError =>
   method === "server/discover"
     ? { code: Code.methodNotFound, message }
-    : { code: Code.unsupportedRevision, message, data: { supported: REVISIONS, requested } }
+    : { code: Code.unsupportedRevision, message, data: { supported: LEGACY_REVISIONS, requested } }
 
 /** The pool follows a task for a client that asks for none, and the SDK's client would refuse to call a tool that requires one. */
 const withOptionalTask = (tool: Params): Params =>

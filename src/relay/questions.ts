@@ -23,10 +23,10 @@ export const relayedCapabilities = (declared: unknown): ClientCapabilities => {
 }
 
 /** The way to a client: with one of its requests, or on its own. */
-type Route = Pick<InboundRequest, "send">
+type WayToClient = Pick<InboundRequest, "send">
 
 interface Waiting {
-  readonly request: Route
+  readonly request: WayToClient
   readonly resume: (answer: Effect.Effect<unknown, RpcError>) => void
 }
 
@@ -35,7 +35,7 @@ export class Questions {
   private readonly waiting = new Map<unknown, Waiting>()
 
   /** The pool checks what a handler gives, so the client's answers go on as they came. */
-  handlers(capabilities: ClientCapabilities, request: Route): Session.Handlers | undefined {
+  handlers(capabilities: ClientCapabilities, request: WayToClient): Session.Handlers | undefined {
     if (Object.keys(capabilities).length === 0) return undefined
     const handlers = Object.fromEntries(
       QUESTION_KINDS.filter((kind) => capabilities[kind]).map((kind) => [
@@ -66,7 +66,7 @@ export class Questions {
     this.waiting.delete(requestId)
   }
 
-  ask(request: Route, method: string, params: Params | undefined): Effect.Effect<unknown, RpcError> {
+  ask(request: WayToClient, method: string, params: Params | undefined): Effect.Effect<unknown, RpcError> {
     return Effect.callback((resume) => {
       const id = randomUUID()
       this.waiting.set(id, { request, resume })

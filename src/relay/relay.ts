@@ -23,7 +23,7 @@ const ROOTS_TIMEOUT = 60_000
 export type Fork = <A>(effect: Effect.Effect<A>) => Fiber.Fiber<A>
 
 /** What one message goes to. An application may take a new handle for each. */
-export interface Target {
+export interface Destination {
   readonly session: Session
   /** From `relayedCapabilities`. */
   readonly capabilities: ClientCapabilities
@@ -61,7 +61,7 @@ export class Relay {
   }
 
   /** A request ends in `outbox`. Gives the function that cancels it. */
-  receive(target: Target, given: Message, outbox: Outbox): () => void {
+  receive(destination: Destination, given: Message, outbox: Outbox): () => void {
     const { kind: _kind, ...rest } = given
     const message = { jsonrpc: "2.0", ...rest } as JSONRPCMessage
     const cancelled = this.requests.get(cancelledBy(message))
@@ -72,12 +72,12 @@ export class Relay {
     if (duplicate) {
       this.ambiguous.add(duplicate)
       const end: Outbox["end"] = (response) => outbox.end(response && ({ ...response, id } as JSONRPCResponse))
-      return this.receive(target, { ...given, id: randomUUID() } as Message, {
+      return this.receive(destination, { ...given, id: randomUUID() } as Message, {
         send: (related) => outbox.send(related),
         end
       })
     }
-    this.requests.dispatch(this.backend(target), [message], outbox)
+    this.requests.dispatch(this.backend(destination), [message], outbox)
     const request = this.requests.get(id)
     return () => this.requests.get(id) === request && this.requests.cancel(id)
   }
@@ -101,7 +101,7 @@ export class Relay {
   }
 
   /** Of the client's notifications, only changed roots go on to a shared session. The table acts on a cancellation. */
-  private backend({ session, capabilities, headers }: Target): Backend {
+  private backend({ session, capabilities, headers }: Destination): Backend {
     const observed = <A>(call: Effect.Effect<A>): Effect.Effect<A> =>
       this.withNotifications(
         call,

@@ -5,7 +5,7 @@ import { Result } from "effect"
 import type { Session } from "../../client/Session.ts"
 import { Code, parseMessages } from "../../protocol/messages.ts"
 import { relayedCapabilities } from "../../relay/questions.ts"
-import { type Fork, Relay, type Target } from "../../relay/relay.ts"
+import { type Destination, type Fork, Relay } from "../../relay/relay.ts"
 import type { Outbox } from "../../server/internal/backend/outbox.ts"
 import { HttpOutbox } from "../../server/internal/http/httpOutbox.ts"
 import { MAX_UNREAD_BYTES } from "../../server/internal/http/roundTrip.ts"
@@ -21,7 +21,7 @@ const CLIENT_ID = /^pooled-[\da-f-]{36}\.[\w-]{0,12000}$/
 const newId = (declared: unknown): string =>
   `pooled-${randomUUID()}.${Buffer.from(JSON.stringify(relayedCapabilities(declared))).toString("base64url")}`
 
-const capabilitiesIn = (id: string): Target["capabilities"] => {
+const capabilitiesIn = (id: string): Destination["capabilities"] => {
   const json = Buffer.from(id.slice(id.indexOf(".") + 1), "base64url").toString()
   return relayedCapabilities(Result.getOrUndefined(Result.try((): unknown => JSON.parse(json))))
 }

@@ -2,7 +2,7 @@
 import { Predicate } from "effect"
 import type { Session } from "../../client/Session.ts"
 import { parseMessages } from "../../protocol/messages.ts"
-import type { Fork, Target } from "../../relay/relay.ts"
+import type { Destination, Fork } from "../../relay/relay.ts"
 
 /** What the `Client` of SDK 1.x and that of 2.x both take as a `Transport`. */
 export interface Transport {
@@ -17,7 +17,7 @@ export interface Transport {
 
 /** @internal */
 export const makeTransport = (session: Session, fork: Fork): Transport => {
-  let capabilities: Target["capabilities"] | undefined
+  let capabilities: Destination["capabilities"] | undefined
   let isClosed = false
 
   const deliver = (message: object | undefined): void => {

@@ -20,7 +20,8 @@ export const logger: Logger.Logger<unknown, void> = Logger.make(({ date, logLeve
 export const print = (text: string): Effect.Effect<void, CommandError> =>
   Effect.callback((resume) => {
     process.stdout.write(text, (error?: NodeJS.ErrnoException | null) => {
-      const isLost = error && error.code !== "EPIPE"
+      // A reader that has left on purpose gives EPIPE, or on Windows EOF.
+      const isLost = error && error.code !== "EPIPE" && error.code !== "EOF"
       resume(isLost ? Effect.fail(failure(`The output could not be written (${error.code}).`)) : Effect.void)
     })
   })

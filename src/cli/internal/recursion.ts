@@ -35,9 +35,12 @@ export const withAncestors = (target: Target, file?: string): Target => {
   }
 }
 
-/** Only the plain case. Behind `ssh` or `docker` the same path is another file, and `isStartedBy` sees through the rest. */
+/**
+ * Whether the entry runs `mcp-sessions` itself on this file. Behind `ssh` or `docker` the same path is another file, and
+ * other wrappers are caught later, by `isStartedBy`.
+ */
 const servesFile = (entry: ConfigEntry, file: string): boolean => {
-  if (!("command" in entry) || !/^mcp-sessions(\.cmd)?$/.test(basename(entry.command))) return false
+  if (!("command" in entry) || !/^mcp-sessions(\.cmd)?$/i.test(basename(entry.command))) return false
   const words = (entry.args ?? []).flatMap((word) =>
     word.startsWith("--config=") ? ["--config", word.slice(9)] : word
   )

@@ -27,7 +27,7 @@ const describeChanges = ({ servers: before }: Target, { servers: after }: Target
 }
 
 /** Gives the effect of one reload. Reloads take turns. */
-export const makeReload = (
+export const configReload = (
   proxy: RunningProxy,
   first: Target,
   read: Effect.Effect<Target, { readonly message: string }>

@@ -1,5 +1,8 @@
 import { Effect, type Scope } from "effect"
 
+/** The signals that ask a command to stop. Only Windows sends SIGBREAK, for Ctrl+Break. */
+export const STOP_SIGNALS: ReadonlyArray<NodeJS.Signals> = ["SIGTERM", "SIGINT", "SIGBREAK"]
+
 /** Calls `listener` for each of these signals, in place of their default, until the scope closes. */
 export const onSignals = (
   names: ReadonlyArray<NodeJS.Signals>,

@@ -7,7 +7,7 @@ import { makeServers } from "../../proxy/servers.ts"
 import type { ServerSettings } from "../../proxy/settings.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import { type CommandError, failure } from "./failures.ts"
-import { onSignals } from "./signals.ts"
+import { onSignals, STOP_SIGNALS } from "./signals.ts"
 
 export type Finding = { readonly name: string } & (
   | {
@@ -26,7 +26,7 @@ export const survey = Effect.fnUntraced(function* (
   settings: ServerSettings
 ): Effect.fn.Return<ReadonlyArray<Finding>, InvalidConfig | CommandError, Scope.Scope> {
   const stopped = Latch.makeUnsafe()
-  yield* onSignals(["SIGTERM", "SIGINT"], () => stopped.openUnsafe())
+  yield* onSignals(STOP_SIGNALS, () => stopped.openUnsafe())
   // The findings say all that the pools would warn of, so their logs are left to `--log-level debug`.
   const logs = (yield* LogLevel.isEnabled("Debug")) ? "All" : "Error"
   const hub = yield* Effect.provideService(

@@ -6,7 +6,7 @@ import type { InvalidConfig } from "../../core/Errors.ts"
 import type { ToolRules } from "../../hub/internal/toolRules.ts"
 import { readHeaders } from "../../protocol/headers.ts"
 import { type ConfigEntry, ONLY_SERVER, type ServerSettings, type Target } from "../../proxy/settings.ts"
-import { makeCredentials } from "./credentials.ts"
+import { makeLoginCredentials } from "./credentials.ts"
 import { type UsageError, usage } from "./failures.ts"
 import { type Address, duration, optional, repeated } from "./flags.ts"
 import { isStartedBy, leadsTo, withAncestors, withoutSelf } from "./recursion.ts"
@@ -24,12 +24,16 @@ export const targetFlags = {
   timeout: optional(duration("timeout"), "DURATION", "How long the server may be silent during a call (default: 60s)")
 }
 
-export type TargetFlags = Command.Command.Config.Infer<typeof targetFlags>
+type TargetFlags = Command.Command.Config.Infer<typeof targetFlags>
 
 /** Only `proxy` has `--listen`. */
 type AnyFlags = TargetFlags & { readonly listen?: Address | undefined }
 
 type Reading<A> = Effect.Effect<A, UsageError>
+
+const isWindows = process.platform === "win32"
+
+const TWO_TARGETS = "There are two targets. Give a URL, or --config, or a command."
 
 const unset = (flag: string, name: string): UsageError =>
   usage(`${flag} needs the variable ${name}, which is not set. Set it in the environment of mcp-sessions.`)
@@ -76,7 +80,8 @@ const readCommand = Effect.fnUntraced(function* ({
   if (header.length > 0) return yield* usage("--header is for a URL. To give a command something, use --env.")
   const variables = Object.fromEntries(yield* Effect.forEach(env, readVariable))
   // Checked now, since a proxy starts its server only for its first client.
-  if (which.sync(command, { nothrow: true, ...(variables.PATH && { path: variables.PATH }) }) === null) {
+  const [, path] = Object.entries(variables).find(([name]) => (isWindows ? name.toUpperCase() : name) === "PATH") ?? []
+  if (which.sync(command, { nothrow: true, ...(path && { path }) }) === null) {
     // What follows a space may be a secret.
     const [program = ""] = command.split(/\s/, 1)
     return yield* usage(
@@ -101,7 +106,7 @@ const readTarget = Effect.fnUntraced(function* (flags: AnyFlags): Effect.fn.Retu
   const { words, config, header, env, listen } = flags
   const [first] = words
   if (config !== undefined) {
-    if (first !== undefined) return yield* usage("There are two targets. Give a URL, or --config, or a command.")
+    if (first !== undefined) return yield* usage(TWO_TARGETS)
     if (header.length + env.length > 0) {
       return yield* usage("--header and --env would go to every server of --config. Put them in their entries instead.")
     }
@@ -116,11 +121,15 @@ const readTarget = Effect.fnUntraced(function* (flags: AnyFlags): Effect.fn.Retu
   }
   if (first === undefined) return yield* usage("There is no target. Give a URL, or --config FILE, or -- COMMAND ARGS…")
   const isUrl = /^https?:/i.test(first)
-  if (isUrl && words.length > 1) return yield* usage("There are two targets. Give a URL, or --config, or a command.")
+  if (isUrl && words.length > 1) return yield* usage(TWO_TARGETS)
   if (!isUrl && !process.argv.includes("--")) {
     if (/^[^:]*\.(jsonc?|toml|ya?ml)$/i.test(first.replace(/^[a-z]:/i, "")))
       return yield* usage("TARGET is not a URL. Put --config before a config file.")
-    return yield* usage("TARGET is not a URL. Begin a URL with http:// or https://, and put -- before a command.")
+    // PowerShell takes a bare -- for itself when it runs npm's .ps1 shim.
+    const hint = isWindows ? " In PowerShell, write it in quotes: '--'." : ""
+    return yield* usage(
+      `TARGET is not a URL. Begin a URL with http:// or https://, and put -- before a command.${hint}`
+    )
   }
   const entry = yield* isUrl ? readUrl(first, flags) : readCommand(flags)
   if (listen && leadsTo(entry, listen)) {
@@ -138,5 +147,5 @@ export const readServerSettings = Effect.fnUntraced(function* (
 ): Effect.fn.Return<ServerSettings, UsageError> {
   const { allow, deny, timeout } = flags
   const rules = { allow: allow.length > 0 ? allow : undefined, deny, idempotent }
-  return { target: yield* readTarget(flags), credentials: yield* makeCredentials, rules, timeout }
+  return { target: yield* readTarget(flags), credentials: yield* makeLoginCredentials, rules, timeout }
 })

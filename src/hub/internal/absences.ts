@@ -18,8 +18,8 @@ const MAX_ABSENCES = 10_000
 /** The pause before a server that has failed this many times is tried again. */
 export const retryPause = (failures: number): number => backoff(failures, 15_000, 1000)
 
-/** Whether a later try may succeed with nothing changed on this side. */
-export const mayPass = ({ _tag }: SessionError): boolean =>
+/** Whether a later try may succeed with the same credentials and arguments. */
+export const isTransientFailure = ({ _tag }: SessionError): boolean =>
   _tag === "Unavailable" || _tag === "OutcomeUnknown" || _tag === "SessionTerminated" || _tag === "PoolExhausted"
 
 type Items = Array<Params>
@@ -62,17 +62,17 @@ export interface AbsencesParts {
   readonly onBack: (wanted: WantedList) => void
 }
 
-const ownerOf = ({ principal, conversation }: Identity): string => JSON.stringify([principal, conversation])
+const identityKeyOf = ({ principal, conversation }: Identity): string => JSON.stringify([principal, conversation])
 
 /** Without principals, only conversations tell users apart. */
-const userOf = ({ principal, conversation }: Identity): string =>
+const userKeyOf = ({ principal, conversation }: Identity): string =>
   JSON.stringify(principal === undefined ? [null, conversation] : [principal])
 
 export class Absences {
   private readonly parts: AbsencesParts
   /** By identity and method. The one that was tried longest ago comes first. */
   private readonly absent = new Map<string, Absence>()
-  /** From `ownerOf` to `userOf`, for the absences that began with a late list since the last success. */
+  /** The identities whose list was late since the server last answered one, from `identityKeyOf` to `userKeyOf`. */
   private readonly late = new Map<string, string>()
   private readonly awaited = new Set<Awaited>()
   private retrying: Fiber.Fiber<void> | undefined
@@ -84,7 +84,7 @@ export class Absences {
   /** The items, if they come within `patience` and the server is not absent. */
   list(wanted: WantedList, patience: number): Effect.Effect<Items, SessionError> {
     const { supervisor, timers } = this.parts
-    const id = ownerOf(wanted.identity) + wanted.operation.method
+    const id = identityKeyOf(wanted.identity) + wanted.operation.method
     return Effect.uninterruptibleMask((restore) => {
       const known = this.absent.get(id)
       if (known && (known.fiber || !known.wasQuick)) {
@@ -115,10 +115,10 @@ export class Absences {
   }
 
   private isExpectedLate(identity: Identity): boolean {
-    return (this.late.has(ownerOf(identity)) || this.isLateForAll()) && !this.parts.hasSession(identity)
+    return (this.late.has(identityKeyOf(identity)) || this.isLateForAll()) && !this.parts.hasSession(identity)
   }
 
-  /** A server that is up must be late for two users, since it may be slow for one alone, in any number of conversations. */
+  /** A server that is up counts as late for all only once two users have found it so, since it may be slow for one user alone. */
   private isLateForAll(): boolean {
     const [first] = this.late.values()
     if (first === undefined) return false
@@ -146,12 +146,12 @@ export class Absences {
     const earlier = this.absent.get(wanted.id)
     if (earlier) this.remove(earlier)
     if (exit && Exit.isSuccess(exit)) this.late.clear()
-    if (!error || !mayPass(error)) return exit as Exit.Exit<Items, SessionError>
+    if (!error || !isTransientFailure(error)) return exit as Exit.Exit<Items, SessionError>
     const absence = { ...wanted, error, wasQuick: exit !== undefined, wantedAt: this.parts.timers.now(), fiber }
     const [oldest] = this.absent.size >= MAX_ABSENCES ? this.absent.values() : []
     if (oldest) this.remove(oldest)
     this.absent.set(wanted.id, absence)
-    if (!exit) this.late.set(ownerOf(wanted.identity), userOf(wanted.identity))
+    if (!exit) this.late.set(identityKeyOf(wanted.identity), userKeyOf(wanted.identity))
     fiber.addObserver((ended) => this.onTried(absence, ended))
     return Effect.fail(error)
   }
@@ -168,7 +168,7 @@ export class Absences {
     if (this.absent.get(absence.id) !== absence) return
     absence.fiber = undefined
     const error = Exit.findErrorOption(exit).valueOrUndefined
-    if (error && mayPass(error)) {
+    if (error && isTransientFailure(error)) {
       absence.error = error
       this.retrying ??= this.parts.supervisor.loop("list retries", this.retry())
       return
@@ -204,7 +204,7 @@ export class Absences {
 
   private remove(absence: Absence): void {
     if (!this.absent.delete(absence.id)) return
-    this.late.delete(ownerOf(absence.identity))
+    this.late.delete(identityKeyOf(absence.identity))
     absence.fiber?.interruptUnsafe()
     if (this.absent.size > 0) return
     this.retrying?.interruptUnsafe()

@@ -24,7 +24,7 @@ interface User {
   reading: Deferred.Deferred<Roster, SessionError> | undefined
 }
 
-export interface DirectoryParts {
+interface DirectoryParts {
   readonly settings: HubSettings
   readonly supervisor: Supervisor
   readonly timers: Timers
@@ -64,7 +64,7 @@ export class Directory {
   isWithdrawn(principal: Principal, { owner, key }: Server): boolean {
     const roster = owner === "operator" ? this.operator : this.users.get(principal)?.roster
     // An answer of the `servers` function may only have been forgotten.
-    if (!roster) return !this.parts.settings.ask
+    if (!roster) return !this.parts.settings.askServers
     return !roster.some((member) => isServer(member) && member.key === key)
   }
 
@@ -72,7 +72,8 @@ export class Directory {
   mayHave(name: string): boolean {
     const rosters = [this.operator, ...[...this.users.values()].map(({ roster }) => roster ?? [])]
     return (
-      this.parts.settings.ask !== undefined || rosters.some((roster) => roster.some((member) => member.name === name))
+      this.parts.settings.askServers !== undefined ||
+      rosters.some((roster) => roster.some((member) => member.name === name))
     )
   }
 
@@ -93,14 +94,14 @@ export class Directory {
   /** Takes these entries as the principal's own, or without any, asks the `servers` function again. */
   reload(principal: Principal, entries: Entries | undefined): Effect.Effect<Roster, SessionError> {
     return Effect.suspend(() => {
-      if (entries || this.parts.settings.ask) this.startReading(principal, entries)
+      if (entries || this.parts.settings.askServers) this.startReading(principal, entries)
       return this.ownRoster(principal)
     })
   }
 
   /** Stops trusting every answer of the `servers` function. Gives whose they were, and what. */
   distrustAll(): ReadonlyArray<readonly [Principal, Roster]> {
-    if (!this.parts.settings.ask) return []
+    if (!this.parts.settings.askServers) return []
     return [...this.users].map(([principal, user]) => {
       user.trustedUntil = -Infinity
       user.reading = undefined
@@ -110,7 +111,7 @@ export class Directory {
 
   /** At logout: drops an answer of the `servers` function, with the credentials in it. Without a `whose`, all of them. */
   forget(whose?: { readonly principal: Principal }): void {
-    if (!this.parts.settings.ask) return
+    if (!this.parts.settings.askServers) return
     if (whose) this.users.delete(whose.principal)
     else this.users.clear()
   }
@@ -126,7 +127,7 @@ export class Directory {
       if (trusted) return Effect.succeed(trusted)
       const known = this.users.get(principal)
       // With no function to ask, a reload that failed leaves the roster as it was.
-      if (!known?.reading && !this.parts.settings.ask) return Effect.succeed(known?.roster ?? [])
+      if (!known?.reading && !this.parts.settings.askServers) return Effect.succeed(known?.roster ?? [])
       return Deferred.await(known?.reading ?? this.startReading(principal, undefined))
     })
   }
@@ -137,10 +138,10 @@ export class Directory {
     const reading = Deferred.makeUnsafe<Roster, SessionError>()
     const user: User = this.users.get(principal) ?? { roster: undefined, trustedUntil: -Infinity, reading }
     Object.assign(user, { trustedUntil: -Infinity, reading })
-    const trustedUntil = settings.ask ? timers.now() + settings.defaults.idleTimeToLive : Infinity
+    const trustedUntil = settings.askServers ? timers.now() + settings.defaults.idleTimeToLive : Infinity
     this.remember(principal, user)
     const finish = (exit: Exit.Exit<Roster, SessionError>): Effect.Effect<unknown> => {
-      // A user who is no longer remembered still shows whether another reading began.
+      // If the user has been dropped from `users` meanwhile, its own `reading` still tells whether a later one began.
       const latest = this.users.get(principal) ?? user
       // A reload has come meanwhile, and these entries may be those that it replaced.
       if (latest.reading !== reading) return Deferred.complete(reading, this.ownRoster(principal))
@@ -148,7 +149,7 @@ export class Directory {
       if (Exit.isSuccess(exit)) {
         const before = user.roster
         Object.assign(user, { roster: exit.value, trustedUntil })
-        if (!settings.ask && exit.value.length === 0) this.users.delete(principal)
+        if (!settings.askServers && exit.value.length === 0) this.users.delete(principal)
         onRead(principal, before, exit.value)
       }
       return Deferred.done(reading, exit)
@@ -168,15 +169,16 @@ export class Directory {
   }
 
   private remember(principal: Principal, user: User): void {
-    const { ask, capacity } = this.parts.settings
+    const { askServers, capacity } = this.parts.settings
     this.users.delete(principal)
     this.users.set(principal, user)
     // Without a function to ask again, entries that were dropped would be lost.
-    if (ask && this.users.size > Math.max(capacity, MIN_REMEMBERED)) this.users.delete(this.users.keys().next().value)
+    if (askServers && this.users.size > Math.max(capacity, MIN_REMEMBERED))
+      this.users.delete(this.users.keys().next().value)
   }
 
   private ask(principal: Principal): Effect.Effect<Entries, HookError> {
-    return Effect.scoped(runCallback(() => this.parts.settings.ask?.({ principal }))).pipe(
+    return Effect.scoped(runCallback(() => this.parts.settings.askServers?.({ principal }))).pipe(
       Effect.catchCause((cause) => Effect.fail(this.failure("failed; see this error's cause", Cause.squash(cause)))),
       Effect.filterOrFail(isEntries, () => this.failure(`must give ${entriesField.expected}`))
     )

@@ -16,6 +16,7 @@ import { inOrderedScope } from "../../core/internal/orderedScope.ts"
 import { Supervisor } from "../../core/internal/supervisor.ts"
 import { Timers } from "../../core/internal/timers.ts"
 import { makeWarn } from "../../core/internal/warnings.ts"
+import { CHANGING_LISTS } from "../../protocol/listChanges.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import type { HubEvent, HubService } from "../HubService.ts"
 import { Directory } from "./directory.ts"
@@ -23,10 +24,10 @@ import { makeLogout } from "./logout.ts"
 import { mergedCalls, readMergedIdentity } from "./merged.ts"
 import { mergeList } from "./mergedLists.ts"
 import { Pools } from "./pools.ts"
-import { ALL_LISTS, Readers } from "./readers.ts"
+import { Readers } from "./readers.ts"
 import { makeReload, onUserRoster, setOperatorEntries } from "./reload.ts"
 import { makeReports } from "./reports.ts"
-import { Router, serverCalls } from "./routing.ts"
+import { ServerRouter, serverCalls } from "./routing.ts"
 import type { Server } from "./server.ts"
 import { makeSharedLimits } from "./serverPool.ts"
 import { readHubSettings } from "./settings.ts"
@@ -34,6 +35,8 @@ import type { ToolRules } from "./toolRules.ts"
 
 /** What the command needs of a hub, beyond its options. */
 export interface HubExtensions {
+  /** Begins the hub's own messages. Unlike the option `name`, it is not put before each server's name. */
+  readonly defaultName?: string | undefined
   /** They hold for every server, on top of those of its entry. */
   readonly rules?: ToolRules | undefined
   /** A server that was missing from the identity's merged lists is back. */
@@ -45,9 +48,9 @@ export interface HubExtensions {
 export const makeHub = Effect.fnUntraced(
   function* (
     options: unknown,
-    { rules, onListsChanged, isListening }: HubExtensions = {}
+    { defaultName = "hub", rules, onListsChanged, isListening }: HubExtensions = {}
   ): Effect.fn.Return<HubService, InvalidConfig, Scope.Scope> {
-    const settings = yield* readHubSettings(options)
+    const settings = yield* readHubSettings(options, defaultName)
     const { name } = settings
     const supervisor = yield* Supervisor.make(name)
     const timers = new Timers(supervisor)
@@ -62,7 +65,7 @@ export const makeHub = Effect.fnUntraced(
       feed.publish({ ...event, server: server.name })
       if (event.type === "opened" || event.type === "resumed") readers.onOpened(identity, server)
       // A server that has restarted may have other lists, and cannot say so.
-      if (event.type === "lost") readers.announce(identity, ALL_LISTS)
+      if (event.type === "lost") readers.announce(identity, CHANGING_LISTS)
     }
 
     const pools = new Pools({
@@ -96,9 +99,9 @@ export const makeHub = Effect.fnUntraced(
     const sessionOf = <A>(read: Result.Result<A, SessionError>, callsOf: (read: A) => Calls): Session =>
       makeSession(name, Result.match(read, { onFailure: failingCalls, onSuccess: callsOf }))
 
-    const routerOf = (given: unknown): Result.Result<Router, SessionError> =>
+    const routerOf = (given: unknown): Result.Result<ServerRouter, SessionError> =>
       Result.mapBoth(readIdentity(given, true), {
-        onSuccess: ({ identity }) => new Router(parts, identity),
+        onSuccess: ({ identity }) => new ServerRouter(parts, identity),
         onFailure: (problem) => identityError(name, problem)
       })
 
@@ -110,7 +113,7 @@ export const makeHub = Effect.fnUntraced(
         return makeSession(name, yield* router.lease(server))
       }),
       tools: Effect.fnUntraced(function* (given) {
-        const router = new Router(parts, yield* Effect.fromResult(readMergedIdentity(name, given)))
+        const router = new ServerRouter(parts, yield* Effect.fromResult(readMergedIdentity(name, given)))
         const { items, unavailable } = yield* mergeList(parts, router, LIST_TOOLS, undefined)
         return { tools: items as Array<Tool>, unavailable }
       }),

@@ -8,7 +8,7 @@ import type { HubService } from "../HubService.ts"
 import { type MergedParts, readMergedIdentity } from "./merged.ts"
 import { shutDown, unknownName } from "./refusals.ts"
 import { isServer } from "./roster.ts"
-import { Router } from "./routing.ts"
+import { ServerRouter } from "./routing.ts"
 import type { Server } from "./server.ts"
 import type { ServerPool } from "./serverPool.ts"
 
@@ -39,7 +39,7 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
   const poolsNamed = (name: string | undefined): ReadonlyArray<ServerPool> =>
     pools.all.filter(({ server }) => name === undefined || server.name === name)
 
-  /** In every pool and at once: one whose server is down has no session to show that the principal uses it. */
+  /** Ends the retries of lists in every pool, and not only those with a session: a pool whose server is down has none. */
   const stopListing = (name: string | undefined, matches: (identity: Identity) => boolean): void =>
     poolsNamed(name).forEach(({ absences }) => absences.forget(matches))
 
@@ -55,7 +55,7 @@ export const makeLogout = (parts: MergedParts): Pick<HubService, "close" | "clos
    */
   const onEachPool = (identity: Identity, name: string | undefined, close: (pool: ServerPool) => Closing): Closing => {
     const { principal } = identity
-    const router = new Router(parts, identity)
+    const router = new ServerRouter(parts, identity)
     const here = poolsNamed(name).filter((pool) => pool.server.owner === "operator" || pool.hasSessionOf(principal))
     const roster: Effect.Effect<ReadonlyArray<Server>, SessionError> = name === undefined
       ? Effect.map(directory.rosterOf(principal), (members) => members.filter(isServer))

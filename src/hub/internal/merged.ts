@@ -15,7 +15,7 @@ import type { Readers } from "./readers.ts"
 import { shutDown, unknownMethod } from "./refusals.ts"
 import { isServer } from "./roster.ts"
 import { routeCall, routeSubscription } from "./routedCalls.ts"
-import { Router } from "./routing.ts"
+import { ServerRouter } from "./routing.ts"
 import { targetOf } from "./targets.ts"
 
 export interface MergedParts extends ListsParts {
@@ -53,7 +53,7 @@ const infoOf = ({ settings }: MergedParts): Session.Info => ({
 export const mergedCalls = (parts: MergedParts, identity: Identity): Calls => {
   const { settings, directory, pools, readers } = parts
   const { name } = settings
-  const router = new Router(parts, identity)
+  const router = new ServerRouter(parts, identity)
   // A stand-in principal: without one, `readCallOptions` would refuse credentials itself, and advise giving a principal.
   const anybody = { identity: { principal: "anybody" }, ownHeaders: {} }
 

@@ -6,14 +6,14 @@ import type { Warn } from "../../core/internal/warnings.ts"
 import type { Params } from "../../protocol/messages.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import { joinName, type Names } from "./names.ts"
-import { leftOut, shutDown } from "./refusals.ts"
+import { HUB_ADVICE, leftOut, shutDown } from "./refusals.ts"
 import { translating } from "./relayed.ts"
 import { renameItem } from "./renaming.ts"
 import { isServer, type Roster } from "./roster.ts"
-import { type Router, type RoutingParts, timeoutOf } from "./routing.ts"
+import { type RoutingParts, type ServerRouter, timeoutOf } from "./routing.ts"
 import type { Server } from "./server.ts"
 
-export interface MergedList {
+interface MergedList {
   readonly items: Array<Params>
   readonly unavailable: Array<{ readonly server: string; readonly error: SessionError | InvalidConfig }>
   /** Whether there were servers, and none of them answered. */
@@ -46,7 +46,7 @@ export const listOptionsOf = (options: unknown): object =>
 
 export const mergeList = (
   { settings, directory, pools }: ListsParts,
-  router: Router,
+  router: ServerRouter,
   operation: ListOperation,
   options: unknown
 ): Effect.Effect<MergedList, SessionError> => {
@@ -97,7 +97,10 @@ export const itemsOf = (
   if (first && hasFailed) return Effect.fail(first.error._tag === "InvalidConfig" ? leftOut(first.error) : first.error)
   if (first) {
     const names = JSON.stringify(unavailable.slice(0, 10).map(({ server }) => server.slice(0, 100)))
-    warn("unavailable", `${settings.name}: a list leaves out ${names}. hub.tools() says why. ${first.error.message}`)
+    warn(
+      "unavailable",
+      `${settings.name}: a list leaves out ${names}. ${HUB_ADVICE.askWhyLeftOut} ${first.error.message}`
+    )
   }
   return Effect.succeed(items)
 }

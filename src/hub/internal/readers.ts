@@ -1,18 +1,18 @@
 /** The merged `notifications`: each reader follows all of its identity's servers, through outages and reloads. */
+
 import { type Cause, Effect, Fiber, FiberMap, Latch, Queue, Result, Stream } from "effect"
 import type { Identity } from "../../client/Identity.ts"
 import type { Session } from "../../client/Session.ts"
 import { MAX_UNREAD } from "../../core/internal/eventFeed.ts"
 import type { Principal } from "../../core/internal/limits/turns.ts"
+import { CHANGING_LISTS, listChanged } from "../../protocol/listChanges.ts"
 import type { SessionError } from "../../transport/Failures.ts"
-import { mayPass, retryPause } from "./absences.ts"
+import { isTransientFailure, retryPause } from "./absences.ts"
 import type { Directory } from "./directory.ts"
 import type { Pools } from "./pools.ts"
 import { renameNotification } from "./renaming.ts"
 import { isServer, type Roster } from "./roster.ts"
 import type { Server } from "./server.ts"
-
-export const ALL_LISTS: ReadonlyArray<string> = ["tools", "prompts", "resources"]
 
 /** A roster is looked at again this often, so that a reader who makes no call still asks for one that has expired. */
 const ROSTER_CHECK = 60_000
@@ -51,7 +51,7 @@ export class Readers {
   onRosterChange(whose?: { readonly principal: Principal }): void {
     for (const reader of this.select(whose)) {
       reader.rosterChanged.openUnsafe()
-      announceTo(reader, ALL_LISTS)
+      announceTo(reader, CHANGING_LISTS)
     }
   }
 
@@ -106,7 +106,7 @@ export class Readers {
 }
 
 const announceTo = ({ emit }: Reader, lists: ReadonlyArray<string>): void =>
-  lists.forEach((list) => emit({ method: `notifications/${list}/list_changed` }))
+  lists.forEach((list) => emit(listChanged(list)))
 
 /** After an outage it tries again by itself. After a refusal or a `close`, it waits until a call has opened a session. */
 const followServer = Effect.fnUntraced(function* (reader: Reader, server: Server, pools: Pools) {
@@ -120,7 +120,7 @@ const followServer = Effect.fnUntraced(function* (reader: Reader, server: Server
   for (let failures = 1; ; failures++) {
     const ended = yield* Effect.result(heard)
     reopened.closeUnsafe()
-    const isOutage = Result.isFailure(ended) && mayPass(ended.failure)
+    const isOutage = Result.isFailure(ended) && isTransientFailure(ended.failure)
     yield* Effect.timeoutOption(reopened.await, isOutage ? retryPause(failures) : Infinity)
   }
 })

@@ -10,15 +10,15 @@ import { mayBeRewritten, mergedUri, splitName, splitUri } from "./names.ts"
 import { unknownName } from "./refusals.ts"
 import { translating } from "./relayed.ts"
 import { renameResult } from "./renaming.ts"
-import type { Lookup, Router } from "./routing.ts"
+import type { Lookup, ServerRouter } from "./routing.ts"
 import type { ServerPool } from "./serverPool.ts"
-import type { Target } from "./targets.ts"
+import type { NamedItem } from "./targets.ts"
 
 /** The server that a merged name or URI begins with, and the rest of it. */
 const locate = (
   hubName: string,
-  router: Router,
-  { what, merged }: Pick<Target, "what" | "merged">
+  router: ServerRouter,
+  { what, merged }: Pick<NamedItem, "what" | "merged">
 ): readonly [Lookup, string] => {
   const unknown: Lookup["orElse"] = () => Effect.fail(unknownName(hubName, what, merged))
   const parts = Predicate.isString(merged) ? (what === "resource" ? splitUri : splitName)(merged) : undefined
@@ -31,8 +31,8 @@ const locate = (
 
 export const routeCall = (
   hubName: string,
-  router: Router,
-  target: Target,
+  router: ServerRouter,
+  target: NamedItem,
   operation: Operation,
   options: unknown
 ): Effect.Effect<Params, SessionError> => {
@@ -72,7 +72,7 @@ export const routeCall = (
 
 export const routeSubscription = (
   hubName: string,
-  router: Router,
+  router: ServerRouter,
   uri: string
 ): Stream.Stream<Session.ResourceEvent, SessionError> => {
   const [lookup, own] = locate(hubName, router, { what: "resource", merged: uri })

@@ -46,7 +46,7 @@ const withTimeout = (options: unknown, timeout: number): unknown => {
   return isValid ? { ...given, timeout } : options
 }
 
-export class Router {
+export class ServerRouter {
   readonly identity: Identity
   private readonly parts: RoutingParts
   private readonly handles = new WeakMap<ServerPool, Calls>()
@@ -168,7 +168,7 @@ export class Router {
 }
 
 /** One server with its own names, looked up for each call so that it follows reloads. */
-export const serverCalls = (router: Router, name: string): Calls => {
+export const serverCalls = (router: ServerRouter, name: string): Calls => {
   const lookup = router.named(name)
   return {
     run: (operation, options) =>

@@ -26,7 +26,7 @@ const MIN_MEMORY = 60_000
 export const memoryOf = ({ defaults }: HubSettings): number =>
   Math.max(defaults.idleTimeToLive, defaults.retain ?? 0, MIN_MEMORY)
 
-export interface SharedLimits {
+interface SharedLimits {
   readonly sessions: Places
   readonly children: Placement
   readonly permits: Permits | undefined
@@ -117,10 +117,9 @@ export class ServerPool {
   }
 
   /** Counts as a use of the pool until the scope closes. */
-  readonly hold: Effect.Effect<unknown, never, Scope.Scope> = Effect.acquireRelease(
-    Effect.sync(() => this.count(1)),
-    () => Effect.sync(() => this.count(-1))
-  )
+  get hold(): Effect.Effect<unknown, never, Scope.Scope> {
+    return Effect.acquireRelease(this.enter, this.leave)
+  }
 
   /** Counts as a use of the pool while `effect` runs. */
   during<A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {

@@ -37,7 +37,7 @@ export const isEntries = (input: unknown): input is Entries =>
 
 export const entriesField = Opt.field<Entries>(`an object of up to ${MAX_SERVERS} entries by name`, isEntries)
 
-export type Ask = (input: { readonly principal: string | undefined }) => unknown
+type AskServers = (input: { readonly principal: string | undefined }) => unknown
 
 type Permit = (input: {
   readonly name: string
@@ -46,7 +46,7 @@ type Permit = (input: {
 }) => unknown
 
 const hubFields = {
-  servers: Opt.field<Entries | Ask>(
+  servers: Opt.field<Entries | AskServers>(
     `${entriesField.expected}, or a function that gives one`,
     (input) => Predicate.isFunction(input) || isEntries(input)
   ),
@@ -62,16 +62,17 @@ const fields = { ...Struct.omit(poolFields, ["endpoint"]), ...hubFields }
 
 export type Owner = "operator" | "user"
 
-export type Callbacks = Opt.Values<typeof callbackFields>
+type Callbacks = Opt.Values<typeof callbackFields>
 
 /** All durations are milliseconds. */
 export interface HubSettings extends Pick<Opt.Values<typeof hubFields>, "capacity" | "maxProcesses" | "listTimeout"> {
-  /** Opens the hub's own messages. */
+  /** The hub's own messages begin with it. */
   readonly name: string
   /** Goes before the name of each pool. */
   readonly poolPrefix: string
   readonly operatorEntries: Entries
-  readonly ask: Ask | undefined
+  /** The option `servers`, if it is a function. */
+  readonly askServers: AskServers | undefined
   readonly permit: Permit | undefined
   readonly perPrincipal: Opt.Values<typeof perPrincipalFields>
   readonly callbacks: Readonly<Record<Owner, Callbacks>>
@@ -81,12 +82,13 @@ export interface HubSettings extends Pick<Opt.Values<typeof hubFields>, "capacit
 }
 
 export const readHubSettings = Effect.fnUntraced(function* (
-  input: unknown
+  input: unknown,
+  defaultName: string
 ): Effect.fn.Return<HubSettings, InvalidConfig> {
   const { servers, sharedServers, userCallbacks, permit, capacity, maxProcesses, listTimeout, ...ofPools } =
     yield* Opt.read(SUBJECT, fields, input)
   const { name, perPrincipal, ...rest } = ofPools
-  const ask = Predicate.isFunction(servers) ? (servers as Ask) : undefined
+  const ask = Predicate.isFunction(servers) ? (servers as AskServers) : undefined
   if (sharedServers && !ask)
     return yield* Opt.invalid(SUBJECT, "sharedServers", "left out unless servers is a function")
   if (rest.retain && !rest.pooling) return yield* Opt.invalid(SUBJECT, "retain", "0 when pooling is false")
@@ -94,10 +96,10 @@ export const readHubSettings = Effect.fnUntraced(function* (
   yield* Opt.read(SUBJECT, handlerFields, rest.handlers, "handlers.")
   yield* Opt.read(SUBJECT, handlerFields, user.handlers, "userCallbacks.handlers.")
   return {
-    name: name ?? "hub",
+    name: name ?? defaultName,
     poolPrefix: name === undefined ? "" : `${name}/`,
     operatorEntries: ask ? (sharedServers ?? {}) : (servers as Entries),
-    ask,
+    askServers: ask,
     permit,
     capacity,
     maxProcesses,

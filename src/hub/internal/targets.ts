@@ -3,7 +3,7 @@ import { Predicate } from "effect"
 import type { Params } from "../../protocol/messages.ts"
 
 /** The member of a request that names its server. */
-export interface Target {
+export interface NamedItem {
   readonly what: "tool" | "prompt" | "resource" | "task"
   /** The merged name, URI or task id, as the caller gave it. */
   readonly merged: unknown
@@ -12,20 +12,20 @@ export interface Target {
 }
 
 const inMember =
-  (what: Target["what"], member: string) =>
-  (params: Params): Target => ({ what, merged: params[member], withOwn: (own) => ({ ...params, [member]: own }) })
+  (what: NamedItem["what"], member: string) =>
+  (params: Params): NamedItem => ({ what, merged: params[member], withOwn: (own) => ({ ...params, [member]: own }) })
 
 const prompt = inMember("prompt", "name")
 const resource = inMember("resource", "uri")
 const task = inMember("task", "taskId")
 
-const completion = (params: Params): Target => {
+const completion = (params: Params): NamedItem => {
   const ref = Predicate.isObject(params.ref) ? params.ref : {}
   const target = ref.type === "ref/resource" ? resource(ref) : prompt(ref)
   return { ...target, withOwn: (own) => ({ ...params, ref: target.withOwn(own) }) }
 }
 
-const TARGETS: ReadonlyMap<string, (params: Params) => Target> = new Map([
+const TARGETS: ReadonlyMap<string, (params: Params) => NamedItem> = new Map([
   ["tools/call", inMember("tool", "name")],
   ["prompts/get", prompt],
   ["completion/complete", completion],
@@ -39,4 +39,4 @@ const TARGETS: ReadonlyMap<string, (params: Params) => Target> = new Map([
 ])
 
 /** Nothing, for a method that names no server. */
-export const targetOf = (method: string, params: Params = {}): Target | undefined => TARGETS.get(method)?.(params)
+export const targetOf = (method: string, params: Params = {}): NamedItem | undefined => TARGETS.get(method)?.(params)

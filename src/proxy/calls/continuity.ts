@@ -35,7 +35,7 @@ export interface ContinuityParts {
 }
 
 /** A call's place among all calls of the process. */
-export interface CallOrder {
+interface CallOrder {
   readonly sequence: number
   /** The `sequence` of the call that began last. */
   readonly lastSequence: number

@@ -5,7 +5,7 @@ import type { Params } from "../../protocol/messages.ts"
 import type { StoredRecord } from "../../server/internal/records/storedRecord.ts"
 
 /** It is stored as JSON, and replicas of different releases read it: members may be added, and none changed. */
-export interface Remembered {
+interface Remembered {
   /** The parameters of the client's `initialize`. */
   readonly initialize?: Params
   /** The revision that it was given in answer. */
@@ -15,7 +15,7 @@ export interface Remembered {
   readonly servers?: Readonly<Record<string, OfServer>>
 }
 
-export interface OfServer {
+interface OfServer {
   /** The `fingerprint` of the last session that the client used there. */
   readonly session?: string
   /** The server's own URIs. */

@@ -2,9 +2,9 @@
 import type { IncomingMessage } from "node:http"
 import { bearsToken } from "../../../proxy/token.ts"
 import { allows } from "../../../server/internal/http/guard.ts"
-import { type Reply, refusal } from "./reply.ts"
+import { type AdminResponse, refusal } from "./reply.ts"
 
-export interface AccessRules {
+interface AccessRules {
   readonly token: string | undefined
   /** Any `Host` passes without it. */
   readonly allowedHosts: ReadonlyArray<string> | undefined
@@ -31,7 +31,7 @@ const asBearer = (authorization: string | undefined): string | undefined => {
  */
 export const checkAccess = ({ token, allowedHosts }: AccessRules) => {
   const isAuthorized = token === undefined ? () => true : bearsToken(token)
-  return ({ method, headers }: IncomingMessage): Reply | undefined => {
+  return ({ method, headers }: IncomingMessage): AdminResponse | undefined => {
     if (allowedHosts && !allows(allowedHosts, headers.host ?? "")) return FORBIDDEN
     if (!isAuthorized(asBearer(headers.authorization))) return UNAUTHORIZED
     return method === "GET" || method === "HEAD" ? undefined : READ_ONLY

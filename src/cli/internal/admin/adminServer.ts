@@ -9,7 +9,7 @@ import { LOOPBACK_NAMES } from "../../../server/internal/http/guard.ts"
 import { isLoopback } from "../../../server/internal/http/httpServer.ts"
 import { checkAccess } from "./access.ts"
 import { readPageFiles } from "./pageFiles.ts"
-import { ok, type Reply, refusal } from "./reply.ts"
+import { type AdminResponse, ok, refusal } from "./reply.ts"
 
 export interface AdminOptions {
   readonly host: string
@@ -53,7 +53,7 @@ const CAUSES: Readonly<Record<string, string>> = {
 const inUrl = (host: string): string => (isIPv6(host) ? `[${host}]` : host)
 
 /** Node leaves the body out of the answer to a HEAD. */
-const send = (response: ServerResponse, { status, headers, body }: Reply): void => {
+const send = (response: ServerResponse, { status, headers, body }: AdminResponse): void => {
   response.writeHead(status, { ...HEADERS, ...headers, "content-length": Buffer.byteLength(body) }).end(body)
 }
 
@@ -84,7 +84,7 @@ export const serveAdmin = Effect.fnUntraced(function* (
   const files = yield* readPageFiles
   const run = yield* FiberSet.makeRuntime()
 
-  const route = (path: string): Effect.Effect<Reply> => {
+  const route = (path: string): Effect.Effect<AdminResponse> => {
     if (path === "/status") return Effect.map(status, (value) => ok("application/json", JSON.stringify(value)))
     if (path === "/metrics")
       return Effect.map(PrometheusMetrics.format(), (text) => ok("text/plain; version=0.0.4", text))

@@ -2,7 +2,7 @@ import { readdir, readFile } from "node:fs/promises"
 import { extname } from "node:path"
 import { Effect } from "effect"
 import { ASSETS } from "../../root.ts"
-import { ok, type Reply } from "./reply.ts"
+import { type AdminResponse, ok } from "./reply.ts"
 
 const FOLDER = new URL("internal/admin/page/", ASSETS)
 
@@ -14,8 +14,8 @@ const TYPES: Readonly<Record<string, string>> = {
 }
 
 /** The files of the status page, by the path of their URL. They are read once, so no request names a file on disk. */
-export const readPageFiles: Effect.Effect<ReadonlyMap<string, Reply>> = Effect.promise(async () => {
-  const files = new Map<string, Reply>()
+export const readPageFiles: Effect.Effect<ReadonlyMap<string, AdminResponse>> = Effect.promise(async () => {
+  const files = new Map<string, AdminResponse>()
   for (const name of await readdir(FOLDER)) {
     const type = TYPES[extname(name)]
     if (type)

@@ -1,8 +1,10 @@
 /** `mcp-sessions proxy TARGET` */
-import { Context, Effect, FiberSet, Latch, Layer, Scope } from "effect"
+
+import { Context, Effect, Latch, Layer, Scope } from "effect"
 import { Command } from "effect/cli"
 import { layerFromUrl } from "../../../adapters/promise/storeUrl.ts"
 import type { InvalidConfig, StoreError } from "../../../core/Errors.ts"
+import { Supervisor } from "../../../core/internal/supervisor.ts"
 import { MAX_MESSAGE_BYTES, makeProxy, type Proxy as RunningProxy } from "../../../proxy/proxy.ts"
 import type { ProxySettings } from "../../../proxy/settings.ts"
 import { stdioWire } from "../../../proxy/stdio.ts"
@@ -10,8 +12,8 @@ import { type CommandError, failure, type UsageError, usage } from "../failures.
 import type { Address } from "../flags.ts"
 import { keepHeapSmall } from "../heap.ts"
 import { installCommand } from "../installation.ts"
-import { makeReload, warnOfSkipped } from "../reload.ts"
-import { onSignals } from "../signals.ts"
+import { configReload, warnOfSkipped } from "../reload.ts"
+import { onSignals, STOP_SIGNALS } from "../signals.ts"
 import { readConfig } from "../target.ts"
 import { onHangUp } from "../terminal.ts"
 import { type ProxyFlags, proxyFlags, readProxySettings } from "./proxyFlags.ts"
@@ -66,21 +68,23 @@ const run = Effect.fnUntraced(function* (flags: ProxyFlags) {
   const outer = yield* Scope.fork(yield* Effect.scope)
   const stopped = Latch.makeUnsafe()
   const stop = (): boolean => stopped.openUnsafe()
-  const fork = yield* FiberSet.makeRuntime()
+  const supervisor = yield* Supervisor.make("proxy")
   const stopAndSaySo = (): void => {
-    if (!stopped.isOpen()) fork(Effect.logInfo("Stopping. Calls in flight have up to 5 s to finish."))
+    if (!stopped.isOpen()) supervisor.fork("log", Effect.logInfo("Stopping. Calls in flight have up to 5 s to finish."))
     stop()
   }
-  yield* Scope.provide(onSignals(["SIGTERM", "SIGINT"], stopAndSaySo), outer)
-  yield* Scope.provide(config ? onHangUp(stopAndSaySo) : onSignals(["SIGHUP"], stopAndSaySo), outer)
+  yield* Scope.provide(onSignals(STOP_SIGNALS, stopAndSaySo), outer)
+  // On Windows, SIGHUP means only that the console has been closed.
+  const reloads = config && process.platform !== "win32"
+  yield* Scope.provide(reloads ? onHangUp(stopAndSaySo) : onSignals(["SIGHUP"], stopAndSaySo), outer)
 
   const proxy = yield* Effect.provideContext(makeProxy(settings), yield* openStore(flags))
-  if (config) {
-    // A set of its own, so that a reload under way is interrupted before the proxy drains.
-    const forkReload = yield* FiberSet.makeRuntime()
-    const reload = makeReload(proxy, settings.target, readConfig(config, listen))
+  if (reloads) {
+    // A supervisor of its own, so that a reload under way is interrupted before the proxy drains.
+    const reloading = yield* Supervisor.make("proxy")
+    const reload = configReload(proxy, settings.target, readConfig(config, listen))
     yield* Scope.provide(
-      onSignals(["SIGHUP"], () => forkReload(reload)),
+      onSignals(["SIGHUP"], () => reloading.fork("reload", reload)),
       outer
     )
   }

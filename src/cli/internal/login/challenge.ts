@@ -9,7 +9,7 @@ import { serverOf } from "./loginFile.ts"
 import { REQUEST_SECONDS, request } from "./request.ts"
 
 /** What the server's `WWW-Authenticate` asks for. */
-export interface Challenge {
+interface Challenge {
   readonly scope?: string | undefined
   readonly resourceMetadataUrl?: string | undefined
 }

@@ -1,7 +1,9 @@
 /** What a user is told when a login or a refresh fails. No message has a token, or a URL's query. */
+
 import { OAuthError } from "@modelcontextprotocol/client"
 import { Data, Predicate } from "effect"
 import { excerpt } from "../../../transport/internal/secrets.ts"
+import { shellWord } from "../shell.ts"
 
 /** Its `message` is one line for the user. */
 export class LoginFailure extends Data.TaggedError("LoginFailure")<{ readonly message: string }> {}
@@ -13,13 +15,11 @@ export interface LoginFlags {
   readonly callbackPort?: number | undefined
 }
 
-const quoted = (word: string): string => (/^[\w%+,./:=@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)
-
 /** The command that logs in to `server`, fit to be pasted into a shell. */
 export const loginCommand = (server: string, { clientId, scope, callbackPort }: LoginFlags = {}): string => {
   const flags = Object.entries({ "--client-id": clientId, "--scope": scope, "--callback-port": callbackPort })
   const words = flags.flatMap(([flag, value]) => (value === undefined ? [] : [flag, String(value)]))
-  return ["mcp-sessions", "login", server, ...words].map(quoted).join(" ")
+  return ["mcp-sessions", "login", server, ...words].map((word) => shellWord(word)).join(" ")
 }
 
 /** The system's name for an error, such as `EACCES`. `fetch` keeps it in the `cause`. */

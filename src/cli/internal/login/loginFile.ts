@@ -37,6 +37,9 @@ const STALE_LOCK = 10_000
 const LOCK_WAIT = REQUEST_SECONDS * 1000 + STALE_LOCK
 const LOCK_POLL = 50
 
+const IN_USE: ReadonlySet<string | undefined> = new Set(["EPERM", "EBUSY"])
+const IN_USE_WAIT = 1000
+
 /** What a login belongs to: the URL without its query, which may hold a secret, and so is neither stored nor shown. */
 export const serverOf = (url: string | URL): string => {
   const { origin, pathname } = new URL(url)
@@ -55,8 +58,16 @@ const failure = (verb: string, server: string, cause: unknown): LoginFailure => 
   return new LoginFailure({ message: `${problem} Set XDG_CONFIG_HOME to a folder of your own.` })
 }
 
+/** Windows refuses a file for a moment while another process reads or replaces it, so `run` is repeated then. */
 const onFile = <A>(verb: string, server: string, run: (path: string) => Promise<A>): Effect.Effect<A, LoginFailure> =>
-  Effect.tryPromise({ try: async () => run(pathOf(server)), catch: (cause) => failure(verb, server, cause) })
+  Effect.tryPromise({ try: async () => run(pathOf(server)), catch: (cause) => ({ cause }) }).pipe(
+    Effect.retry({
+      while: ({ cause }) => IN_USE.has(codeOf(cause)),
+      schedule: Schedule.spaced(LOCK_POLL),
+      times: IN_USE_WAIT / LOCK_POLL
+    }),
+    Effect.mapError(({ cause }) => failure(verb, server, cause))
+  )
 
 const unlessMissing =
   <A>(fallback: A) =>

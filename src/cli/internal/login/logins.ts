@@ -4,9 +4,7 @@ import type { LoginFailure } from "./failure.ts"
 import { readLogin, serverOf } from "./loginFile.ts"
 import { replaceToken } from "./refresh.ts"
 
-export { LoginFailure } from "./failure.ts"
-
-export interface Logins {
+interface Logins {
   /** The access token for the server at `url`, if the user has logged in. It is read from disk once a second at most. */
   readonly token: (url: string) => Effect.Effect<string | undefined>
   /**

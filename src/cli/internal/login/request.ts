@@ -7,7 +7,7 @@ export const REQUEST_SECONDS = 30
 const MAX_BYTES = 1024 * 1024
 
 /** `cause` is what the SDK threw, and may quote a token: show only its `reasonOf`. */
-export class RequestFailure extends Data.TaggedError("RequestFailure")<{ readonly cause: unknown }> {}
+class RequestFailure extends Data.TaggedError("RequestFailure")<{ readonly cause: unknown }> {}
 
 const limited = (): TransformStream<Uint8Array, Uint8Array> => {
   let bytes = 0

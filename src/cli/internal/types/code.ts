@@ -11,7 +11,7 @@ export interface Code {
   readonly aliases?: ReadonlyArray<number>
 }
 
-export interface Property {
+interface Property {
   readonly name: string
   readonly code: Code
   readonly isRequired: boolean

@@ -5,7 +5,7 @@ import { block, byName, type Code, PRIMITIVES, quote, RESULT_PRIMITIVES, record,
 import { type Declarations, Definitions } from "./definitions.ts"
 import { isFalse, othersOf, Translator } from "./translator.ts"
 
-export interface ToolkitModule {
+interface ToolkitModule {
   readonly source: string
   /** One line for each part of a schema that became `unknown`, and for each tool that was left out. */
   readonly warnings: ReadonlyArray<string>

@@ -2,7 +2,9 @@
  * Translates one JSON Schema. `SchemaRepresentation` would refuse a whole document for one part of it; here only that part
  * becomes unknown. Keywords that narrow a value and not its type, such as `pattern`, are left for the server to check.
  */
-import { Predicate, Result } from "effect"
+
+import { Predicate } from "effect"
+import { resolveReference } from "../../../protocol/jsonPointer.ts"
 import { visibleJson } from "../../../protocol/visibleJson.ts"
 import * as C from "./code.ts"
 import type { Definitions } from "./definitions.ts"
@@ -123,26 +125,8 @@ export class Translator {
     return C.union([...(plain.length > 0 ? [C.literals(plain)] : []), ...(values.includes(null) ? [C.NULL] : [])])
   }
 
-  /** What a JSON pointer into this schema leads to. Nothing is ever fetched. */
-  private resolve(reference: unknown): unknown {
-    if (!Predicate.isString(reference) || !/^#(\/|$)/.test(reference)) return undefined
-    const pointer = Result.getOrElse(
-      Result.try(() => decodeURIComponent(reference)),
-      () => reference
-    )
-    return pointer
-      .split("/")
-      .slice(1)
-      .map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"))
-      .reduce(
-        (node, step) =>
-          Predicate.isObjectOrArray(node) && Object.hasOwn(node, step) ? (node as Json)[step] : undefined,
-        this.root
-      )
-  }
-
   private reference(reference: unknown, at: At): C.Code {
-    const target = this.resolve(reference)
+    const target = resolveReference(this.root, reference)
     if (target === undefined) return this.unknown(at, "its $ref leads to nothing in the same schema")
     const known = this.ids.get(target)
     if (known !== undefined) return this.definitions.use(known)
@@ -160,7 +144,7 @@ export class Translator {
     const parts = new Set<unknown>([json])
     for (const part of parts) {
       if (!Predicate.isObject(part) || ++this.parts > MAX_PARTS) return this.unknown(at, "its allOf cannot be joined")
-      if ("$ref" in part) parts.add(this.resolve(part.$ref))
+      if ("$ref" in part) parts.add(resolveReference(this.root, part.$ref))
       if (Array.isArray(part.allOf)) for (const member of part.allOf) parts.add(member)
     }
     const all = [...parts] as Array<Json>

@@ -53,7 +53,7 @@ export const readString = (where: string, value: unknown): Effect.Effect<string,
   typeof value === "string" ? Effect.succeed(value) : Effect.fail(mustBe(where, "text", value))
 
 /** Numbers and booleans become text. */
-export const readScalar = (where: string, value: unknown): Effect.Effect<string, Problem> =>
+const readScalar = (where: string, value: unknown): Effect.Effect<string, Problem> =>
   readString(where, ["number", "bigint", "boolean"].includes(typeof value) ? String(value) : value)
 
 export const readList = (where: string, value: unknown): Effect.Effect<ReadonlyArray<string>, Problem> => {

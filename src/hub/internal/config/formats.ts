@@ -2,14 +2,14 @@
 import { extname } from "node:path"
 import { Effect } from "effect"
 import { withHint } from "./hints.ts"
-import { parseJson } from "./json.ts"
+import { parseJsonc } from "./json.ts"
 import type { Problem } from "./problem.ts"
 import { parseToml } from "./toml.ts"
 import { parseYaml } from "./yaml.ts"
 
-const parsers = { json: parseJson, toml: parseToml, yaml: parseYaml }
+const parsers = { json: parseJsonc, toml: parseToml, yaml: parseYaml }
 
-export type Format = keyof typeof parsers
+type Format = keyof typeof parsers
 
 export const formatOf = (path: string): Format => {
   const extension = extname(path).toLowerCase()

@@ -36,7 +36,7 @@ interface Open {
 }
 
 /** The library's own `parse` goes on after an error, has no limit on depth, and assigns `__proto__`. */
-export const parseJson = Effect.fnUntraced(function* (text: string) {
+export const parseJsonc = Effect.fnUntraced(function* (text: string) {
   const { visit, printParseErrorCode } = yield* Effect.promise(() => import("jsonc-parser"))
   const document: Array<unknown> = []
   const parents: Array<Open> = []

@@ -4,10 +4,10 @@ import { isAbsent, isTable, membersOf, mustBe, Repeated, readFlag, readList, rea
 import { MAX_RULE_WORK } from "./limits.ts"
 import { Problem, problem, shown } from "./problem.ts"
 import { hasTarget } from "./target.ts"
-import { afterPrefix, applyRules, type Rule, restrict, type ToolLists } from "./toolRules.ts"
+import { afterPrefix, listsFromRules, type Rule, restrict, type ToolLists } from "./toolRules.ts"
 
 /** Gives what the file allows of the server with this name, or fails if the server is turned off. */
-export type Restrictions = (name: string) => Effect.Effect<ToolLists, Problem>
+type Restrictions = (name: string) => Effect.Effect<ToolLists, Problem>
 
 const serverLists = [
   { path: "mcp.allowed", allows: true },
@@ -85,7 +85,7 @@ export const readRestrictions = Effect.fnUntraced(function* (root: Table, names:
       ...gemini.flatMap((rule) => (rule.includes("__") ? afterPrefix(rule, `${name}__`) : [rule])),
       ...claude.flatMap((rule) => (rule === `mcp__${plain}` ? ["*"] : afterPrefix(rule, `mcp__${plain}__`)))
     ]
-    const opencode = restrict(applyRules(flags, `${plain}_`), applyRules(permissions, `${plain}_`))
+    const opencode = restrict(listsFromRules(flags, `${plain}_`), listsFromRules(permissions, `${plain}_`))
     return restrict(opencode, { allow: undefined, deny })
   })
   return restrictions

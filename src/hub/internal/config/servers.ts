@@ -6,14 +6,9 @@ import { readEntry } from "./entry.ts"
 import { describe, Problem, problem } from "./problem.ts"
 import { readRestrictions } from "./restrictions.ts"
 import { findServers } from "./serverMap.ts"
-import { turnedOffBy } from "./skipped.ts"
+import { type Skipped, turnedOffBy } from "./skipped.ts"
 import type { Sources } from "./sources.ts"
 import { makeExpand, noExpansion } from "./variables.ts"
-
-interface Skipped {
-  readonly name: string
-  readonly reason: string
-}
 
 const skip = (name: string, cause: Problem): Skipped => {
   const skipped = { name, reason: describe(cause) }

@@ -21,7 +21,7 @@ export const contextFields = {
   workspaceFolder: Opt.optional(Opt.text)
 }
 
-export type Context = Opt.Values<typeof contextFields>
+type Context = Opt.Values<typeof contextFields>
 
 export interface Sources {
   readonly env: (name: string) => string | undefined

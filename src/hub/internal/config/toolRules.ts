@@ -35,7 +35,7 @@ export const afterPrefix = (pattern: string, prefix: string): ReadonlyArray<stri
  * The last rule that matches a tool decides. Where two lists cannot say the same, they err towards denying: `?` becomes
  * `*` in a denial, and a tool that is allowed again after a narrower denial than `*` stays denied.
  */
-export const applyRules = (rules: ReadonlyArray<Rule>, prefix: string): ToolLists => {
+export const listsFromRules = (rules: ReadonlyArray<Rule>, prefix: string): ToolLists => {
   let allow: Set<string> | undefined
   const deny = new Set<string>()
   for (const { pattern, allowed } of rules) {

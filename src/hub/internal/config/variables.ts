@@ -5,7 +5,7 @@ import { MAX_ITEMS } from "./limits.ts"
 import { type Problem, problem, shown } from "./problem.ts"
 import type { Sources } from "./sources.ts"
 
-export interface Rules {
+interface Rules {
   /** Also expand a `$V` that is set. */
   readonly bare?: boolean
   /** A `${V}` with one of these names is left for the child. */

@@ -39,7 +39,8 @@ export class Archiver {
   private unsavedParts: Array<string> = []
   private removedParts = 0
   private wasDropped = false
-  private isDisowned = false
+  /** The record is gone, or another process has created it anew. Nothing more is written then. */
+  private isSuperseded = false
   private renewedAt: number
 
   constructor(archive: Archive, transcript: Transcript, id: string, head: Head, version: string | undefined) {
@@ -69,7 +70,7 @@ export class Archiver {
       const interval = Math.min(archive.holdTimeToLive / 3, MAX_RENEWAL_INTERVAL)
       let failures = 0
       let endedAt: number | undefined
-      while (!this.isDisowned) {
+      while (!this.isSuperseded) {
         if (failures === 0 && !this.changed.isOpen()) yield* Effect.timeoutOption(this.changed.await, interval)
         // A call's response and its end come in one step, and are to take one write.
         yield* Effect.yieldNow
@@ -147,12 +148,12 @@ export class Archiver {
       const { store, space, ...times } = this.archive
       const timeToLive = head.state === "running" ? times.holdTimeToLive : times.timeToLive
       // The version changes under its owner only by a sweep's claim, or by a write of its own whose answer was lost.
-      for (let round = 0; !this.isDisowned; round++) {
+      for (let round = 0; !this.isSuperseded; round++) {
         if (round === MAX_ROUNDS)
           return yield* new StoreError({ reason: "unavailable", message: "A record of replay keeps changing." })
         const version = this.version ?? (yield* this.ownVersion())
         this.version = undefined
-        this.isDisowned = version === undefined
+        this.isSuperseded = version === undefined
         if (version === undefined) return
         const written = yield* store.write({ space, id: this.id, version, value: headFormat.encode(head), timeToLive })
         this.version = Option.getOrUndefined(written)

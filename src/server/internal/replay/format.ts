@@ -6,14 +6,14 @@ import { createHash } from "node:crypto"
 import { Schema } from "effect"
 import * as RecordFormat from "../../../core/internal/store/recordFormat.ts"
 
-export const spaceOf = (namespace: string): string => `v1/host/replay/${namespace}`
+export const replaySpaceOf = (namespace: string): string => `v1/host/replay/${namespace}`
 
 /** The id of the one record in the space that is no call's. It never expires. */
 export const LOG = "log"
 
 const LogRecord = Schema.Struct({ id: Schema.String, horizon: Schema.Finite })
 
-export type LogRecord = typeof LogRecord.Type
+type LogRecord = typeof LogRecord.Type
 
 export const logFormat: RecordFormat.RecordFormat<LogRecord> = RecordFormat.make(1, LogRecord)
 
@@ -46,7 +46,7 @@ export const partIdOf = (headId: string, part: number): string => `${headId}.${p
 export const cancellationIdOf = (headId: string): string => `${headId}.cancel`
 
 /** For a part or a cancellation: the id of its head. */
-export const ownerOf = (id: string): string | undefined => (id.includes(".") ? id.split(".", 1)[0] : undefined)
+export const headIdIn = (id: string): string | undefined => (id.includes(".") ? id.split(".", 1)[0] : undefined)
 
 export const lineOf = (json: string, index: number): string => `${index} ${json}\n`
 

@@ -17,7 +17,7 @@ import { RecordedCall } from "./recordedCall.ts"
 import { didNotRun, isRemembered, mayRecord, mayRun, type Standing } from "./verdicts.ts"
 
 /** Gives the call if the POST is to be served. Otherwise it has been answered. */
-export type Admit = (
+export type AdmitKeyed = (
   http: RoundTrip,
   principal: string | undefined,
   keyed: KeyedPost
@@ -56,12 +56,12 @@ const unknown = ({ kind, request: { id } }: Inquiry, advertisement: Advertisemen
 /** For a key that has a record. A 503 would say that the request did not run, where an empty stream counts as a cut. */
 const askAgain = (http: RoundTrip): Effect.Effect<void> => Effect.sync(() => new HttpOutbox(http).end())
 
-export const makeAdmit = (
+export const makeAdmitKeyed = (
   log: Log,
   timeToLive: number,
   keepAlive: KeepAlive,
   whileConnected: WhileConnected
-): Admit => {
+): AdmitKeyed => {
   /** Gives nothing for a key that has no record, and may not get one. */
   const enter = (key: Key, principal: string | undefined): Effect.Effect<Entered | undefined, HostError> =>
     Effect.flatMap(log.estimate, (estimate) =>

@@ -7,10 +7,10 @@ import type { HostError } from "../../HostError.ts"
 import type { Standing } from "./verdicts.ts"
 
 /** `unrun`: no handler has started, and none will. `lost`: some of what the call sent is gone, or its process is. */
-export type Ending = "ended" | "unrun" | "lost"
+export type CallEnding = "ended" | "unrun" | "lost"
 
 /** Takes a call's messages, which are numbered from 1. A promise asks the sender to wait. */
-export type Reader = (json: string, index: number) => void | Promise<void>
+export type MessageSink = (json: string, index: number) => void | Promise<void>
 
 /** What the log has of one POST, which this process or another serves. */
 export interface LoggedCall {
@@ -20,7 +20,7 @@ export interface LoggedCall {
   /** Whether it has ended with no message after this one. */
   isOverAt(index: number): boolean
   /** Gives `reader` each message after the first `after`. The result is absent if the reader must come back for the rest. */
-  follow(after: number, reader: Reader): Effect.Effect<Ending | undefined>
+  follow(after: number, reader: MessageSink): Effect.Effect<CallEnding | undefined>
   cancel(params: Params): Effect.Effect<void, HostError>
 }
 
@@ -46,9 +46,9 @@ export type Entered =
   | { readonly _tag: "Unread" | "Full" }
 
 export interface Log {
-  /** Reads it now. */
+  /** Reads the standing anew. */
   readonly standing: Effect.Effect<Standing, HostError>
-  /** As last read, with the time moved on. It will not do for a verdict. */
+  /** The standing as last read, with its time moved on. It may be stale, so no verdict may rest on it. */
   readonly estimate: Effect.Effect<Standing, HostError>
   /** Creates the key's record, unless it has one. Only one caller ever creates it. */
   enter(key: Key, principal: string | undefined): Effect.Effect<Entered, HostError>

@@ -1,7 +1,9 @@
 /** The id and the horizon of a log in a durable store, which all replicas share in one record. */
+
 import { createHash, randomUUID } from "node:crypto"
 import { Effect, Option } from "effect"
 import { StoreError } from "../../../core/Errors.ts"
+import { monotonicMillis } from "../../../core/internal/monotonic.ts"
 import { compareAndSwap } from "../../../core/internal/store/compareAndSwap.ts"
 import type { Stamp } from "../../../core/internal/store/contract.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
@@ -36,7 +38,7 @@ const unsettled = (): Effect.Effect<never, StoreError> =>
   Effect.fail(new StoreError({ reason: "unavailable", message: "The record of the replay log keeps changing." }))
 
 export const makeLogRecords = ({ store, space }: Space, { clock }: Supervisor): LogRecords => {
-  const elapsed = (): number => Number(clock.monotonicTimeNanosUnsafe()) / 1e6
+  const elapsed = (): number => monotonicMillis(clock)
   let latest: { readonly standing: Standing; readonly at: number; readonly source: string } | undefined
 
   const createStamped = (record: NewRecord): Effect.Effect<Stamp, StoreError> =>
@@ -64,7 +66,7 @@ export const makeLogRecords = ({ store, space }: Space, { clock }: Supervisor): 
       return standing
     })
 
-  /** A statement may not see the record that it creates, or one that it has waited for. */
+  /** Gives nothing if it must be repeated: a SQL statement may not see the record that it creates, or one that it waited for. */
   const readOnce = Effect.suspend(() => {
     const value = logFormat.encode({ id: randomUUID(), horizon: -1 })
     return Effect.flatMap(createStamped({ id: LOG, value, timeToLive: Infinity }), (stamp) =>
@@ -79,7 +81,7 @@ export const makeLogRecords = ({ store, space }: Space, { clock }: Supervisor): 
     latest && { ...latest.standing, time: latest.standing.time + elapsed() - latest.at }
 
   const create: LogRecords["create"] = Effect.fnUntraced(function* (record) {
-    // A store that promises nothing is not worth a second trip. A repeat of an expired key is then known by the clock.
+    // A store that may lose writes never says "did not run", so its standing is not read again. The clock rejects expired keys.
     if (!store.createStamped && store.lossless !== true) {
       const version = Option.getOrUndefined(yield* store.create({ ...record, space }))
       return { version, standing: estimate() ?? (yield* read) }

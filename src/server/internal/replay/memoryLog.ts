@@ -1,6 +1,8 @@
 /** The log of a host without a durable store. Each operation is one synchronous step, and so atomic. */
+
 import { randomBytes } from "node:crypto"
 import { Effect, Hash } from "effect"
+import { monotonicMillis } from "../../../core/internal/monotonic.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { makeWarn } from "../../../core/internal/warnings.ts"
 import type { Key } from "../../../protocol/replay.ts"
@@ -39,7 +41,7 @@ export const makeMemoryLog = (
   const { clock } = supervisor
   const warn = makeWarn(supervisor)
   const id = randomBytes(9).toString("base64url")
-  const elapsed = (): number => Number(clock.monotonicTimeNanosUnsafe()) / 1e6
+  const elapsed = (): number => monotonicMillis(clock)
   let origin = -Infinity
   /** Follows the wall clock forwards, as after a suspend, and never back. */
   const now = (): number => {

@@ -15,7 +15,7 @@ const RETRY = 500
 const NO_OUTBOX: Outbox = { send: () => {}, end: () => {} }
 
 /** A stream that `Last-Event-ID` resumes. */
-export interface Resumable {
+interface ResumableStream {
   readonly id: string
   /** Clients before revision 2025-11-25 fail on an event that has no message. */
   readonly isPrimed: boolean
@@ -30,9 +30,9 @@ export class RecordedCall implements Recorder {
   readonly priming: string | undefined
   private readonly call: OwnCall
   private readonly post: Post
-  private readonly stream: Resumable | undefined
+  private readonly stream: ResumableStream | undefined
 
-  constructor(call: OwnCall, http: RoundTrip, post: Post, stream?: Resumable) {
+  constructor(call: OwnCall, http: RoundTrip, post: Post, stream?: ResumableStream) {
     this.call = call
     this.http = new OutlivingRoundTrip(http)
     this.post = post

@@ -11,14 +11,14 @@ import { makeKeepAlive } from "../http/httpOutbox.ts"
 import type { CommonSettings } from "../settings.ts"
 import type { Telemetry } from "../telemetry.ts"
 import { makeWhileConnected } from "./followers.ts"
-import { spaceOf } from "./format.ts"
-import { type Admit, advertisementOf, makeAdmit } from "./keys.ts"
+import { replaySpaceOf } from "./format.ts"
+import { type AdmitKeyed, advertisementOf, makeAdmitKeyed } from "./keys.ts"
 import { makeMemoryLog } from "./memoryLog.ts"
 import { makeStoreLog } from "./storeLog.ts"
 import { makeStreams, type Streams } from "./streams.ts"
 
 export interface Replay extends Streams {
-  readonly admit: Admit
+  readonly admit: AdmitKeyed
   /** For a handshake: gives the function that makes its outbox add the advertisement to the result. */
   readonly advertising: (
     messages: ReadonlyArray<JSONRPCMessage>
@@ -49,7 +49,7 @@ export const makeReplay = Effect.fnUntraced(function* (
   if (!replay) return undefined
   const { timeToLive } = replay
   const store = Option.getOrUndefined(given)
-  const space = store?.durable && { store: boundedStore(store, storeTimeout), space: spaceOf(namespace) }
+  const space = store?.durable && { store: boundedStore(store, storeTimeout), space: replaySpaceOf(namespace) }
   const log = space
     ? yield* makeStoreLog(replay, settings, space, supervisor, telemetry.storeFailed)
     : makeMemoryLog(replay, reaper.sweepInterval, supervisor)
@@ -64,7 +64,7 @@ export const makeReplay = Effect.fnUntraced(function* (
 
   return {
     ...makeStreams(log, keepAlive, whileConnected),
-    admit: makeAdmit(log, timeToLive, keepAlive, whileConnected),
+    admit: makeAdmitKeyed(log, timeToLive, keepAlive, whileConnected),
     advertising: (messages) => (messages.length === 1 && isHandshake(messages[0]) ? advertise : undefined)
   }
 })

@@ -1,8 +1,10 @@
 /** The log of a host with a durable store. A call is served from memory until the store has all of it. */
+
 import { randomUUID } from "node:crypto"
 import type { RequestId } from "@modelcontextprotocol/server"
 import { Effect, Fiber, Option, type Scope, Semaphore } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
+import { monotonicMillis } from "../../../core/internal/monotonic.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
@@ -49,7 +51,7 @@ export const makeStoreLog = Effect.fnUntraced(function* (
   supervisor: Supervisor,
   storeFailed: (error: StoreError) => void
 ): Effect.fn.Return<Log, never, Scope.Scope> {
-  const now = (): number => Number(supervisor.clock.monotonicTimeNanosUnsafe()) / 1e6
+  const now = (): number => monotonicMillis(supervisor.clock)
   const archive: Archive = { store, space, timeToLive, holdTimeToLive, now, onError: storeFailed }
   const records = makeLogRecords(archive, supervisor)
   /** The calls of which the store does not have the end yet, by id. */
@@ -132,7 +134,7 @@ export const makeStoreLog = Effect.fnUntraced(function* (
   }
 
   /** A create that failed may have been applied. Its record would say "running", and the repeat would end as unknown. */
-  const disclaim = (callId: string, id: string, head: Head): void => {
+  const markUnrun = (callId: string, id: string, head: Head): void => {
     const transcript = new Transcript(keeper, callId, head.principal)
     const archiver = new Archiver(archive, transcript, id, head, undefined)
     transcript.abandon()
@@ -168,7 +170,7 @@ export const makeStoreLog = Effect.fnUntraced(function* (
     if (isAway) yield* probed
     const [id, head] = [headIdOf(text), newHead(principal, { expiresAt })]
     const creation = records.create({ id, value: headFormat.encode(head), timeToLive: holdTimeToLive })
-    const failed = Effect.map(markAway, () => disclaim(text, id, head))
+    const failed = Effect.map(markAway, () => markUnrun(text, id, head))
     const { version, standing } = yield* Effect.tapError(reported(creation), () => failed)
     if (version === undefined) return yield* found(text)
     return { _tag: "Created", call: own(text, id, head, version), standing }

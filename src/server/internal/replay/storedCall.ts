@@ -5,7 +5,7 @@ import { backoff } from "../../../core/internal/backoff.ts"
 import { fail } from "../failures.ts"
 import type { Archive } from "./archiver.ts"
 import { cancellationIdOf, type Head, headFormat, parseLines, partIdOf } from "./format.ts"
-import type { Ending, LoggedCall, Reader } from "./log.ts"
+import type { CallEnding, LoggedCall, MessageSink } from "./log.ts"
 
 const FIRST_POLL_DELAY = 10
 const MAX_POLL_DELAY = 500
@@ -15,7 +15,7 @@ interface Snapshot extends Head {
   readonly isDead: boolean
 }
 
-/** A record that cannot be decoded is there, and tells nothing. */
+/** Stands for a record that cannot be decoded. Its key must not run again, and its outcome is unknown. */
 const UNREADABLE: Snapshot = {
   creator: "",
   state: "running",
@@ -50,8 +50,8 @@ const follow = Effect.fnUntraced(function* (
   id: string,
   first: Snapshot,
   after: number,
-  reader: Reader
-): Effect.fn.Return<Ending, StoreError> {
+  reader: MessageSink
+): Effect.fn.Return<CallEnding, StoreError> {
   let [seen, nextPart, quietPolls, hasGap] = [after, 0, 0, false]
   // A record by another creator is a later one for the same key, and says nothing of this call.
   for (let head: Snapshot | undefined = first; head?.creator === first.creator; head = yield* readHead(archive, id)) {

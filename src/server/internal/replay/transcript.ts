@@ -2,7 +2,7 @@ import type { RequestId } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import type { Params } from "../../../protocol/messages.ts"
 import type { Budget, Kept } from "./budget.ts"
-import type { Ending, OwnCall, Reader } from "./log.ts"
+import type { CallEnding, MessageSink, OwnCall } from "./log.ts"
 
 /** What a transcript needs of its log. */
 export interface Keeper {
@@ -18,7 +18,7 @@ export interface Keeper {
 }
 
 interface Follower {
-  readonly reader: Reader
+  readonly reader: MessageSink
   /** The last message that it has. */
   readonly after: number
   readonly end: (ending: "ended" | "unrun" | undefined) => void
@@ -118,7 +118,7 @@ export class Transcript implements OwnCall, Kept {
     })
   }
 
-  follow(after: number, reader: Reader): Effect.Effect<Ending | undefined> {
+  follow(after: number, reader: MessageSink): Effect.Effect<CallEnding | undefined> {
     return Effect.callback((resume) => {
       if (this.keeper.hasMoved?.(this)) return resume(Effect.undefined)
       const { dropped, messages = [], ending } = this

@@ -40,15 +40,15 @@ const TaskRecord = Schema.Struct({
 export type TaskRecord = typeof TaskRecord.Type
 
 /** How a task has ended. */
-export type Ending = Pick<TaskRecord, "status" | "result" | "parts" | "isError" | "error">
+export type TaskEnding = Pick<TaskRecord, "status" | "result" | "parts" | "isError" | "error">
 
-export const format: RecordFormat.RecordFormat<TaskRecord> = RecordFormat.make(1, TaskRecord)
+export const taskFormat: RecordFormat.RecordFormat<TaskRecord> = RecordFormat.make(1, TaskRecord)
 
 /**
  * The store sees only a digest of the id. The digest includes the owner, so for anyone else there is no such record,
  * and no check could be forgotten.
  */
-export const keyOf = (principal: string | undefined, taskId: string): string =>
+export const taskKeyOf = (principal: string | undefined, taskId: string): string =>
   createHash("sha256")
     .update(JSON.stringify([principal ?? null, taskId]))
     .digest("base64url")
@@ -61,13 +61,13 @@ export const answerKeyOf = (key: string, question: string): string => `${key}/${
 
 export const isPartKey = (key: string): boolean => key.includes("/")
 
-export const ended = (record: TaskRecord, ending: Ending, now: number): TaskRecord => {
+export const ended = (record: TaskRecord, ending: TaskEnding, now: number): TaskRecord => {
   const { createdAt, expiresAt, progress } = record
   return { ...ending, createdAt, updatedAt: now, expiresAt, progress }
 }
 
 /** The ending of a task that may have done any part of its work. */
-export const stopped = (reason: string): Ending => ({
+export const stopped = (reason: string): TaskEnding => ({
   status: "failed",
   error: {
     code: Code.internalError,

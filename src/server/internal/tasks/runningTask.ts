@@ -20,8 +20,8 @@ import { Code } from "../../../protocol/messages.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Progress, Turn } from "../../Turn.ts"
 import { hostError } from "../failures.ts"
-import type { Allowance, Entry } from "./allowance.ts"
-import { type Ending, ended, stopped, type TaskRecord } from "./record.ts"
+import type { Allowance, CountedTask } from "./allowance.ts"
+import { ended, stopped, type TaskEnding, type TaskRecord } from "./record.ts"
 import type { Change, TaskStore } from "./taskStore.ts"
 
 const MAX_RESULT_BYTES = 16 * 1024 * 1024
@@ -31,7 +31,7 @@ export const MAX_OPEN_QUESTIONS = 8
 /** In a shared store: how often progress is written at most, and how often an answer is looked for. */
 const SYNC_INTERVAL = 500
 
-export interface RunningParts {
+interface RunningParts {
   readonly store: TaskStore
   readonly allowance: Allowance
   readonly supervisor: Supervisor
@@ -39,7 +39,7 @@ export interface RunningParts {
   readonly onChange: (key: string) => void
 }
 
-const notKept = (problem: string): Ending => ({
+const notKept = (problem: string): TaskEnding => ({
   status: "failed",
   error: { code: Code.internalError, message: `The tool ran, but its result ${problem}.` }
 })
@@ -54,7 +54,7 @@ export class RunningTask {
   /** The latest report, which the store may not have yet. */
   progress: TaskRecord["progress"]
   private readonly parts: RunningParts
-  private readonly entry: Entry
+  private readonly entry: CountedTask
   private readonly first: TaskRecord
   /** By question, until its answer has been removed from the store. */
   private readonly awaited = new Map<string, Deferred.Deferred<unknown>>()
@@ -64,7 +64,7 @@ export class RunningTask {
   private isWritingProgress = false
   private questions = 0
 
-  constructor(parts: RunningParts, entry: Entry, createdAt: number) {
+  constructor(parts: RunningParts, entry: CountedTask, createdAt: number) {
     this.parts = parts
     this.entry = entry
     this.first = { status: "working", createdAt, updatedAt: createdAt, expiresAt: entry.expiresAt }
@@ -81,11 +81,11 @@ export class RunningTask {
       if (store.isShared && store.now() >= term.endsAt) this.controller.abort(hostError("store"))
       if (signal.aborted) return Effect.fail(signal.reason as HostError)
       const expiry = Effect.sleep(Math.max(this.entry.expiresAt - store.now(), 0))
-      this.beside(
+      this.forkChore(
         "task expiry",
         Effect.map(expiry, () => this.controller.abort(hostError("gone")))
       )
-      if (store.isShared) this.beside("task renewal", this.renewUntilLapsed(term))
+      if (store.isShared) this.forkChore("task renewal", this.renewUntilLapsed(term))
       return Effect.asVoid(Deferred.succeed(this.begun, this.first))
     })
   })
@@ -99,7 +99,7 @@ export class RunningTask {
       total: finite(total),
       message: Predicate.isString(message) ? message.slice(0, MAX_MESSAGE_LENGTH) : undefined
     }
-    if (this.parts.store.isShared && !this.isWritingProgress) this.beside("task progress", this.writeProgress)
+    if (this.parts.store.isShared && !this.isWritingProgress) this.forkChore("task progress", this.writeProgress)
   }
 
   /** Puts a question in the record, and gives the client's answer unchecked. */
@@ -119,7 +119,7 @@ export class RunningTask {
         questions: Struct.omit(questions, [key])
       }))
       const forget = Effect.sync(() =>
-        this.beside("task question", this.untilStored(Effect.andThen(withdraw, this.removeAnswer(key))))
+        this.forkChore("task question", this.untilStored(Effect.andThen(withdraw, this.removeAnswer(key))))
       )
       const answered = this.parts.store.isShared
         ? Effect.raceFirst(
@@ -166,7 +166,7 @@ export class RunningTask {
     return Effect.map(this.parts.store.removeAnswer(this.entry.key, question), () => this.awaited.delete(question))
   }
 
-  private end(ending: Ending): Effect.Effect<void, HostError> {
+  private end(ending: TaskEnding): Effect.Effect<void, HostError> {
     const { store } = this.parts
     const saved = this.change((record) => ended({ ...record, progress: this.progress }, ending, store.now()))
     // A task that was cancelled meanwhile keeps that outcome, and then nothing names the parts of its result.
@@ -175,7 +175,7 @@ export class RunningTask {
     )
   }
 
-  private endingOf(exit: Exit.Exit<CallToolResult, HostError>): Effect.Effect<Ending, HostError> {
+  private endingOf(exit: Exit.Exit<CallToolResult, HostError>): Effect.Effect<TaskEnding, HostError> {
     const { aborted, reason } = this.controller.signal
     // An aborted tool reports that as its error. One that has succeeded all the same has a result worth keeping.
     if (aborted && (Exit.isFailure(exit) || exit.value.isError))
@@ -239,7 +239,7 @@ export class RunningTask {
   }
 
   /** Starts work that ends with the task. */
-  private beside(name: string, chore: Effect.Effect<unknown, unknown>): void {
+  private forkChore(name: string, chore: Effect.Effect<unknown, unknown>): void {
     if (this.isOver) return
     const fiber = this.parts.supervisor.fork(name, chore)
     this.chores.add(fiber)

@@ -10,7 +10,16 @@ import type { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import { type RecordSpace, reported } from "../records/storedRecord.ts"
-import { answerKeyOf, type Ending, ended, format, isPartKey, partKeyOf, stopped, type TaskRecord } from "./record.ts"
+import {
+  answerKeyOf,
+  ended,
+  isPartKey,
+  partKeyOf,
+  stopped,
+  type TaskEnding,
+  type TaskRecord,
+  taskFormat
+} from "./record.ts"
 
 /** A result up to this size is in its task's record. */
 export const INLINE_BYTES = 64 * 1024
@@ -46,7 +55,7 @@ export class TaskStore {
 
   create(key: string, record: TaskRecord): Work<void> {
     const { store, space } = this.space
-    const created = store.create({ space, id: key, value: format.encode(record), timeToLive: this.lifeOf(record) })
+    const created = store.create({ space, id: key, value: taskFormat.encode(record), timeToLive: this.lifeOf(record) })
     return Effect.flatMap(reported(this.space, created), (version) =>
       Option.isSome(version) ? Effect.void : fail("store")
     )
@@ -79,7 +88,7 @@ export class TaskStore {
   }
 
   /** Stores what does not fit in the task's record, and gives the ending that names it. It is safe to repeat. */
-  putResult(key: string, json: string, expiresAt: number): Work<Ending> {
+  putResult(key: string, json: string, expiresAt: number): Work<TaskEnding> {
     const bytes = Buffer.from(json)
     if (bytes.length <= INLINE_BYTES) return Effect.succeed({ status: "completed", result: json })
     const { store, space } = this.space
@@ -146,7 +155,7 @@ export class TaskStore {
 
   private reap(stored: SessionStore.Record): Work<unknown> {
     if (isPartKey(stored.id)) return this.drop(stored)
-    const decoded = format.decode(stored.value)
+    const decoded = taskFormat.decode(stored.value)
     // A newer replica will reap its own records.
     if (Result.isFailure(decoded)) return decoded.failure.reason === "corrupt" ? this.drop(stored) : Effect.void
     const record = decoded.success
@@ -163,7 +172,7 @@ export class TaskStore {
       Effect.suspend(() => this.find(key)),
       (found): ReturnType<typeof attempt> => {
         if (Option.isNone(found)) return Effect.succeedSome(undefined)
-        const decoded = format.decode(found.value.value)
+        const decoded = taskFormat.decode(found.value.value)
         if (Result.isFailure(decoded)) {
           this.space.onError(decoded.failure)
           return decoded.failure.reason === "corrupt" ? Effect.succeedSome(undefined) : fail("store")
@@ -188,7 +197,7 @@ export class TaskStore {
     const { store, space } = this.space
     return reported(
       this.space,
-      store.write({ space, id, version, value: format.encode(record), timeToLive: this.lifeOf(record) })
+      store.write({ space, id, version, value: taskFormat.encode(record), timeToLive: this.lifeOf(record) })
     )
   }
 

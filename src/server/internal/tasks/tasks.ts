@@ -11,7 +11,7 @@ import { isId } from "../records/format.ts"
 import type { RecordSpace } from "../records/storedRecord.ts"
 import { Allowance } from "./allowance.ts"
 import type { TaskOptions } from "./options.ts"
-import { ended, keyOf, type TaskRecord } from "./record.ts"
+import { ended, type TaskRecord, taskKeyOf } from "./record.ts"
 import { RunningTask } from "./runningTask.ts"
 import { type Change, TaskStore } from "./taskStore.ts"
 
@@ -61,7 +61,7 @@ export interface Tasks {
   readonly stopAll: () => void
 }
 
-export interface TaskSettings {
+interface TaskSettings {
   readonly name: string
   readonly capacity: number
   readonly maxSessionsPerPrincipal: number
@@ -107,7 +107,7 @@ export const makeTasks = Effect.fnUntraced(function* (
 
   const start: Tasks["start"] = Effect.fnUntraced(function* (principal, { timeToLive }, signal, work) {
     const [id, createdAt] = [randomUUID(), store.now()]
-    const entry = { key: keyOf(principal, id), principal, expiresAt: createdAt + timeToLive, bytes: 0 }
+    const entry = { key: taskKeyOf(principal, id), principal, expiresAt: createdAt + timeToLive, bytes: 0 }
     if (!(yield* allowance.admit(entry))) {
       warn("tasks", `${name}: a task was refused, since too many are running or have not been collected.`)
       return yield* fail("capacity")
@@ -135,7 +135,7 @@ export const makeTasks = Effect.fnUntraced(function* (
 
   const update = (principal: Principal, id: string, change: Change): Found => {
     if (!isId(id)) return Effect.undefined
-    const key = keyOf(principal, id)
+    const key = taskKeyOf(principal, id)
     return Effect.map(store.update(key, change), (record) => {
       const here = running.get(key)
       here?.observe(record)
@@ -152,13 +152,13 @@ export const makeTasks = Effect.fnUntraced(function* (
     const questions = task?.record.questions
     if (!questions) return task
     const answered = yield* Effect.filter(Object.keys(questions), (question) =>
-      Effect.map(store.answerTo(keyOf(principal, id), question), Option.isSome)
+      Effect.map(store.answerTo(taskKeyOf(principal, id), question), Option.isSome)
     )
     return { ...task, record: { ...task.record, questions: Struct.omit(questions, answered) } }
   })
 
   const answer: Tasks["answer"] = Effect.fnUntraced(function* (principal, id, answers) {
-    const [key, task] = [keyOf(principal, id), yield* update(principal, id, (record) => record)]
+    const [key, task] = [taskKeyOf(principal, id), yield* update(principal, id, (record) => record)]
     const { questions = {}, expiresAt = 0 } = task?.record ?? {}
     for (const question of Object.keys(questions).filter((each) => Object.hasOwn(answers, each))) {
       yield* store.putAnswer(key, question, answers[question], expiresAt)
@@ -168,14 +168,14 @@ export const makeTasks = Effect.fnUntraced(function* (
     return task
   })
 
-  const updateAndTell = (principal: Principal, id: string, change: Change): Found =>
+  const updateAndNotify = (principal: Principal, id: string, change: Change): Found =>
     Effect.tap(
       update(principal, id, change),
-      Effect.sync(() => onChange(keyOf(principal, id)))
+      Effect.sync(() => onChange(taskKeyOf(principal, id)))
     )
 
   const collect: Tasks["collect"] = Effect.fnUntraced(function* (principal, { id, record }) {
-    const key = keyOf(principal, id)
+    const key = taskKeyOf(principal, id)
     const json = record.status === "completed" ? yield* store.resultOf(key, record) : undefined
     uncollected.delete(key)
     if (!record.collected) yield* Effect.ignore(store.update(key, (latest) => ({ ...latest, collected: true })))
@@ -185,7 +185,7 @@ export const makeTasks = Effect.fnUntraced(function* (
   const cancel: Tasks["cancel"] = (principal, id) =>
     Effect.suspend(() => {
       let before: TaskRecord
-      const cancelled = updateAndTell(principal, id, (record) => {
+      const cancelled = updateAndNotify(principal, id, (record) => {
         before = record
         // Whoever cancels knows the outcome, so the task counts as collected.
         return record.status === "working"
@@ -196,7 +196,7 @@ export const makeTasks = Effect.fnUntraced(function* (
     })
 
   const watch: Tasks["watch"] = (principal, id) => {
-    const [key, latch] = [keyOf(principal, id), Latch.makeUnsafe()]
+    const [key, latch] = [taskKeyOf(principal, id), Latch.makeUnsafe()]
     const add = (): unknown => watchers.set(key, (watchers.get(key) ?? new Set()).add(latch))
     const remove = (): unknown =>
       watchers.get(key)?.delete(latch) && watchers.get(key)?.size === 0 && watchers.delete(key)

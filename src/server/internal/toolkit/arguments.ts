@@ -1,16 +1,16 @@
 /** Checks a call's arguments before anything runs. A failure is text from which a model can mend them. */
+
 import type { JsonSchemaType } from "@modelcontextprotocol/server"
 import { CfWorkerJsonSchemaValidator } from "@modelcontextprotocol/server/validators/cf-worker"
 import { Effect, type JsonSchema, Predicate, Schema } from "effect"
 import * as Tool from "effect/ai/Tool"
 import type { Params } from "../../../protocol/messages.ts"
 import { decoderOf } from "../../../protocol/toolFormat.ts"
+import { MAX_PROBLEM_LENGTH } from "./content.ts"
 import { rawSchemaOf } from "./definition.ts"
 import { nullDropperOf } from "./nulls.ts"
 
 export type ReadArguments = (args: Params) => Effect.Effect<unknown, string>
-
-const MAX_PROBLEM_LENGTH = 8192
 
 /** Naming every problem costs far more than finding the first, so it is done only for arguments within these limits. */
 const MAX_EXPLAINED_VALUES = 200

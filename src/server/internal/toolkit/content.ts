@@ -12,7 +12,9 @@ type Completions = Readonly<Record<string, (input: { value: string; arguments: P
 
 /** The most values that the protocol allows in one completion. */
 const MAX_COMPLETIONS = 100
-const MAX_PROBLEM_LENGTH = 8192
+
+/** How much a client is told of what is wrong with its arguments. */
+export const MAX_PROBLEM_LENGTH = 8192
 
 const recordOf = <A>(expected: string, isMember: (member: unknown) => boolean): Opt.Field<A> =>
   Opt.field<A>(expected, (input) => Predicate.isObject(input) && Object.values(input).every(isMember))

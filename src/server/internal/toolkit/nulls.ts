@@ -1,12 +1,11 @@
 /** A framework in strict mode makes every member required, so its model sends `null` for one that it leaves out. */
+
 import { type JsonSchema, Predicate } from "effect"
+import { memberOf, resolveReference } from "../../../protocol/jsonPointer.ts"
 
 type Json = JsonSchema.JsonSchema
 
 const listOf = (value: unknown): ReadonlyArray<unknown> => (Array.isArray(value) ? value : [])
-
-const memberOf = (object: unknown, name: string): unknown =>
-  Predicate.isObjectOrArray(object) && Object.hasOwn(object, name) ? (object as Json)[name] : undefined
 
 /** Whether the schema has a `const` or an `enum` that rules out this value, which is no object. */
 const excludes = (schema: unknown, value: unknown): boolean =>
@@ -34,13 +33,6 @@ const memberSchemaOf = (shape: Json, name: string): unknown => {
  * the schema allows is kept, since it has a meaning. Gives `args` itself if nothing is left out.
  */
 export const nullDropperOf = (root: Json): ((args: unknown) => unknown) => {
-  const resolve = (reference: unknown): unknown => {
-    if (!Predicate.isString(reference) || !/^#(\/|$)/.test(reference)) return undefined
-    const steps = reference.split("/").slice(1)
-    const names = steps.map((step) => decodeURIComponent(step).replaceAll("~1", "/").replaceAll("~0", "~"))
-    return names.reduce(memberOf, root)
-  }
-
   const refusals = new Map<Json, boolean>()
   const refusesNull = (schema: unknown): boolean => {
     if (!Predicate.isObject(schema)) return schema === false
@@ -53,7 +45,7 @@ export const nullDropperOf = (root: Json): ((args: unknown) => unknown) => {
       (type !== undefined && ![type].flat().includes("null")) ||
       excludes(schema, null) ||
       memberOf(not, "type") === "null" ||
-      [resolve($ref), ...listOf(allOf)].some(refusesNull) ||
+      [resolveReference(root, $ref), ...listOf(allOf)].some(refusesNull) ||
       [anyOf, oneOf].some((members) => Array.isArray(members) && members.every(refusesNull))
     refusals.set(schema, refuses)
     return refuses
@@ -63,7 +55,7 @@ export const nullDropperOf = (root: Json): ((args: unknown) => unknown) => {
   const shapesOf = (schemas: ReadonlyArray<unknown>): Array<Json> => {
     const shapes = new Set(schemas.filter(Predicate.isObject))
     for (const { $ref, allOf, anyOf, oneOf } of shapes) {
-      const parts = [resolve($ref), ...listOf(allOf), ...listOf(anyOf), ...listOf(oneOf)]
+      const parts = [resolveReference(root, $ref), ...listOf(allOf), ...listOf(anyOf), ...listOf(oneOf)]
       for (const part of parts.filter(Predicate.isObject)) shapes.add(part)
     }
     return [...shapes]

@@ -26,7 +26,7 @@ export const catalogFields = {
   task: taskField
 }
 
-export type CatalogOptions = Opt.Values<typeof catalogFields>
+type CatalogOptions = Opt.Values<typeof catalogFields>
 
 /** A tool that its caller or a model's provider runs has no handler, and is not the server's to offer. */
 const isServed = (tool: Tool.Any): boolean =>

@@ -9,7 +9,7 @@ type Step =
   /** A variable: one or more characters, none of which is in `stops`. */
   | { readonly name: string; readonly stops: string; readonly isList: boolean }
 
-export type Variables = Record<string, string | Array<string>>
+type Variables = Record<string, string | Array<string>>
 
 /** What each operator puts before its first variable and before each other, and what ends a value. */
 const OPERATORS: Readonly<Record<string, readonly [first: string, next: string, stops: string]>> = {
