@@ -1,9 +1,11 @@
 /** How a pool's failure reads to the command's user, and to a proxy's client. */
+
 import { Predicate, Struct } from "effect"
 import { HUB_ADVICE } from "../hub/internal/refusals.ts"
 import type { Params, RpcError } from "../protocol/messages.ts"
 import { toRpcError } from "../relay/rpcError.ts"
 import { type RequestError, type SessionError, Unauthorized } from "../transport/Failures.ts"
+import { withoutStderr } from "../transport/internal/wording.ts"
 import { type ConfigEntry, ONLY_SERVER } from "./settings.ts"
 
 /**
@@ -52,9 +54,6 @@ const addressesOf = (entry: ConfigEntry): ReadonlyArray<string> => {
   return [origin + pathname, origin, host, ...(hostname.includes(".") ? [hostname] : [])]
 }
 
-/** What a child wrote to stderr is for the operator, and may hold secrets of the child's own. */
-const forClient = (message: string): string => inCommandsWords(message).replace(/ \(stderr: .*\)/, "")
-
 /** The server's own error passes as it came. Any other has `data._tag`, and none of the addresses of `hidden`. */
 export const toClientError = (failure: SessionError, hidden: ReadonlyArray<ConfigEntry>): RpcError => {
   if (isServersError(failure)) {
@@ -62,9 +61,11 @@ export const toClientError = (failure: SessionError, hidden: ReadonlyArray<Confi
     return { code: code as number, message: serverMessage, ...(data !== undefined && { data }) }
   }
   const { code, message, data = {} } = toRpcError(failure)
+  // What a child wrote to stderr is for the operator, and may hold secrets of the child's own.
+  const text = inCommandsWords(withoutStderr(message))
   return {
     code,
-    message: hidden.flatMap(addressesOf).reduce((text, each) => text.replaceAll(each, "***"), forClient(message)),
+    message: hidden.flatMap(addressesOf).reduce((masked, each) => masked.replaceAll(each, "***"), text),
     data: { ...Struct.omit(data as Params, ["resourceMetadataUrl", "authorizationUrl"]), _tag: failure._tag }
   }
 }

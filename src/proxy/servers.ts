@@ -83,6 +83,7 @@ export const makeServers = (
     // A newcomer must outwait `evictAfter`, or it would give up just before there is room.
     acquireTimeout: evictAfter + ROOM_WAIT,
     requestTimeout: timeout,
+    openTimeout: failsFast ? timeout : undefined,
     totalTimeout: Math.max(LONGEST_CALL, timeout ?? 0),
     maxConcurrency: MAX_CALLS,
     maxConcurrencyPerSession: MAX_CALLS,

@@ -27,7 +27,7 @@ export interface ServerSettings {
   readonly credentials: OwnCredentials
   /** They hold for every server, on top of those of its entry. */
   readonly rules: ToolRules
-  /** A server that is down is reported at once, and not waited for. */
+  /** A server that is down is reported at once, and not waited for. A `timeout` then limits a child's start too. */
   readonly failsFast?: boolean
   readonly maxSessions?: number | undefined
   readonly idle?: number | undefined

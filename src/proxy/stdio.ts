@@ -8,8 +8,6 @@ import { mendEmptyMembers } from "../server/internal/http/emptyMembers.ts"
 import { MAX_UNREAD_BYTES } from "../server/internal/http/roundTrip.ts"
 import { splitLines } from "../transport/internal/stdio/lines.ts"
 
-const INVALID_REQUEST = -32600
-
 const isId = (id: unknown): boolean => Predicate.isString(id) || Predicate.isNumber(id)
 
 const isMessage = (value: unknown): value is JSONRPCMessage => {
@@ -39,7 +37,7 @@ export const stdioWire = (input: Readable, output: Writable, limit: number, onEn
   const take = (value: unknown): void => {
     const id = Predicate.hasProperty(value, "method") && Predicate.hasProperty(value, "id") ? value.id : null
     if (isMessage(value)) wire.onmessage?.(value)
-    else refuse(id, INVALID_REQUEST, "Invalid Request: the line is not a JSON-RPC message")
+    else refuse(id, Code.invalidRequest, "Invalid Request: the line is not a JSON-RPC message")
   }
   const onLine = (line: string): void => {
     const text = line.trim()
@@ -54,7 +52,7 @@ export const stdioWire = (input: Readable, output: Writable, limit: number, onEn
     const start = overlong
     overlong = start ? undefined : { id: idIn(fragment) }
     if (start)
-      refuse(start.id ?? idIn(fragment), INVALID_REQUEST, `Invalid Request: a line must not exceed ${limit} bytes`)
+      refuse(start.id ?? idIn(fragment), Code.invalidRequest, `Invalid Request: a line must not exceed ${limit} bytes`)
   }
   const onData = splitLines(limit, { onLine, onOverlong, onEndless: () => {} })
 

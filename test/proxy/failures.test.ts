@@ -6,12 +6,13 @@ import { makeServers } from "../../src/proxy/servers.ts"
 
 const crashing = { command: process.execPath, args: ["-e", 'console.error("bad requestTimeout (1)"); process.exit(3)'] }
 
-const hubOf = (name: string) =>
+const hubOf = (name: string, entry = crashing, timeout?: number) =>
   makeServers({
-    target: { servers: { [name]: crashing }, skipped: [], isMerged: true },
+    target: { servers: { [name]: entry }, skipped: [], isMerged: true },
     credentials: { headers: () => Effect.succeed({}), renew: () => Effect.succeed({}) },
     rules: { allow: undefined, deny: [], idempotent: [] },
-    failsFast: true
+    failsFast: true,
+    timeout
   })
 
 it.live("a child's own words reach the operator unchanged, and no client", () =>
@@ -31,5 +32,13 @@ it.live("a server named hub keeps its name, and the proxy's own refusals have th
     expect(toClientError(ofProxy, []).message).toBe(
       'proxy: there is no tool "search". Its name must begin with that of a server in use.'
     )
+  })
+)
+
+it.live("where a failure is wanted at once, the timeout ends the wait for a child that never answers", () =>
+  Effect.gen(function* () {
+    const deaf = { command: process.execPath, args: ["-e", "process.stdin.resume()"] }
+    const failure = yield* Effect.flip((yield* hubOf("crm", deaf, 200)).server("crm").ping())
+    expect(failure).toMatchObject({ _tag: "Unavailable", message: expect.stringContaining(" 200 ms") })
   })
 )

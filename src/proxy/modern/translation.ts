@@ -24,8 +24,6 @@ export const REMOVED_METHODS: ReadonlySet<string> = new Set([
   "resources/unsubscribe"
 ])
 
-const RESOURCE_NOT_FOUND = -32002
-
 export const introductionOf = (params: Params | undefined): Introduction => {
   const envelope: Params = Struct.pick((params?._meta ?? {}) as Params, ENVELOPE)
   const level = envelope[Sdk.LOG_LEVEL_META_KEY]
@@ -38,7 +36,7 @@ export const toModernResult = (method: string, result: Params, server: Sdk.Imple
   result.resultType === undefined ? toModern(server, method, result) : result
 
 export const toModernError = (method: string, error: RpcError): RpcError =>
-  method === "resources/read" && error.code === RESOURCE_NOT_FOUND ? { ...error, code: Code.invalidParams } : error
+  method === "resources/read" && error.code === Code.resourceNotFound ? { ...error, code: Code.invalidParams } : error
 
 const STATUSES: ReadonlyMap<number, number> = new Map([
   [Code.methodNotFound, 404],

@@ -1,4 +1,5 @@
 /** `mcp-sessions check TARGET` */
+
 import type { Implementation } from "@modelcontextprotocol/client"
 import { Console, Effect } from "effect"
 import { Command } from "effect/cli"
@@ -7,6 +8,7 @@ import { inCommandsWords, withoutServerName } from "../../../proxy/failures.ts"
 import { addressOf, type ConfigEntry, type Target } from "../../../proxy/settings.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
+import { causeIn } from "../../../transport/internal/wording.ts"
 import { failure } from "../failures.ts"
 import { toggle } from "../flags.ts"
 import { oneLine, print } from "../output.ts"
@@ -36,9 +38,9 @@ const reportOf = ({ servers }: Target, finding: Finding): Report => {
   const entry = servers[finding.name] as ConfigEntry
   const named = { name: finding.name, address: addressOf(entry) }
   if (finding.error) {
-    const { _tag: tag, message } = finding.error
+    const { _tag: tag } = finding.error
     // Nothing was called, so what a pool says about repeating a call does not apply.
-    const cause = withoutServerName(inCommandsWords(message)).replace(/ The call did not run.*$/, "")
+    const cause = withoutServerName(inCommandsWords(causeIn(finding.error)))
     return { ...named, state: "down", error: { tag, message: cause + hintFor(entry, finding.error) } }
   }
   const { server, revision, tools } = finding

@@ -67,6 +67,10 @@ export const readProxySettings = Effect.fnUntraced(function* (
   }
   if (flags.replay && !flags.listen)
     yield* Effect.logWarning("--replay has no effect without --listen: a pipe cannot be resumed.")
+  if (flags.mode === "shared" && !flags.listen)
+    yield* Effect.logWarning("--mode has no effect without --listen: stdio has only one client.")
+  if (flags.forwardHeader.length > 0 && !flags.listen)
+    yield* Effect.logWarning("--forward-header has no effect without --listen: a client on stdio sends no headers.")
   const { listen, allowHost, allowOrigin, maxSessions, idle, evictAfter = 60_000, onLost = "replace" } = flags
   return {
     ...(yield* readServerSettings(flags, flags.idempotent)),

@@ -25,9 +25,6 @@ export interface ServedTemplate {
 /** Each template is tried in turn, at a cost that grows with the URI's length. */
 const MAX_MATCHED_LENGTH = 2048
 
-/** The code for an unknown resource, up to revision 2025-11-25. */
-const RESOURCE_NOT_FOUND = -32002
-
 const isPlain = (content: unknown): content is string | Uint8Array =>
   Predicate.isString(content) || content instanceof Uint8Array
 
@@ -110,7 +107,7 @@ export const readTemplate = Effect.fnUntraced(function* (owner: string, path: st
 
 export const unknownResource = ({ isModern }: Runner, uri: string): Answer<never> =>
   Effect.fail({
-    code: isModern ? Code.invalidParams : RESOURCE_NOT_FOUND,
+    code: isModern ? Code.invalidParams : Code.resourceNotFound,
     message: "Resource not found",
     data: { uri }
   })
