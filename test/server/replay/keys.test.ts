@@ -5,7 +5,7 @@ import { TestClock } from "effect/testing"
 import type { SessionStore } from "mcp-sessions"
 import { SessionHost } from "mcp-sessions/server"
 import { formatKey, KEY } from "../../../src/protocol/replay.ts"
-import { LOG, spaceOf } from "../../../src/server/internal/replay/format.ts"
+import { LOG, replaySpaceOf } from "../../../src/server/internal/replay/format.ts"
 import { gate, serve, settle } from "../support/app.ts"
 import { DOWN, pass } from "../support/cluster.ts"
 import { advertised, asked, cancel, durableMemory, makeTool, newKey, replayingHost, send, sent } from "./support.ts"
@@ -22,7 +22,7 @@ const is = <A>(promise: Promise<A>, expected: A) =>
   Effect.map(awaited(promise), (got) => assert.deepStrictEqual(got, expected))
 
 const kept = (store: SessionStore.Service) =>
-  Effect.map(store.list({ space: spaceOf("app"), prefix: "", limit: 1000 }), (all) =>
+  Effect.map(store.list({ space: replaySpaceOf("app"), prefix: "", limit: 1000 }), (all) =>
     all.filter(({ id }) => id !== LOG)
   )
 
@@ -305,7 +305,7 @@ describe("keys", () => {
       const store = yield* durableMemory
       const a = yield* replayingHost(
         { server },
-        { ...store, extend: (input) => (input.space === spaceOf("app") ? DOWN : store.extend(input)) }
+        { ...store, extend: (input) => (input.space === replaySpaceOf("app") ? DOWN : store.extend(input)) }
       )
       const b = yield* replayingHost({ server }, store)
       const key = yield* awaited(newKey(a))
@@ -314,7 +314,7 @@ describe("keys", () => {
       yield* is(asked(b, key), "unknown")
       const [{ id, version }] = (yield* kept(store)) as [SessionStore.Record]
       assert.isTrue(
-        Option.isSome(yield* store.write({ space: spaceOf("app"), id, version, value: "{", timeToLive: 1e6 }))
+        Option.isSome(yield* store.write({ space: replaySpaceOf("app"), id, version, value: "{", timeToLive: 1e6 }))
       )
       yield* is(Promise.all([asked(b, key), sent(b, key, "again")]), ["unknown", "unknown"])
       assert.deepStrictEqual(runs, ["wait"])

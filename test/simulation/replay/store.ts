@@ -1,15 +1,15 @@
 /** One durable store, which each host reaches over a link that can fail. */
 import { Effect, Fiber, Option } from "effect"
 import { type SessionStore, StoreError } from "mcp-sessions"
-import { spaceOf as hostSpaceOf } from "../../../src/server/internal/records/format.ts"
-import { LOG, spaceOf } from "../../../src/server/internal/replay/format.ts"
+import { replaySpaceOf as hostSpaceOf } from "../../../src/server/internal/records/format.ts"
+import { LOG, replaySpaceOf } from "../../../src/server/internal/replay/format.ts"
 import { isPartKey } from "../../../src/server/internal/tasks/record.ts"
 import { REAPER } from "./scenario.ts"
 import type { World } from "./world.ts"
 
 export const NAMESPACE = "simulation"
 
-const space = spaceOf(NAMESPACE)
+const space = replaySpaceOf(NAMESPACE)
 const TASKS = hostSpaceOf(NAMESPACE, "tasks")
 
 const unreachable = Effect.fail(new StoreError({ reason: "unavailable", message: "The store is out of reach." }))
