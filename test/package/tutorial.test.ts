@@ -4,13 +4,18 @@ import { once } from "node:events"
 import { readdirSync, readFileSync } from "node:fs"
 import { setTimeout as sleep } from "node:timers/promises"
 import { expect, it, onTestFinished, vi } from "vitest"
+import { bundled } from "../support/bundled.ts"
 import { freePort } from "../support/storeServers.ts"
 import { samplesOf } from "./samples.ts"
 
 const PAGE = "docs/tutorial.md"
 
+/** Bundled, so that on a slow machine too the server is back before the client's retries have run out. */
+const programOf = (name: string) => bundled(new URL(`../../examples/tutorial/${name}`, import.meta.url))
+const [SERVER, CLIENT] = await Promise.all([programOf("server.ts"), programOf("client.ts")])
+
 const start = (program: string, port: number) => {
-  const child = spawn(process.execPath, ["--import", "tsx", `examples/tutorial/${program}`], {
+  const child = spawn(process.execPath, [program], {
     env: { ...process.env, PORT: String(port) },
     stdio: ["pipe", "pipe", "inherit"]
   })
@@ -45,10 +50,10 @@ it("the tutorial's call survives a restart, and its programs print what the page
     ...readFileSync(PAGE, "utf8").matchAll(/^```text\n(.*?)^```/gms)
   ].map((match) => match[1]!)
   const port = await freePort()
-  const server = start("server.ts", port)
+  const server = start(SERVER, port)
   await server.shows(listening!)
 
-  const client = start("client.ts", port)
+  const client = start(CLIENT, port)
   await client.shows("What would you like?\n")
   client.type("tea")
   await client.shows("basket: tea\n")
@@ -60,7 +65,7 @@ it("the tutorial's call survives a restart, and its programs print what the page
   // The reader takes a moment to change terminals, in which the client sees its sockets close.
   await sleep(500)
   client.type("cake")
-  const restarted = start("server.ts", port)
+  const restarted = start(SERVER, port)
   await client.shows(survived!)
 
   client.child.stdin.end()

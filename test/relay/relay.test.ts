@@ -5,6 +5,7 @@ import { Client } from "@modelcontextprotocol/client"
 import { Effect } from "effect"
 import { createSessionPool, Endpoint, type Session, type SessionPool } from "mcp-sessions/promise"
 import { describe, expect, it, onTestFinished } from "vitest"
+import { bundled } from "../support/bundled.ts"
 import { never, until as untilEffect } from "../support/pool.ts"
 import { connect, kinds, NOWHERE } from "./support/clients.ts"
 import { startServer } from "./support/servers.ts"
@@ -289,7 +290,7 @@ describe.each(kinds)("the SDK $sdk client over $over", (kind) => {
 
 it("keeps no forgotten client in memory, and lets Node exit with clients open", async () => {
   const { url } = await startServer()
-  const program = ["--expose-gc", "--import", "tsx", "test/relay/support/forgetful.ts", url]
+  const program = ["--expose-gc", await bundled(new URL("support/forgetful.ts", import.meta.url)), url]
   const { stdout, stderr } = await promisify(execFile)(process.execPath, program, { timeout: 80_000 })
   expect([stdout.trim(), stderr]).toEqual(["0 of 12 left", ""])
 })

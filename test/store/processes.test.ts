@@ -4,15 +4,15 @@ import { text } from "node:stream/consumers"
 import { Effect, Option } from "effect"
 import { SessionStore } from "mcp-sessions"
 import { assert, it, onTestFinished } from "vitest"
+import { bundled } from "../support/bundled.ts"
 import { describeStores, type TestStore } from "../support/stores.ts"
 import { layerOf } from "./support/backstage.ts"
 
+const REPLICA = await bundled(new URL("support/replica.ts", import.meta.url))
+
 const startReplica = ({ kind, url }: TestStore, job: "race" | "outage", timeout: number) => {
   const input = JSON.stringify({ store: { kind, url }, job, space: job, timeout })
-  const child = fork(new URL("support/replica.ts", import.meta.url), [input], {
-    execArgv: ["--import", "tsx"],
-    stdio: ["ignore", "pipe", "inherit", "ipc"]
-  })
+  const child = fork(REPLICA, [input], { execArgv: [], stdio: ["ignore", "pipe", "inherit", "ipc"] })
   onTestFinished(() => void child.kill("SIGKILL"))
   const messages = on(child, "message", { close: ["exit"] })
   const ended = Promise.all([text(child.stdout!), once(child, "exit")])

@@ -3,10 +3,10 @@ import { once } from "node:events"
 import { createServer } from "node:http"
 import type { AddressInfo } from "node:net"
 import { json } from "node:stream/consumers"
-import { fileURLToPath } from "node:url"
 import { promisify } from "node:util"
 import { gzipSync } from "node:zlib"
 import { afterAll, assert, beforeAll, describe, it } from "@effect/vitest"
+import { bundled } from "../support/bundled.ts"
 import { flood, handshake } from "./fixtures/flood.js"
 
 /** By the name of the tool that is called. */
@@ -46,8 +46,8 @@ beforeAll(() => once(server.listen(0, "127.0.0.1"), "listening"))
 afterAll(() => once(server.close(), "close"))
 
 const callOnce = async (url: string, tool: string): Promise<unknown> => {
-  const program = fileURLToPath(new URL("fixtures/callOnce.ts", import.meta.url))
-  const args = ["--max-old-space-size=256", "--import", "tsx", program, url, tool]
+  const program = await bundled(new URL("fixtures/callOnce.ts", import.meta.url))
+  const args = ["--max-old-space-size=256", program, url, tool]
   const { stdout } = await promisify(execFile)(process.execPath, args, { timeout: 80_000 })
   return JSON.parse(stdout)
 }

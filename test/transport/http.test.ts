@@ -6,6 +6,7 @@ import { assert, describe, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import { Endpoint, SessionPool } from "mcp-sessions"
 import { Agent } from "undici"
+import { bundled } from "../support/bundled.ts"
 import { listen, reply, rpcError, sdkServer } from "../support/httpServer.ts"
 import { never, textOf, times, until } from "../support/pool.ts"
 
@@ -117,13 +118,8 @@ describe("sockets", () => {
   it.live("keep nothing alive after shutdown, so Node exits by itself", () =>
     Effect.gen(function* () {
       const { url } = yield* sdkServer()
-      const args = [
-        "--import",
-        "tsx",
-        "test/support/programs/shutdown.ts",
-        url,
-        "test/support/programs/stdioServer.mjs"
-      ]
+      const program = yield* Effect.promise(() => bundled(new URL("../support/programs/shutdown.ts", import.meta.url)))
+      const args = [program, url, "test/support/programs/stdioServer.mjs"]
       const { stdout } = yield* Effect.promise(() => promisify(execFile)(process.execPath, args, { timeout: 50_000 }))
       assert.strictEqual(stdout.trim(), "OutcomeUnknown,PoolClosed,OutcomeUnknown")
     })

@@ -51,13 +51,10 @@ describe.skipIf(process.platform === "win32")("a signal", () => {
 })
 
 describe.runIf(process.platform === "linux")("with more sessions than the process may have open files", () => {
-  // tsx writes a cold cache in the background, with a file open for each module.
-  const options = { env: { TSX_DISABLE_CACHE: "1" } }
-
   it.live("every call succeeds, no session is lost, files can be opened, and one warning names the limit", () =>
     Effect.gen(function* () {
       const server = yield* sdkServer({ json: true })
-      const { answers, logs } = yield* runProgram("manySessions.ts", [server.url, "150", "128"], options)
+      const { answers, logs } = yield* runProgram("manySessions.ts", [server.url, "150", "128"])
       assert.deepStrictEqual(answers, ["1", "2"])
       assert.strictEqual(server.count("initialize"), 150)
       assert.lengthOf(logs, 1)
@@ -71,7 +68,7 @@ describe.runIf(process.platform === "linux")("with more sessions than the proces
 
   it.live.each([true, false])("a host serves every client, can open files, and warns once (listen: %s)", (listen) =>
     Effect.gen(function* () {
-      const { child, nextLine } = yield* startProgram("listeningHost.ts", ["128"], options)
+      const { child, nextLine } = yield* startProgram("listeningHost.ts", ["128"])
       const endpoint = Endpoint.http(yield* nextLine, { listen })
       // Each client has a pool of its own, and so leaves an idle socket of its own.
       const client = Effect.gen(function* () {

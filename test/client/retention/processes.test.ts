@@ -2,6 +2,7 @@ import { fork } from "node:child_process"
 import { once } from "node:events"
 import { assert, it } from "@effect/vitest"
 import { Effect } from "effect"
+import { bundled } from "../../support/bundled.ts"
 import { sdkServer } from "../../support/httpServer.ts"
 import { times, until } from "../../support/pool.ts"
 import { describeStores } from "../../support/stores.ts"
@@ -9,7 +10,8 @@ import { describeStores } from "../../support/stores.ts"
 const poolProcess = (url: string, store: string) =>
   Effect.acquireRelease(
     Effect.promise(async () => {
-      const child = fork("test/support/programs/poolProcess.ts", [url, store], { execArgv: ["--import", "tsx"] })
+      const program = await bundled(new URL("../../support/programs/poolProcess.ts", import.meta.url))
+      const child = fork(program, [url, store], { execArgv: [] })
       await once(child, "message")
       const waiting: Array<(value: any) => void> = []
       child.on("message", ({ id, value }: any) => waiting[id](value))

@@ -1,13 +1,13 @@
 import { execFile } from "node:child_process"
 import { createServer, type IncomingMessage, request, type ServerResponse } from "node:http"
 import type { AddressInfo } from "node:net"
-import { fileURLToPath } from "node:url"
 import { promisify } from "node:util"
 import { it } from "@effect/vitest"
 import { McpServer } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import { AgentServer, SessionHost } from "mcp-sessions/server"
 import { describe, expect, onTestFinished } from "vitest"
+import { bundled } from "../../support/bundled.ts"
 import { eventually, serve } from "../support/app.ts"
 import { pass } from "../support/clock.ts"
 import { read, Wire } from "../support/wire.ts"
@@ -119,12 +119,8 @@ describe("a large reply", () => {
   )
 
   it("waits for its reader outside the heap", async () => {
-    const program = fileURLToPath(new URL("../support/largeReplies.ts", import.meta.url))
-    const { stdout } = await promisify(execFile)(process.execPath, [
-      "--max-old-space-size=160",
-      "--import=tsx",
-      program
-    ])
+    const program = await bundled(new URL("../support/largeReplies.ts", import.meta.url))
+    const { stdout } = await promisify(execFile)(process.execPath, ["--max-old-space-size=160", program])
     expect(stdout.trim()).toBe("64 whole")
   })
 })

@@ -1,7 +1,6 @@
-/** A host with replay whose tool writes each of its runs to a journal. As a program it prints its URL. */
+/** A host with replay whose tool writes each of its runs to a journal. */
 import { appendFileSync } from "node:fs"
 import { setTimeout as sleep } from "node:timers/promises"
-import { fileURLToPath } from "node:url"
 import { fromJsonSchema, McpServer } from "@modelcontextprotocol/server"
 import { createSessionHost } from "../../../src/adapters/promise/host.ts"
 
@@ -29,9 +28,4 @@ export const startPayments = async ({ journal, ...options }: PaymentsOptions) =>
   const host = await createSessionHost({ ...options, server, reaper, replay: true, logger: () => {} })
   const { url } = await host.listen({ port: 0 })
   return { url, stop: () => host.shutdown() }
-}
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  console.log((await startPayments(JSON.parse(process.argv[2]!))).url)
-  process.stdin.on("end", () => process.exit()).resume()
 }

@@ -5,9 +5,9 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { type AddressInfo, connect, createServer, type Socket } from "node:net"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
-import { fileURLToPath } from "node:url"
 import { createSessionPool, Endpoint } from "mcp-sessions/promise"
 import { Dice } from "../../simulation/dice.ts"
+import { bundled } from "../../support/bundled.ts"
 import { type PaymentsOptions, startPayments } from "./payments.ts"
 
 export interface Trial {
@@ -34,7 +34,7 @@ const CALLERS = 16
 const CUT_RATE = 0.08
 
 const startChild = async (options: PaymentsOptions) => {
-  const args = ["--import", "tsx", fileURLToPath(new URL("./payments.ts", import.meta.url)), JSON.stringify(options)]
+  const args = [await bundled(new URL("./paymentsProcess.ts", import.meta.url)), JSON.stringify(options)]
   const child = spawn(process.execPath, args, { stdio: ["pipe", "pipe", "inherit"] })
   const exited = once(child, "exit")
   const [url] = await Promise.race([

@@ -6,6 +6,7 @@ import { McpServer as McpServerV1 } from "@modelcontextprotocol/sdk/server/mcp.j
 import { InMemoryTransport } from "@modelcontextprotocol/server"
 import { agentServer, type Connection } from "mcp-sessions/promise"
 import { describe, expect, it, onTestFinished } from "vitest"
+import { bundled } from "../../support/bundled.ts"
 import { eventually, serve } from "../support/app.ts"
 import { INITIALIZE } from "../support/wire.ts"
 
@@ -96,7 +97,7 @@ describe("connect", () => {
   })
 
   it("serves stdio, and deletes the conversation when its input ends", async () => {
-    const args = ["--import", "tsx", new URL("../support/stdioHost.ts", import.meta.url).pathname]
+    const args = [await bundled(new URL("../support/stdioHost.ts", import.meta.url))]
     const transport = new StdioClientTransport({ command: process.execPath, args, stderr: "pipe" })
     let stderr = ""
     transport.stderr!.on("data", (chunk) => {
@@ -110,8 +111,8 @@ describe("connect", () => {
   })
 
   it("lets a process on stdio exit by itself when its input ends", async () => {
-    const program = new URL("../support/stdioHost.ts", import.meta.url).pathname
-    const child = spawn(process.execPath, ["--import", "tsx", program], { stdio: ["pipe", "pipe", "ignore"] })
+    const program = await bundled(new URL("../support/stdioHost.ts", import.meta.url))
+    const child = spawn(process.execPath, [program], { stdio: ["pipe", "pipe", "ignore"] })
     onTestFinished(() => void child.kill("SIGKILL"))
     child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", id: 1, method: "initialize", params: INITIALIZE })}\n`)
     await once(child.stdout, "data")

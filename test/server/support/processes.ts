@@ -3,8 +3,8 @@ import { once } from "node:events"
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
-import { fileURLToPath } from "node:url"
 import { onTestFinished } from "vitest"
+import { bundled } from "../../support/bundled.ts"
 import { freePort, nginx, whyMissing } from "../../support/storeServers.ts"
 import { eventually } from "./app.ts"
 import { Wire } from "./wire.ts"
@@ -46,10 +46,10 @@ export const deployment = (store: string, options: object = {}) => {
   return {
     start: async (own: object = {}) => {
       const args = [
-        fileURLToPath(new URL("./replica.ts", import.meta.url)),
+        await bundled(new URL("./replica.ts", import.meta.url)),
         JSON.stringify({ ...shared, ...options, ...own })
       ]
-      const child = spawn(process.execPath, ["--import", "tsx", ...args], { stdio: ["pipe", "pipe", "inherit"] })
+      const child = spawn(process.execPath, args, { stdio: ["pipe", "pipe", "inherit"] })
       const exited = endWithTest(child, "SIGKILL")
       const [url] = await Promise.race([
         once(child.stdout, "data"),
