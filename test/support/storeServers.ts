@@ -1,8 +1,9 @@
 /** Starts the servers behind `stores.ts`. It does not need vitest, so benchmarks use it too. */
 import { type ChildProcess, execFile, execFileSync, spawn } from "node:child_process"
+import { randomInt } from "node:crypto"
 import { once } from "node:events"
 import { chownSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
-import { type AddressInfo, createServer } from "node:net"
+import { createServer } from "node:net"
 import { tmpdir } from "node:os"
 import { delimiter, dirname, join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
@@ -63,12 +64,26 @@ const requireInstalled = (kind: StoreKind | "pgbouncer"): void => {
   if (reason) throw new Error(`This test needs ${kind}, but ${reason}.`)
 }
 
+const PORTS_PER_WORKER = 1000
+const firstPort = 12_000 + (Number(process.env.VITEST_POOL_ID ?? 0) % 20) * PORTS_PER_WORKER
+let portsTried = randomInt(PORTS_PER_WORKER)
+
+/**
+ * A port that stays free until the test uses it. Each of vitest's workers has a range of its own, below the ports that
+ * the system gives to `listen(0)` and to outgoing connections.
+ */
 export const freePort = async (): Promise<number> => {
-  const server = createServer().listen(0, "127.0.0.1")
-  await once(server, "listening")
-  const { port } = server.address() as AddressInfo
-  await new Promise((resolve) => server.close(resolve))
-  return port
+  for (let attempt = 1; ; attempt++) {
+    const port = firstPort + (portsTried++ % PORTS_PER_WORKER)
+    const server = createServer().listen(port, "127.0.0.1")
+    try {
+      await once(server, "listening")
+      await once(server.close(), "close")
+      return port
+    } catch (error) {
+      if (attempt === PORTS_PER_WORKER) throw error
+    }
+  }
 }
 
 const makeFolder = (kind: StoreKind): string => mkdtempSync(join(tmpdir(), `mcp-sessions-${kind}-`))
