@@ -10,6 +10,9 @@ import { onTestFinished, vi } from "vitest"
 const FOLDER = resolve(".cache/command")
 export const BIN = join(FOLDER, "cli/bin.js")
 
+/** Node 22 and later start the command a quarter faster with it. */
+const COMPILE_CACHE = resolve(".cache/compiled")
+
 const changedAt = (path: string): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0
 
 mkdirSync(".cache", { recursive: true })
@@ -51,8 +54,9 @@ export interface Running {
 
 /** It sees none of the user's logins, token or network proxy, unless `env` gives them. It is stopped after the test. */
 export const launch = (args: ReadonlyArray<string>, env: NodeJS.ProcessEnv = {}): Running => {
-  const own = { PATH: process.env.PATH, HOME: scratch(), ...env }
-  const child = spawn(process.execPath, [BIN, ...args], { env: own })
+  const own = { PATH: process.env.PATH, HOME: scratch(), NODE_COMPILE_CACHE: COMPILE_CACHE, ...env }
+  // Optimizing the WebAssembly of undici's parser takes a tenth of a short process's time.
+  const child = spawn(process.execPath, ["--liftoff-only", BIN, ...args], { env: own })
   const output = { stdout: "", stderr: "" }
   for (const name of ["stdout", "stderr"] as const) {
     child[name].setEncoding("utf8").on("data", (text) => {
