@@ -10,17 +10,17 @@
  *     })
  *
  * The tests of one block share a store, so give each its own namespace or endpoint. Outside vitest, use `startStore`
- * from `storeServers.ts`. Tests that need a server which is not installed are skipped, and the run says so; with
- * MCP_SESSIONS_REQUIRE_SERVERS=1 they fail instead.
+ * from `storeServers.ts`. `outsidePrograms.ts` decides when the tests that need a server are skipped.
  */
 import { beforeAll, beforeEach, describe } from "vitest"
+import { skipsProgram } from "./outsidePrograms.ts"
 import { type StoreKind, startStore, type TestStore, whyMissing } from "./storeServers.ts"
 
 export { type StoreKind, startStore, type TestStore }
 
 /** For `describe.skipIf` and `it.skipIf`. */
-export const skips = (kind: StoreKind | "pgbouncer"): boolean =>
-  whyMissing(kind) !== undefined && process.env.MCP_SESSIONS_REQUIRE_SERVERS !== "1"
+export const skips = (kind: StoreKind | "nginx" | "pgbouncer"): boolean =>
+  kind !== "sqlite" && skipsProgram(whyMissing(kind))
 
 /** One `describe` block per kind of store. `store` works inside tests and hooks, and is up when each test begins. */
 export const describeStores = (

@@ -3,6 +3,7 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import type { Browser } from "playwright-core"
+import { skipsProgram } from "../../support/outsidePrograms.ts"
 
 const EXECUTABLE = process.env.CHROMIUM ?? "/usr/bin/chromium"
 
@@ -11,7 +12,7 @@ export const whyNoChromium: string | undefined = existsSync(EXECUTABLE)
   : `${EXECUTABLE} is not installed (on Debian: apt-get install chromium)`
 
 /** For `describe.skipIf`. With MCP_SESSIONS_REQUIRE_SERVERS=1 nothing is skipped, and `launchChromium` fails instead. */
-export const skipsChromium: boolean = whyNoChromium !== undefined && process.env.MCP_SESSIONS_REQUIRE_SERVERS !== "1"
+export const skipsChromium: boolean = skipsProgram(whyNoChromium)
 
 /** A headless browser, which the caller closes. A launch takes a second or so: share one among a file's tests. */
 export const launchChromium = async (): Promise<Browser> => {

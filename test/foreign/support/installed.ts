@@ -2,6 +2,7 @@
 import { existsSync } from "node:fs"
 import { join, resolve } from "node:path"
 import { fileURLToPath } from "node:url"
+import { skipsProgram } from "../../support/outsidePrograms.ts"
 
 /** Each of the script's environments, and the servers in it. */
 export const ENVIRONMENTS = {
@@ -22,8 +23,7 @@ export const whyNotInstalled = (environment: Environment): string | undefined =>
     : `${join(FOLDER, environment)} is not installed (run: bash test/foreign/install.sh)`
 
 /** For `describe.skipIf`. */
-export const skips = (environment: Environment): boolean =>
-  whyNotInstalled(environment) !== undefined && process.env.MCP_SESSIONS_REQUIRE_SERVERS !== "1"
+export const skips = (environment: Environment): boolean => skipsProgram(whyNotInstalled(environment))
 
 /** The folder of an environment's programs. Throws if it is not installed. */
 export const binOf = (environment: Environment): string => {

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises"
 import { expect, it } from "vitest"
-import { describeStores } from "../../support/stores.ts"
+import { describeStores, skips } from "../../support/stores.ts"
 import { eventually, serve } from "../support/app.ts"
-import { behindNginx, deployment, type Entry, NO_NGINX } from "../support/processes.ts"
+import { behindNginx, deployment, type Entry } from "../support/processes.ts"
 import { type Answer, INITIALIZE, type Wire } from "../support/wire.ts"
 
 const idsOf = (entries: ReadonlyArray<Entry>): Array<string> => [...new Set(entries.map(({ id }) => id))].sort()
@@ -36,8 +36,7 @@ const load = (callers: ReadonlyArray<Wire>) => {
 }
 
 describeStores("hosts in processes of their own", (store) => {
-  it("behind round-robin, go on when one is killed under load", async ({ skip }) => {
-    skip(NO_NGINX !== undefined && process.env.MCP_SESSIONS_REQUIRE_SERVERS !== "1", NO_NGINX)
+  it.skipIf(skips("nginx"))("behind round-robin, go on when one is killed under load", async () => {
     const app = deployment(store.url)
     const replicas = await Promise.all([app.start(), app.start(), app.start()])
     const front = await behindNginx(replicas)

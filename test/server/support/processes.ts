@@ -9,8 +9,6 @@ import { freePort, nginx, whyMissing } from "../../support/storeServers.ts"
 import { eventually } from "./app.ts"
 import { Wire } from "./wire.ts"
 
-export const NO_NGINX = whyMissing("nginx")
-
 const folder = (): string => {
   const path = mkdtempSync(join(tmpdir(), "mcp-sessions-host-"))
   onTestFinished(() => rmSync(path, { recursive: true, force: true }))
@@ -68,7 +66,7 @@ export const deployment = (store: string, options: object = {}) => {
 
 /** Plain round-robin, with no affinity. */
 export const behindNginx = async (replicas: ReadonlyArray<{ readonly wire: Wire }>): Promise<Wire> => {
-  if (!nginx) throw new Error(`This test needs nginx, but ${NO_NGINX}.`)
+  if (!nginx) throw new Error(`This test needs nginx, but ${whyMissing("nginx")}.`)
   const [prefix, port] = [folder(), await freePort()]
   const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${kind};`)
   const config = `
