@@ -1,7 +1,7 @@
 /** One durable store, which each host reaches over a link that can fail. */
 import { Effect, Fiber, Option } from "effect"
 import { type SessionStore, StoreError } from "mcp-sessions"
-import { replaySpaceOf as hostSpaceOf } from "../../../src/server/internal/records/format.ts"
+import { spaceOf as hostSpaceOf } from "../../../src/server/internal/records/format.ts"
 import { LOG, replaySpaceOf } from "../../../src/server/internal/replay/format.ts"
 import { isPartKey } from "../../../src/server/internal/tasks/record.ts"
 import { REAPER } from "./scenario.ts"
