@@ -1,7 +1,7 @@
 /**
- * Calls per second of the host, from `dist/` and with default options, against the SDK's bare stateful servers. Each
- * server has a process of its own, and the load comes from another. Exits with 1 if the host reaches less than 0.9
- * times the fastest of them.
+ * The host's CPU for a call, from `dist/` and with default options, against the SDK's bare servers. Each server has a
+ * process of its own, and the load comes from another. Exits with 1 if a host takes over 1.1 times the CPU of the best
+ * bare server in a session.
  *
  *     npm run build && node --import tsx test/bench/host.ts [--quick]
  */
@@ -10,83 +10,77 @@ import { type Program, startProgram } from "./client/processes.ts"
 import { interleave, printTable, ratioOf, show, summarize } from "./client/rounds.ts"
 
 const HOSTS = { host: "host, McpServer holding its conversation", agent: "host, agentServer" }
-const BARE = { sdk2: "bare SDK 2.x", sdk2Json: "bare SDK 2.x, JSON replies", sdk1Json: "bare SDK 1.x, JSON replies" }
-const CALLERS = [1, 32]
+const ERAS = [
+  {
+    title: "in a session",
+    isModern: false,
+    bare: { sdk2: "bare SDK 2.x", sdk2Json: "bare SDK 2.x, JSON replies", sdk1Json: "bare SDK 1.x, JSON replies" }
+  },
+  { title: "in 2026-07-28, with the conversation's delete", isModern: true, bare: { sdk2Modern: "bare SDK 2.x" } }
+]
+const FLOOR = { floor: "the floor: node:http and JSON alone" }
+const CALLERS = [32, 1]
 const SESSIONS = Math.max(...CALLERS)
 const LEAST_RATIO = 0.9
 
 const quick = process.argv.includes("--quick")
 const { warmUp, rounds, millis } = quick
   ? { warmUp: 50, rounds: 1, millis: 50 }
-  : { warmUp: 800, rounds: 15, millis: 300 }
-
-const programs: Array<Program> = []
+  : { warmUp: 1500, rounds: 15, millis: 300 }
 
 /** A program in `./host`. */
-const start = async (name: string): Promise<Program> => {
-  const program = await startProgram(fileURLToPath(new URL(`host/${name}.js`, import.meta.url)))
-  programs.push(program)
-  return program
-}
+const start = (name: string): Promise<Program> =>
+  startProgram(fileURLToPath(new URL(`host/${name}.js`, import.meta.url)))
 
-interface Round {
-  /** Calls per second. */
-  readonly rate: number
-  /** The server's microseconds per call. */
-  readonly cpu: number
-}
-
-interface Contender {
+interface Contender extends AsyncDisposable {
   readonly title: string
-  readonly isHost: boolean
-  readonly run: (load: { sessions: number; calls?: number; millis?: number }) => Promise<Round>
+  readonly name: string
+  /** Gives the server's microseconds for a call. */
+  readonly run: (load: { sessions: number; calls?: number; millis?: number }) => Promise<number>
 }
 
-const prepare = async (load: Program, name: string, title: string): Promise<Contender> => {
+const prepare = async (load: Program, name: string, title: string, isModern: boolean): Promise<Contender> => {
   const server = await start("server")
   const url = await server.ask<string>("listen", name)
   const run: Contender["run"] = async (input) => {
     const before = await server.ask<number>("cpu")
-    const { made, seconds } = await load.ask<{ made: number; seconds: number }>("run", { url, ...input })
-    return { rate: made / seconds, cpu: ((await server.ask<number>("cpu")) - before) / made }
+    const { made } = await load.ask<{ made: number }>("run", { url, ...input })
+    return ((await server.ask<number>("cpu")) - before) / made
   }
-  await load.ask("open", { url, sessions: SESSIONS })
-  return { title, isHost: name in HOSTS, run }
+  await load.ask("open", { url, sessions: SESSIONS, isModern })
+  return { ...server, title, name, run }
 }
 
-const compare = async (contenders: ReadonlyArray<Contender>, sessions: number): Promise<void> => {
+/** Gives how many times less CPU the slower host takes than the best bare server. */
+const compare = async (title: string, contenders: ReadonlyArray<Contender>, sessions: number): Promise<number> => {
   const tasks = contenders.map((contender) => () => contender.run({ sessions, millis }))
-  const rows = (await interleave(rounds, tasks)).map((results, index) => ({
-    ...contenders[index]!,
-    rates: results.map(({ rate }) => rate),
-    cpu: results.map(({ cpu }) => cpu)
-  }))
-  const fastest = rows
-    .filter(({ isHost }) => !isHost)
-    .reduce((best, row) => (summarize(row.rates).median > summarize(best.rates).median ? row : best))
-  printTable(`Host, ${sessions} ${sessions === 1 ? "caller" : "callers with a session each"}`, [
-    ["", "calls per second", "server CPU µs per call", `times the calls of ${fastest.title}`],
-    ...rows.map(({ title, rates, cpu }) => [
-      title,
-      show(summarize(rates)),
-      show(summarize(cpu)),
-      show(ratioOf(rates, fastest.rates), 2)
-    ])
+  const rows = (await interleave(rounds, tasks)).map((cpu, index) => ({ ...contenders[index]!, cpu }))
+  const best = rows
+    .filter(({ name }) => !(name in HOSTS || name in FLOOR))
+    .reduce((best, row) => (summarize(row.cpu).median < summarize(best.cpu).median ? row : best))
+  printTable(`A call ${title}, ${sessions} at a time`, [
+    ["", "server CPU µs", `times less than ${best.title}`],
+    ...rows.map(({ title, cpu }) => [title, show(summarize(cpu)), show(ratioOf(best.cpu, cpu), 2)])
   ])
-  const misses = rows.some(({ isHost, rates }) => isHost && ratioOf(rates, fastest.rates).median < LEAST_RATIO)
-  if (quick || !misses) return
-  console.error(`The host must reach ${LEAST_RATIO} times the calls of the fastest bare server.`)
-  process.exitCode = 1
+  return Math.min(...rows.filter(({ name }) => name in HOSTS).map(({ cpu }) => ratioOf(best.cpu, cpu).median))
 }
 
-try {
-  const load = await start("load")
+for (const { title, isModern, bare } of ERAS) {
+  await using load = await start("load")
   const contenders: Array<Contender> = []
-  for (const [name, title] of Object.entries({ ...HOSTS, ...BARE })) contenders.push(await prepare(load, name, title))
-  // In turns as well, so that no server has sat idle for longer than another when the rounds begin.
-  const warmUps = contenders.map((contender) => () => contender.run({ sessions: SESSIONS, calls: warmUp }))
-  await interleave(rounds, warmUps)
-  for (const sessions of CALLERS) await compare(contenders, sessions)
-} finally {
-  await Promise.all(programs.map((program) => program[Symbol.asyncDispose]()))
+  try {
+    for (const [name, label] of Object.entries({ ...HOSTS, ...bare, ...FLOOR })) {
+      contenders.push(await prepare(load, name, label, isModern))
+    }
+    // In turns as well, so that no server has sat idle for longer than another when the rounds begin.
+    const warmUps = contenders.map((contender) => () => contender.run({ sessions: SESSIONS, calls: warmUp }))
+    await interleave(rounds, warmUps)
+    for (const sessions of CALLERS) {
+      if ((await compare(title, contenders, sessions)) >= LEAST_RATIO || quick || isModern) continue
+      console.error(`In a session, a host must reach ${LEAST_RATIO} times less CPU than the best bare server.`)
+      process.exitCode = 1
+    }
+  } finally {
+    await Promise.all(contenders.map((contender) => contender[Symbol.asyncDispose]()))
+  }
 }

@@ -1,13 +1,21 @@
-/** The load: callers with a session and a socket each, as cheap as can be, so that the server is what gets measured. */
+/** The load: callers with a socket each, as cheap as can be, so that the server is what gets measured. */
 import { Client } from "undici"
 import { serve } from "../programs/serve.js"
 
 const REVISION = "2025-11-25"
+const MODERN_REVISION = "2026-07-28"
+const clientInfo = { name: "bench", version: "1.0.0" }
+const ENVELOPE = {
+  "io.modelcontextprotocol/protocolVersion": MODERN_REVISION,
+  "io.modelcontextprotocol/clientInfo": clientInfo,
+  "io.modelcontextprotocol/clientCapabilities": {}
+}
 
 const callers = new Map()
 let sequence = 0
 
-const connect = async (url) => {
+/** Gives a caller's function for one call. It has a session, unless it `isModern`. */
+const connect = async (url, isModern) => {
   const { origin, pathname: path } = new URL(url)
   const client = new Client(origin)
   const headers = { "content-type": "application/json", accept: "application/json, text/event-stream" }
@@ -29,25 +37,30 @@ const connect = async (url) => {
         }
       )
     })
-  const params = { protocolVersion: REVISION, capabilities: {}, clientInfo: { name: "bench", version: "1.0.0" } }
-  const opened = await post({ id: 0, method: "initialize", params })
-  headers["mcp-session-id"] = opened.headers["mcp-session-id"]
-  headers["mcp-protocol-version"] = REVISION
-  if (!headers["mcp-session-id"]) throw new Error(`The server opened no session: ${opened.text}`)
-  await post({ method: "notifications/initialized" })
+  if (isModern) {
+    Object.assign(headers, { "mcp-protocol-version": MODERN_REVISION, "mcp-method": "tools/call", "mcp-name": "echo" })
+  } else {
+    const params = { protocolVersion: REVISION, capabilities: {}, clientInfo }
+    const opened = await post({ id: 0, method: "initialize", params })
+    headers["mcp-session-id"] = opened.headers["mcp-session-id"]
+    headers["mcp-protocol-version"] = REVISION
+    if (!headers["mcp-session-id"]) throw new Error(`The server opened no session: ${opened.text}`)
+    await post({ method: "notifications/initialized" })
+  }
 
   return async () => {
     const id = ++sequence
     const request = `call ${id}`
-    const { text } = await post({ id, method: "tools/call", params: { name: "echo", arguments: { request } } })
+    const params = { name: "echo", arguments: { request }, _meta: isModern ? ENVELOPE : undefined }
+    const { text } = await post({ id, method: "tools/call", params })
     const { result } = JSON.parse(text.slice(text.indexOf("{")))
     if (result?.content[0].text !== request) throw new Error(`A call got the wrong result: ${text}`)
   }
 }
 
 serve({
-  open: async ({ url, sessions }) =>
-    void callers.set(url, await Promise.all(Array.from({ length: sessions }, () => connect(url)))),
+  open: async ({ url, sessions, isModern }) =>
+    void callers.set(url, await Promise.all(Array.from({ length: sessions }, () => connect(url, isModern)))),
 
   /** Makes `calls` calls, or calls for `millis`, on this many sessions at once. */
   run: async ({ url, sessions, calls = Infinity, millis = Infinity }) => {

@@ -1,4 +1,4 @@
-/** One of the servers that are compared, alone in a process. Each has sessions and one tool, which echoes. */
+/** One of the servers that are compared, alone in a process. Each has one tool, which echoes. */
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
 import { createServer } from "node:http"
@@ -16,11 +16,15 @@ const echoServer = (McpServer, around = (run) => run()) => {
   return server
 }
 
+/** The URL of a store, for a host. */
+const [store] = process.argv.slice(2)
+let host
+
 const hosted = async (server) => {
   const { createSessionHost } = await import("mcp-sessions/promise")
   const live = new Set()
   const conversations = { create: ({ id }) => void live.add(id), delete: ({ id }) => live.delete(id) }
-  const host = await createSessionHost({ server, conversations })
+  host = await createSessionHost({ server, conversations, ...(store && { store, namespace: randomUUID() }) })
   return (await host.listen({ port: 0 })).url
 }
 
@@ -54,7 +58,22 @@ const sdk2 = async (json) => {
   )
 }
 
+/** What any server must do: read the request, and write its result. It checks nothing and keeps no session. */
+const floor = (request, response) => {
+  let body = ""
+  request.on("data", (chunk) => {
+    body += chunk
+  })
+  request.on("end", () => {
+    const { id, params } = JSON.parse(body)
+    const result = { content: [{ type: "text", text: params?.arguments?.request }] }
+    response.setHeader("content-type", "application/json").setHeader("mcp-session-id", "none")
+    response.end(JSON.stringify({ jsonrpc: "2.0", id, result }))
+  })
+}
+
 const servers = {
+  floor: () => listen(floor),
   host: async () => {
     const { McpServer } = await import("@modelcontextprotocol/server")
     return hosted((connection) => echoServer(McpServer, connection.withConversation))
@@ -65,6 +84,12 @@ const servers = {
   },
   sdk2: () => sdk2(false),
   sdk2Json: () => sdk2(true),
+  sdk2Modern: async () => {
+    const { getRequestListener } = await import("@hono/node-server")
+    const { createMcpHandler, McpServer } = await import("@modelcontextprotocol/server")
+    const handler = createMcpHandler(() => echoServer(McpServer))
+    return listen(getRequestListener((request) => handler.fetch(request)))
+  },
   sdk1Json: async () => {
     const { McpServer } = await import("@modelcontextprotocol/sdk/server/mcp.js")
     const { StreamableHTTPServerTransport } = await import("@modelcontextprotocol/sdk/server/streamableHttp.js")
@@ -78,8 +103,9 @@ const servers = {
 serve({
   listen: (name) => servers[name](),
 
-  /** Microseconds so far. */
-  cpu: () => {
+  /** Microseconds so far, once every conversation that has ended is deleted. */
+  cpu: async () => {
+    await host?.drain()
     const { user, system } = process.cpuUsage()
     return user + system
   }
