@@ -166,11 +166,12 @@ describeStores("replicas", (server) => {
     })
   )
 
-  test(
-    "delete as fast as callers leave orphans",
-    { reaper: { maxBacklog: 700 } },
-    Effect.fnUntraced(function* ({ a }) {
+  // The clock stands still, since the reaper rightly stops adding helpers on a machine that takes a second for an orphan.
+  it.effect("delete as fast as callers leave orphans", () =>
+    Effect.gen(function* () {
+      const { a } = yield* cluster({ namespace: randomUUID(), reaper: { maxBacklog: 700, holdTimeToLive: "1 hour" } })
       assert.deepStrictEqual(yield* promise(() => saturate(a.wire, 1400)), new Set([200]))
-    })
+      yield* a.host.drain
+    }).pipe(Effect.scoped, Effect.provide(layerFromUrl(server.url)))
   )
 })
