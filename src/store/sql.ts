@@ -26,7 +26,7 @@ const make = (
 ): Effect.Effect<SessionStore.Service, InvalidConfig, Scope.Scope> => {
   const sql = client.withoutTransforms()
   const dialect = sql.onDialectOrElse({
-    sqlite: () => Dialects.sqlite(sql),
+    sqlite: () => Dialects.sqlite(sql, settings.timeout),
     pg: () => Dialects.postgres(sql),
     orElse: () => undefined
   })

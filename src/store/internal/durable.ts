@@ -3,11 +3,12 @@
  * the timeout, and the handling of driver errors and damaged rows.
  */
 import { randomUUID } from "node:crypto"
-import { Array as Arr, Cause, Effect, Fiber, Option, Schema, type Scope } from "effect"
+import { Array as Arr, Cause, Effect, Exit, Option, Schema, type Scope } from "effect"
 import { StoreError } from "../../core/Errors.ts"
 import * as Opt from "../../core/internal/options.ts"
 import { checkSize, toCount, toMillis } from "../../core/internal/store/limits.ts"
 import { Supervisor } from "../../core/internal/supervisor.ts"
+import { Timers } from "../../core/internal/timers.ts"
 import type { SessionStore } from "../../core/SessionStore.ts"
 import { safeMessage } from "./driver.ts"
 import { escapeKey, escapeValue, keyRange, unescapeKey, unescapeValue } from "./escape.ts"
@@ -17,7 +18,8 @@ type NewRecord = Parameters<SessionStore.Service["create"]>[0]
 export type Match = Key & { readonly version: string }
 /** `next` is the version that a changed record gets, and `millis` its new time to live. */
 type NextVersion = { readonly next: string; readonly millis: number }
-type Change = NextVersion & { readonly value: string }
+type Change = Key & NextVersion & { readonly value: string }
+type Extension = Match & { readonly millis: number }
 export type Rows = Effect.Effect<ReadonlyArray<unknown>, unknown>
 /** False if nothing changed, because the record existed already or its version did not match. */
 export type Applied = Effect.Effect<boolean, unknown>
@@ -31,12 +33,14 @@ export interface Engine {
   readonly name: string
   readonly lossless: boolean
   /** Gives one row, which counts as damaged unless it matches `StampRow`. */
-  readonly createStamped: (input: Key & Change & { readonly witness: string }) => Rows
+  readonly createStamped: (input: Change & { readonly witness: string }) => Rows
+  /** Says whether it created the first record, and whether it extended the second. */
+  readonly createAndExtend: (create: Change, extend: Extension) => Effect.Effect<ReadonlyArray<boolean>, unknown>
   readonly read: (input: Key) => Rows
-  readonly create: (input: Key & Change) => Applied
+  readonly create: (input: Change) => Applied
   readonly write: (input: Match & Change) => Applied
   readonly remove: (input: Match) => Applied
-  readonly extend: (input: Match & { readonly millis: number }) => Applied
+  readonly extend: (input: Extension) => Applied
   readonly claim: (input: NextVersion & { readonly space: string; readonly limit: number }) => Rows
   readonly list: (input: {
     readonly space: string
@@ -92,18 +96,18 @@ export const make = Effect.fnUntraced(function* (
   const supervisor = yield* Effect.withTracerEnabled(Supervisor.make(engine.name), false)
   const failure = (reason: StoreError["reason"], what: string): StoreError =>
     new StoreError({ reason, message: `The ${engine.name} store ${what}.` })
+  const closed = (): StoreError => failure("unavailable", "has been closed")
+  const late = (): StoreError =>
+    failure("timeout", `did not answer within ${timeout} ms. Check that it is up and not locked, or raise timeout`)
   const toStoreError = (cause: Cause.Cause<unknown>): StoreError => {
-    if (Cause.hasInterruptsOnly(cause)) return failure("unavailable", "has been closed")
+    if (Cause.hasInterruptsOnly(cause)) return closed()
     const error = Cause.squash(cause)
-    if (Cause.isTimeoutError(error)) {
-      return failure(
-        "timeout",
-        `did not answer within ${timeout} ms. Check that it is up and not locked, or raise timeout`
-      )
-    }
+    if (Cause.isTimeoutError(error)) return late()
     const message = safeMessage(error, secrets)
     return failure("unavailable", `failed: ${message}. Check that it is up and that its settings are right`)
   }
+  const timers = new Timers(supervisor)
+  yield* Effect.addFinalizer(() => Effect.sync(() => timers.end()))
 
   /**
    * Runs `operation` in a fiber of the store's own, so that it cannot join the caller's transaction, and only the timeout
@@ -111,21 +115,34 @@ export const make = Effect.fnUntraced(function* (
    * answer from the hung server to finish it.
    */
   const run = <A>(operation: () => Effect.Effect<A, unknown>): Effect.Effect<A, StoreError> =>
-    Effect.suspend(() => {
+    Effect.callback((resume) => {
+      if (timers.isEnded) return resume(Effect.fail(closed()))
       // A driver's defect may quote a secret, so it becomes a failure here, before the supervisor could log it.
       const work = supervisor.fork("store", Effect.catchDefect(Effect.suspend(operation), Effect.fail))
-      const abandon = Effect.sync(() => work.interruptUnsafe())
-      const bounded = supervisor.fork("store", Effect.ensuring(Effect.timeout(Fiber.join(work), timeout), abandon))
-      return Effect.flatMap(Fiber.await(bounded), (exit) =>
-        exit._tag === "Success" ? Effect.succeed(exit.value) : Effect.fail(toStoreError(exit.cause))
-      )
+      const giveUp = (): void => {
+        const error = timers.isEnded ? closed() : late()
+        stopWaiting()
+        work.interruptUnsafe()
+        resume(Effect.fail(error))
+      }
+      const timer = timers.after(timeout, giveUp, true)
+      const stopWaiting = work.addObserver((exit) => {
+        timers.clear(timer)
+        resume(Exit.isSuccess(exit) ? Effect.succeed(exit.value) : Effect.fail(toStoreError(exit.cause)))
+      })
     })
 
   const escaped = ({ space, id }: Key): Key => ({ space: escapeKey(space), id: escapeKey(id) })
-  const escapedMatch = (input: Match): Match => ({ ...escaped(input), version: escapeKey(input.version) })
+  const escapedMatch = ({ space, id, version }: Match): Match => ({
+    space: escapeKey(space),
+    id: escapeKey(id),
+    version: escapeKey(version)
+  })
 
   /** Versions are random, so none repeats even after a failover or a restore. */
-  const changeOf = ({ timeToLive, value }: NewRecord): Change => ({
+  const changeOf = ({ space, id, timeToLive, value }: NewRecord): Change => ({
+    space: escapeKey(space),
+    id: escapeKey(id),
     next: randomUUID(),
     millis: toMillis(timeToLive),
     value: escapeValue(value)
@@ -144,15 +161,28 @@ export const make = Effect.fnUntraced(function* (
       ? Effect.void
       : Effect.logWarning(`The ${engine.name} store skipped ${count} damaged record(s) in ${escapeKey(space)}.`)
 
-  return {
+  const escapedExtension = (input: Match & Pick<NewRecord, "timeToLive">): Extension => ({
+    ...escapedMatch(input),
+    millis: toMillis(input.timeToLive)
+  })
+
+  const createAndExtend: SessionStore.Service["createAndExtend"] = ({ create, extend }) =>
+    Effect.flatMap(checkSize(create), () => {
+      const change = changeOf(create)
+      const both = run(() => engine.createAndExtend(change, escapedExtension(extend)))
+      return Effect.map(both, ([created, extended = false]) => ({
+        version: created ? Option.some(change.next) : Option.none(),
+        extended
+      }))
+    })
+
+  const store: SessionStore.Service = {
     durable: true,
     lossless: engine.lossless,
     createStamped: Effect.fnUntraced(function* (input) {
       yield* checkSize(input)
       const change = changeOf(input)
-      const [row] = yield* run(() =>
-        engine.createStamped({ ...escaped(input), ...change, witness: escapeKey(input.witness) })
-      )
+      const [row] = yield* run(() => engine.createStamped({ ...change, witness: escapeKey(input.witness) }))
       if (!isStampRow(row)) {
         return yield* failure("corrupt", `holds a damaged record in ${escapeKey(input.space)}. Delete it by hand`)
       }
@@ -170,10 +200,10 @@ export const make = Effect.fnUntraced(function* (
       if (records.length === rows.length) return Arr.head(records)
       return yield* failure("corrupt", `holds a damaged record in ${escapeKey(key.space)}. Delete it by hand`)
     }),
-    create: (input) => put(input, (change) => engine.create({ ...escaped(input), ...change })),
-    write: (input) => put(input, (change) => engine.write({ ...escapedMatch(input), ...change })),
+    create: (input) => put(input, engine.create),
+    write: (input) => put(input, (change) => engine.write({ ...change, version: escapeKey(input.version) })),
     remove: (input) => run(() => engine.remove(escapedMatch(input))),
-    extend: (input) => run(() => engine.extend({ ...escapedMatch(input), millis: toMillis(input.timeToLive) })),
+    extend: (input) => run(() => engine.extend(escapedExtension(input))),
     claim: Effect.fnUntraced(function* ({ space, limit, timeToLive }) {
       const nextVersion = { next: randomUUID(), millis: toMillis(timeToLive) }
       // A damaged record gets a new deadline too, so it cannot fill every claim and starve the others.
@@ -195,4 +225,6 @@ export const make = Effect.fnUntraced(function* (
       }
     })
   }
+  // Not enumerable: a wrapper that spreads the store and replaces `create`, as one that encrypts does, must see every record.
+  return Object.defineProperty(store, "createAndExtend", { value: createAndExtend })
 })

@@ -4,6 +4,8 @@ import type { SqlClient } from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
 import type { Fragment, Statement } from "effect/sql/Statement"
 
+import { makeGroupCommit } from "./groupCommit.ts"
+
 export const TABLE = "mcp_sessions_v1"
 
 type Rows = Effect.Effect<ReadonlyArray<unknown>, SqlError>
@@ -24,6 +26,8 @@ export interface Dialect {
   readonly query: (statement: Statement<object>) => Rows
   /** Runs a statement that writes, and commits it. */
   readonly change: (statement: Statement<object>) => Rows
+  /** Runs statements that write different rows as one atomic step, and says of each whether it changed a row. */
+  readonly applyAll: (changes: ReadonlyArray<Fragment>) => Effect.Effect<ReadonlyArray<boolean>, SqlError>
   /**
    * Runs `insert`, syncs it to disk, and gives the row of a stamp. `witness` selects one value. The time is read after
    * the insert, which may have waited for a lock.
@@ -77,9 +81,12 @@ const decodeText = Option.liftThrowable((bytes: unknown) => utf8.decode(bytes as
 const decodeRow = (row: unknown): unknown =>
   Predicate.isObject(row) ? Record.map(row, (bytes) => Option.getOrUndefined(decodeText(bytes))) : row
 
-export const sqlite = (sql: SqlClient): Dialect => {
+export const sqlite = (sql: SqlClient, timeout: number): Dialect => {
   // The driver works synchronously, so without the yield a loop of operations would starve the event loop.
   const run = (rows: Rows): Rows => Effect.map(Effect.andThen(Effect.yieldNow, rows), (all) => all.map(decodeRow))
+  // Once a statement has met a lock, libSQL may report success for a write that it did not commit. A batch ends in
+  // an explicit COMMIT, which fails in that case.
+  const commit = makeGroupCommit(sql, timeout)
   return {
     name: "SQLite",
     now: SQLITE_NOW,
@@ -91,9 +98,11 @@ export const sqlite = (sql: SqlClient): Dialect => {
       found.length > 0 ? Effect.void : sql.batch([sql.unsafe(SQLITE_TABLE), sql.unsafe(CREATE_INDEX)])
     ),
     query: run,
-    // Once a statement has met a lock, libSQL may report success for a write that it did not commit. A batch ends in
-    // an explicit COMMIT, which fails in that case.
-    change: (statement) => run(Effect.map(sql.batch([statement]), ([rows]) => rows)),
+    change: (statement) => Effect.map(commit(statement), (results) => results.flat().map(decodeRow)),
+    applyAll: (changes) =>
+      Effect.map(commit(...changes.map((change) => sql`${change} RETURNING 1`)), (results) =>
+        results.map((rows) => rows.length > 0)
+      ),
     stamped: (insert, witness) => {
       const stamp = sql`
         SELECT CAST(changes() AS BLOB) AS created, CAST(coalesce(' ' || (${witness}), '') AS BLOB) AS witness,
@@ -114,6 +123,13 @@ export const postgres = (sql: SqlClient): Dialect => ({
   prepare: sql.unsafe(POSTGRES_SCHEMA).unprepared,
   query: (statement) => statement,
   change: (statement) => statement,
+  applyAll: (changes) => {
+    const steps = changes.map((change, at) => sql`${sql.literal(`step${at}`)} AS (${change} RETURNING 1)`)
+    const applied = changes.map((_, at) => `SELECT CAST(${at} AS text) AS step FROM step${at}`).join(" UNION ALL ")
+    return Effect.map(sql<{ readonly step: string }>`WITH ${sql.csv(steps)} ${sql.literal(applied)}`, (rows) =>
+      changes.map((_, at) => rows.some(({ step }) => step === String(at)))
+    )
+  },
   // The lock makes the witness absent if a transaction for which the insert has waited deleted it.
   stamped: (insert, witness) => sql`
     WITH inserted AS (${insert} RETURNING 1)

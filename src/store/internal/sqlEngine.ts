@@ -38,12 +38,15 @@ export const make = (sql: SqlClient, dialect: Dialect): Engine => {
       Effect.tapError(() => Effect.sync(() => (prepared = false)))
     )
   const applied = (statement: Statement<object>): Effect.Effect<boolean, SqlError> =>
-    Effect.map(run(dialect.change(sql`${statement} RETURNING 1 AS applied`)), (rows) => rows.length > 0)
+    Effect.map(run(dialect.applyAll([statement])), ([isApplied]) => isApplied === true)
 
   const insert = ({ space, id, next, millis, value }: Parameters<Engine["create"]>[0]): Statement<object> => sql`
     INSERT INTO ${table} (space, id, version, deadline, claimed, value)
     VALUES (${space}, ${id}, ${next}, ${fromNow(millis)}, 0, ${value})
     ON CONFLICT DO NOTHING`
+
+  const extension = ({ millis, ...key }: Parameters<Engine["extend"]>[0]): Statement<object> => sql`
+    UPDATE ${table} SET deadline = ${sql.literal(dialect.greatest)}(deadline, ${fromNow(millis)}) WHERE ${matches(key)}`
 
   return {
     name: dialect.name,
@@ -62,10 +65,8 @@ export const make = (sql: SqlClient, dialect: Dialect): Engine => {
       applied(sql`
         UPDATE ${table} SET version = ${next}, deadline = ${fromNow(millis)}, value = ${value} WHERE ${matches(key)}`),
     remove: (key) => applied(sql`DELETE FROM ${table} WHERE ${matches(key)}`),
-    extend: ({ millis, ...key }) =>
-      applied(sql`
-        UPDATE ${table} SET deadline = ${sql.literal(dialect.greatest)}(deadline, ${fromNow(millis)})
-        WHERE ${matches(key)}`),
+    extend: (input) => applied(extension(input)),
+    createAndExtend: (record, other) => run(dialect.applyAll([insert(record), extension(other)])),
     claim: ({ space, limit, next, millis }) => {
       const due = sql`
         SELECT id FROM ${table} WHERE space = ${space} AND deadline <= ${now} ORDER BY deadline LIMIT ${integer(limit)}`

@@ -73,6 +73,38 @@ export const contract = (layer: () => Layer.Layer<SessionStore, unknown>, durabl
     assert.strictEqual(first.mayBeLost === true, !store.lossless)
   })
 
+  if (durable) {
+    test("creates one record and extends another, each on its own condition", function* ({ store, space, read }) {
+      const other = inSpace(store)
+      const key = yield* other.create("b'", 0)
+      const both = (id: string, version: string) =>
+        store.createAndExtend!({
+          create: { space, id, value: "~new", timeToLive: HOUR },
+          extend: { ...key, version, timeToLive: HOUR }
+        })
+      const stale = yield* both("a'", "another version")
+      assert.deepInclude(yield* read("a'"), {
+        value: "~new",
+        version: Option.getOrThrow(stale.version),
+        expired: false
+      })
+      assert.deepStrictEqual([stale.extended, (yield* other.read("b'"))?.expired], [false, true])
+
+      assert.deepStrictEqual(yield* both("a'", key.version), { version: Option.none(), extended: true })
+      assert.deepInclude(yield* other.read("b'"), { version: key.version, expired: false })
+      const rivals = yield* atOnce(() => both("c", key.version))
+      assert.lengthOf(
+        rivals.filter(({ version }) => Option.isSome(version)),
+        1
+      )
+      assert.isTrue(rivals.every(({ extended }) => extended))
+    })
+
+    test("a wrapper that spreads it gets no shortcut past its own create", function* ({ store }) {
+      assert.isUndefined(yield* Effect.succeed({ ...store }.createAndExtend))
+    })
+  }
+
   test("a write replaces the value, the deadline and the version", function* ({ store, create, read }) {
     const key = yield* create("a")
     const version = Option.getOrThrow(yield* store.write({ ...key, value: "new", timeToLive: 0 }))

@@ -49,6 +49,16 @@ export interface Service {
         input: Key & { readonly value: string; readonly timeToLive: Duration.Input; readonly witness: string }
       ) => Effect.Effect<Stamp, StoreError>)
     | undefined
+  /**
+   * `create`, and then `extend` of a record in another space, in one trip. Nobody may see the extension before the new
+   * record. With it, a host's call on an open session takes two trips, not four.
+   */
+  readonly createAndExtend?:
+    | ((input: {
+        readonly create: Parameters<Service["create"]>[0]
+        readonly extend: Parameters<Service["extend"]>[0]
+      }) => Effect.Effect<{ readonly version: Option.Option<string>; readonly extended: boolean }, StoreError>)
+    | undefined
   readonly read: (key: Key) => Effect.Effect<Option.Option<Record>, StoreError>
   /** Creates the record if it is absent, and gives its version. An expired record is not absent. */
   readonly create: (
