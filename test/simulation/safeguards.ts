@@ -184,16 +184,16 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard> = [
   {
     name: "host: a turn whose lock could not be written does not run",
     file: "server/internal/records/holds.ts",
-    text: "Effect.retry(reported(holdSpace, take(id, use)), { times: 1 })",
-    without: 'Effect.orElseSucceed(take(id, use), () => Option.some(""))',
+    text: "Effect.retry(reported(holdSpace, tryTake(use)), { times: 1 })",
+    without: 'Effect.orElseSucceed(tryTake(use), () => Option.some(""))',
     breaks: "turns of one conversation never overlap",
     needs: (scenario) => hasRivalTurns(scenario) && scenario.faults.storeRate > 0.1
   },
   {
     name: "host: a handler starts only once its record is confirmed to be alive",
     file: "server/internal/records/custody.ts",
-    text: "Effect.flatMap(twice(confirm),",
-    without: "Effect.flatMap(Effect.void,",
+    text: "keep(hold, twice(confirm))",
+    without: "keep(hold, Effect.void)",
     breaks: "no turn starts on a deleted conversation",
     needs: isRoundRobin
   },

@@ -17,6 +17,7 @@ export class Store {
   inFlight = 0
   /** Is called once, when the store has granted a host a hold and confirmed its record, before the host hears of it. */
   onNextConfirmation: ((host: Process) => void) | undefined
+  private links = 0
   private readonly world: World
   private readonly outages: Array<{ until: number; fault: StoreFault; only: Process | undefined }> = []
 
@@ -69,7 +70,11 @@ export class Store {
             this.onNextConfirmation = undefined
           })
         )
+      const createAndExtend: SessionStore.Service["createAndExtend"] = (input) =>
+        Effect.all({ version: create(input.create), extended: extend(input.extend) })
       return {
+        // Every third link is like a user's own store, so that hosts which reserve holds meet some that do not.
+        createAndExtend: ++this.links % 3 === 0 ? undefined : carry("create", createAndExtend),
         durable: true,
         lossless: true,
         createStamped: carry("create", records.createStamped!),

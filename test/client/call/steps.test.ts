@@ -1,17 +1,9 @@
 /** Much of what the pool adds to a call is its fibers' steps. Their count notices a slower call without a clock. */
 import { assert, it } from "@effect/vitest"
-import { Effect, type Fiber, Scheduler } from "effect"
+import { Effect, Scheduler } from "effect"
 import { SessionPool } from "mcp-sessions"
 import { FakeServer } from "mcp-sessions/testing"
-
-class Counting extends Scheduler.MixedScheduler {
-  steps = 0
-
-  override shouldYield(fiber: Fiber.Fiber<unknown, unknown>): boolean {
-    this.steps++
-    return super.shouldYield(fiber)
-  }
-}
+import { CountingScheduler } from "../../support/countingScheduler.ts"
 
 it.effect.each([
   { protocol: "legacy", budget: 56 },
@@ -22,7 +14,7 @@ it.effect.each([
     const pool = yield* SessionPool.make({ endpoint: fake.endpoint })
     const call = pool.session({ principal: "alice" }).callTool("greet")
     yield* call
-    const scheduler = new Counting()
+    const scheduler = new CountingScheduler()
     yield* Effect.provideService(call, Scheduler.Scheduler, scheduler)
     assert.isAbove(scheduler.steps, 10)
     assert.isAtMost(scheduler.steps, budget)

@@ -18,7 +18,7 @@ type Answer = Effect.Effect<unknown, StoreError>
 /** One replica's way to the store. */
 export interface Link {
   state: "up" | "down" | "hung"
-  /** Sees each operation, and may give something else in its place. */
+  /** Sees each operation, and may give something else in its place. Of `createAndExtend` it sees the new record. */
   intercept?: ((name: string, input: { space: string; id?: string }, operation: Answer) => Answer) | undefined
 }
 
@@ -30,11 +30,13 @@ export const cluster = Effect.fnUntraced(function* (shared: Partial<SessionHost.
   const { logs, layer } = captureLogs()
   const replica = Effect.fnUntraced(function* (options: Partial<SessionHost.Options> = {}) {
     const link: Link = { state: "up" }
-    const linked = Object.entries(store).map(([name, operation]) => [
+    const members = Object.getOwnPropertyNames(store).map((name) => [name, (store as any)[name]])
+    const linked = members.map(([name, operation]) => [
       name,
       name === "durable" ||
-        ((input: SessionStore.Key) => {
-          if (link.state === "up") return link.intercept?.(name, input, operation(input)) ?? operation(input)
+        ((input: SessionStore.Key & { create?: SessionStore.Key }) => {
+          if (link.state === "up")
+            return link.intercept?.(name, input.create ?? input, operation(input)) ?? operation(input)
           return link.state === "hung" ? Effect.never : DOWN
         })
     ])

@@ -1,5 +1,7 @@
 import { Effect } from "effect"
-import { Permits, type Waiter } from "../limits/permits.ts"
+import { always } from "../always.ts"
+import { Permits } from "../limits/permits.ts"
+import { withPermit } from "../limits/withPermit.ts"
 import type { Supervisor } from "../supervisor.ts"
 
 const MAX_HELPERS = 4096
@@ -29,28 +31,14 @@ export class Pace {
 
   /** Runs `deletion` among at most `concurrency`. Its orphan left the queue at `takenAt`. */
   withPermit<A, E>(takenAt: number, deletion: Effect.Effect<A, E>): Effect.Effect<A, E> {
-    const { deletes, supervisor } = this
-    const granted = (waiter: Waiter | undefined): Effect.Effect<void> =>
-      Effect.callback((resume) => {
-        if (!waiter || waiter.granted) resume(Effect.void)
-        else waiter.wake = () => resume(Effect.void)
-      })
     const measured = Effect.suspend(() => {
-      this.hasRoom = supervisor.clock.currentTimeMillisUnsafe() - takenAt < MAX_LEAD
+      this.hasRoom = this.supervisor.clock.currentTimeMillisUnsafe() - takenAt < MAX_LEAD
       return deletion
     })
-    return Effect.acquireUseRelease(
-      Effect.sync(() => {
-        this.begun++
-        return deletes.tryTake() ? undefined : deletes.enqueue()
-      }),
-      (waiter) => Effect.andThen(granted(waiter), measured),
-      (waiter) =>
-        Effect.sync(() => {
-          this.begun--
-          return waiter ? deletes.leave(waiter) : deletes.release()
-        })
-    )
+    return Effect.uninterruptibleMask((restore) => {
+      this.begun++
+      return always(restore(withPermit(this.deletes, measured)), () => this.begun--)
+    })
   }
 
   /** Adds a helper if there is room. It takes one orphan a turn of the event loop, for as long as `next` gives one. */

@@ -12,6 +12,7 @@ import { metricsOf } from "../metrics.ts"
 import type * as Opt from "../options.ts"
 import { Term, untilLapsed } from "../store/renewal.ts"
 import { Supervisor } from "../supervisor.ts"
+import { Timers } from "../timers.ts"
 import type { reaperOptions } from "./options.ts"
 import { delayAfter, Outage } from "./outage.ts"
 import { Pace } from "./pace.ts"
@@ -95,6 +96,7 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
   const reported = new Set<string>()
   const totals = { deleted: 0, failures: 0 }
   const pace = new Pace(settings.concurrency, supervisor)
+  const timers = new Timers(supervisor)
   const stopped = Latch.makeUnsafe(false)
 
   const add = ({ id, value, version }: Tracked): void => {
@@ -145,13 +147,11 @@ export const make = Effect.fnUntraced(function* (settings: Settings): Effect.fn.
     return Effect.annotateLogs(Effect.logWarning(`${name}: ${error.message}`), { record: JSON.stringify(id) })
   }
 
-  const runDelete = (deletion: Effect.Effect<unknown, unknown>): Effect.Effect<void, Failure> =>
-    deletion.pipe(
-      Effect.catchCause((cause) => Effect.fail<Failure>({ reason: "delete", cause })),
-      Effect.timeoutOrElse({
-        duration: settings.timeout,
-        orElse: () => Effect.fail<Failure>({ reason: "timeout", cause: `No answer within ${settings.timeout} ms.` })
-      })
+  const runDelete = (deletion: Effect.Effect<unknown, unknown>): Effect.Effect<unknown, Failure> =>
+    timers.limit(
+      Effect.catchCause(deletion, (cause) => Effect.fail<Failure>({ reason: "delete", cause })),
+      settings.timeout,
+      () => Effect.fail<Failure>({ reason: "timeout", cause: `No answer within ${settings.timeout} ms.` })
     )
 
   const attempt = Effect.fnUntraced(function* (orphan: Orphan): Effect.fn.Return<AttemptResult, Failure | StoreError> {

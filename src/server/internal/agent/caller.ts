@@ -4,6 +4,7 @@ import type { Params } from "../../../protocol/messages.ts"
 import type { ElicitationError } from "../../ElicitationError.ts"
 import type { Question } from "../../Turn.ts"
 import type { InboundRequest } from "../backend/backend.ts"
+import type { Cancellation } from "../cancellation.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import type { TaskOptions } from "../tasks/options.ts"
 
@@ -13,7 +14,7 @@ export interface TurnCaller {
   /** Absent if the request has ended already. */
   readonly request: InboundRequest | undefined
   /** Aborted when the client cancels. */
-  readonly signal: AbortSignal
+  readonly signal: Cancellation
   readonly _meta: RequestMeta | undefined
   readonly authInfo: AuthInfo | undefined
   /** What the client has declared as its `elicitation` capability. */
@@ -49,7 +50,7 @@ export type Ask = (question: Question) => Effect.Effect<unknown, ElicitationErro
 
 /** The client as a running turn sees it, across all of its rounds. */
 export interface TurnClient {
-  readonly signal: AbortSignal
+  readonly signal: Cancellation
   /** The request in flight. Between two rounds there is none. */
   readonly caller: () => TurnCaller | undefined
   readonly ask: Ask

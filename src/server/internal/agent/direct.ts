@@ -6,6 +6,7 @@ import { MODERN_REVISION } from "../../../protocol/revisions.ts"
 import { discovery, NOT_FOUND, type ServerDescription, toModern, unsupportedRevision } from "../backend/answers.ts"
 import type { Backend, InboundRequest } from "../backend/backend.ts"
 import { errorResponse } from "../backend/messages.ts"
+import { type Cancellation, CancellationSource } from "../cancellation.ts"
 import { JSON_TYPE } from "../http/refusal.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import { answerWithTasks, type TaskClient } from "../tasks/methods.ts"
@@ -45,7 +46,7 @@ const callerOf = (
   session: HostedSession,
   request: InboundRequest,
   client: SessionClient | undefined,
-  signal: AbortSignal,
+  signal: Cancellation,
   task: TaskOptions | undefined
 ): TurnCaller => {
   const { _meta, requestState, inputResponses } = request.message.params ?? {}
@@ -71,9 +72,11 @@ const requestOf = (
   message: request.message,
   isModern: !client,
   detach: (work) =>
-    Effect.callback((resume, signal) => {
+    Effect.callback((resume) => {
+      const signal = new CancellationSource()
       const started = Effect.suspend(() => work(callerOf(session, request, client, signal, task)))
       session.supervisor.forkForCaller("handler", started).addObserver(resume)
+      return Effect.sync(() => signal.abort())
     })
 })
 

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto"
-import { Effect, Exit, Predicate, Schedule } from "effect"
+import { Effect, Exit, Predicate } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
 import { MAX_DATA_BYTES, toData } from "../../../core/internal/store/recordFormat.ts"
 import type { Conversation } from "../../Conversations.ts"
@@ -64,6 +64,13 @@ export const makeCreateConversation = (
     if (conversationOf(record)?.id !== created.id) yield* abandon(record, created)
   })
 
+  const throughOutage = (write: Effect.Effect<void, HostError>, retries = 20): Effect.Effect<void, HostError> =>
+    Effect.catch(write, (error) =>
+      error.reason === "store" && retries > 0
+        ? Effect.delay(throughOutage(write, retries - 1), reaper.holdTimeToLive / 30)
+        : Effect.fail(error)
+    )
+
   const toStorable = (value: unknown): Effect.Effect<Attempt["data"], string> => {
     const data = toData(value)
     if (data === undefined && value !== undefined) {
@@ -98,12 +105,8 @@ export const makeCreateConversation = (
 
     // `delete` needs the data, so it is written even if the session has ended meanwhile, and through a short outage.
     const created = { id, created: true, data: result.value }
-    const schedule = Schedule.spaced(reaper.holdTimeToLive / 30)
-    yield* replace(record, id, created).pipe(
-      Effect.retry({ while: ({ reason }) => reason === "store", schedule, times: 20 }),
-      Effect.andThen(isStillOurs),
-      Effect.tapError(() => Effect.sync(() => records.persist(abandonIfUnrecorded(record, created))))
-    )
+    const recorded = Effect.andThen(throughOutage(replace(record, id, created)), isStillOurs)
+    yield* Effect.tapError(recorded, () => Effect.sync(() => records.persist(abandonIfUnrecorded(record, created))))
     return { id, principal, data: created.data }
   })
 }

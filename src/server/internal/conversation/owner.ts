@@ -1,5 +1,7 @@
 import { randomUUID } from "node:crypto"
-import { Effect, Scope, Semaphore } from "effect"
+import { Effect, type Scope } from "effect"
+import { Permits } from "../../../core/internal/limits/permits.ts"
+import { withPermit } from "../../../core/internal/limits/withPermit.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { Conversation } from "../../Conversations.ts"
 import type { HostError } from "../../HostError.ts"
@@ -7,6 +9,7 @@ import { hostError, whenAborted } from "../failures.ts"
 import type { HoldRequest, StillHeld } from "../records/custody.ts"
 import type { Heartbeat } from "../records/heartbeat.ts"
 import type { RecordRepository } from "../records/repository.ts"
+import type { Reservations } from "../records/reservation.ts"
 import type { StoredRecord } from "../records/storedRecord.ts"
 import type { Tasks } from "../tasks/tasks.ts"
 import type { Telemetry } from "../telemetry.ts"
@@ -31,10 +34,8 @@ export interface HostParts {
 }
 
 /** Runs `effect` while it has the only permit of `lock`. `signal` ends the wait, but not the effect. */
-const exclusively = <A, E>(lock: Semaphore.Semaphore, signal: AbortSignal, effect: Effect.Effect<A, E>) =>
-  Effect.scopedWith((scope) =>
-    Effect.andThen(Effect.raceFirst(Scope.provide(lock.takeScoped(1), scope), whenAborted(signal)), effect)
-  )
+const exclusively = <A, E>(lock: Permits, signal: AbortSignal, effect: Effect.Effect<A, E>) =>
+  withPermit(lock, effect, () => whenAborted(signal))
 
 /**
  * The record that a conversation belongs to, while it is loaded in this process. Once closed, it must gain no handler.
@@ -45,10 +46,11 @@ export class ConversationOwner {
   /** Present only with a durable store. */
   readonly heartbeat: Heartbeat | undefined
   private readonly host: HostParts
-  private readonly turnLock = Semaphore.makeUnsafe(1)
-  private readonly createLock = Semaphore.makeUnsafe(1)
+  private readonly turnLock = new Permits(1)
+  private readonly createLock = new Permits(1)
   /** Names this object in its holds. */
   private readonly holder = randomUUID()
+  private readonly reservations: Reservations | undefined
   private readonly onLost: () => void
   /** Set by the first request or handler: an owner that never gets one may never be closed. */
   private untrack: (() => void) | undefined
@@ -61,6 +63,7 @@ export class ConversationOwner {
     this.host = host
     this.onLost = onLost
     this.heartbeat = host.records.heartbeat(record, onLost)
+    this.reservations = host.records.reservations(record, this.holder)
   }
 
   /** Whether closing it in this process would lose nothing. */
@@ -74,6 +77,16 @@ export class ConversationOwner {
       this.track()
       return this.host.records.custody?.mayAnswer(this.record, this.confirm) ?? Effect.void
     })
+  }
+
+  /** `confirmAlive` for a tool call, which also reserves its handler's hold, at most until the scope closes. */
+  get confirmForCall(): Effect.Effect<void, HostError, Scope.Scope> {
+    const { reservations } = this
+    if (!reservations) return this.confirmAlive
+    const reserve = Effect.suspend(() => (this.handlers === 0 ? reservations.reserve() : Effect.undefined))
+    return Effect.flatMap(reserve, (confirmedAt) =>
+      confirmedAt === undefined ? this.confirmAlive : Effect.sync(() => this.heartbeat?.noteReported(confirmedAt))
+    )
   }
 
   /** Ends the record for every replica. */
@@ -104,7 +117,10 @@ export class ConversationOwner {
           signal.aborted ? Effect.fail(signal.reason) : run(conversation, signal, stillHeld)
       )
     const onLapse = (): void => controller.abort(hostError("lapsed"))
-    const held = Effect.suspend(() => this.holding({ lock: isTurn ? "turn" : undefined, signal, onLapse }, work))
+    const { reservations } = this
+    const held = Effect.suspend(() =>
+      this.holding({ reservations, lock: isTurn ? "turn" : undefined, signal, onLapse }, work)
+    )
     const settled = Effect.sync(() => {
       this.handlers--
       this.orphanIfDone()
@@ -156,12 +172,12 @@ export class ConversationOwner {
 
   /** Without a durable store there is no other replica, and so nothing to hold against. */
   private holding<A, E>(
-    options: Pick<HoldRequest, "lock" | "signal" | "onLapse">,
+    options: Pick<HoldRequest, "lock" | "signal" | "onLapse" | "reservations">,
     work: (stillHeld: StillHeld) => Effect.Effect<A, E>
   ): Effect.Effect<A, E | HostError> {
     const { record, holder, confirm } = this
     const { custody } = this.host.records
-    return custody ? custody.holding({ ...options, record, holder, confirm }, work) : work(Effect.void)
+    return custody ? custody.holding({ record, holder, confirm, ...options }, work) : work(Effect.void)
   }
 
   private conversation(signal: AbortSignal, stillHeld: StillHeld): Effect.Effect<Conversation, HostError> {

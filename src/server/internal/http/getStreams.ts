@@ -3,6 +3,7 @@
  * the old one's place. But a reader that is alive comes straight back, and two of them would displace each other for ever.
  */
 import type { Clock } from "effect"
+import { monotonicMillis } from "../../../core/internal/monotonic.ts"
 import type { Outbox } from "../backend/outbox.ts"
 import type { RequestTable } from "../backend/requestTable.ts"
 import type { RoundTrip } from "./roundTrip.ts"
@@ -26,7 +27,7 @@ export type TakeStream = (requests: RequestTable, http: RoundTrip, open: () => O
 export const makeTakeStream = (clock: Clock.Clock): TakeStream => {
   const holders = new WeakMap<RequestTable, Holder>()
   return (requests, http, open) => {
-    const now = Number(clock.monotonicTimeNanosUnsafe()) / 1e6
+    const now = monotonicMillis(clock)
     const old = requests.isListening ? holders.get(requests) : undefined
     if (old) {
       const isInRow = now - old.lastRivalAt < (old.rivals > MAX_TAKEOVERS ? TRUCE : ROW_INTERVAL)

@@ -20,6 +20,11 @@ const requestOf = (incoming: Incoming, method: string): Request => {
   }
 }
 
+/** Runs a step of a request: the work that follows its body, or the write of its whole response. */
+type Schedule = (step: () => void) => unknown
+
+const atOnce: Schedule = (step) => step()
+
 /** Node's request and response objects, of HTTP/1 or of the compatibility API of HTTP/2. */
 export class NodeRoundTrip implements RoundTrip {
   readonly method: string
@@ -29,12 +34,14 @@ export class NodeRoundTrip implements RoundTrip {
   private readonly incoming: IncomingMessage
   private readonly outgoing: ServerResponse
   private readonly timers: Timers
+  private readonly schedule: Schedule
   private web: Request | undefined
   private backlog: Backlog | undefined
   private isEnding = false
   private isGone = false
 
-  constructor(incoming: IncomingMessage, outgoing: ServerResponse, mount: Mount, timers: Timers) {
+  constructor(incoming: IncomingMessage, outgoing: ServerResponse, mount: Mount, timers: Timers, schedule = atOnce) {
+    this.schedule = schedule
     this.timers = timers
     this.incoming = incoming
     this.outgoing = outgoing
@@ -81,7 +88,7 @@ export class NodeRoundTrip implements RoundTrip {
         chunks = []
         resume(Effect.fail(tooLarge("the request body", limit)))
       })
-      incoming.on("end", () => resume(Effect.succeed(take())))
+      incoming.on("end", () => this.schedule(() => resume(Effect.succeed(take()))))
       incoming.on("close", () => incoming.readableEnded || resume(Effect.fail(unreadable())))
     })
   }
@@ -93,7 +100,8 @@ export class NodeRoundTrip implements RoundTrip {
     }
     this.outgoing.writeHead(status, { ...this.corsHeaders, ...headers, "content-length": Buffer.byteLength(body) })
     if (body.length <= PIECE_BYTES) {
-      this.outgoing.end(body)
+      this.isEnding = true
+      this.schedule(() => this.outgoing.end(body))
       return
     }
     this.write(body)
@@ -111,6 +119,7 @@ export class NodeRoundTrip implements RoundTrip {
   }
 
   end(): void {
+    if (this.isEnding) return
     this.isEnding = true
     if (this.backlog) this.backlog.end()
     else this.outgoing.end()

@@ -59,7 +59,9 @@ const asModern = ({ headers }: RoundTrip, body: unknown): ModernPost | undefined
   const protocolVersion = version && { protocolVersionHeader: version }
   const route = Sdk.classifyInboundRequest({ httpMethod: "POST", body, ...protocolVersion })
   if (route.kind === "legacy") return undefined
-  const request = Sdk.isJSONRPCRequest(body) && body.method !== "subscriptions/listen" ? body : undefined
+  const isRequest = route.kind === "modern" ? route.messageKind === "request" : Sdk.isJSONRPCRequest(body)
+  const given = isRequest ? (body as Sdk.JSONRPCRequest) : undefined
+  const request = given?.method === "subscriptions/listen" ? undefined : given
   const isWellFormedRequest =
     request !== undefined &&
     route.kind === "modern" &&

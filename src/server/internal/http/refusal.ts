@@ -42,4 +42,5 @@ export const unreadable = (): HttpRefusal =>
 export const unsupported = (revisions: ReadonlyArray<string>): HttpRefusal =>
   refusal(400, `Bad Request: Unsupported protocol version (supported versions: ${revisions.join(", ")})`)
 
-export const invalid = (problem: string): HttpRefusal => refusal(400, `Invalid Request: ${problem}`, -32600)
+export const invalid = (problem: string): HttpRefusal =>
+  refusal(400, `Invalid Request: ${problem}`, Code.invalidRequest)

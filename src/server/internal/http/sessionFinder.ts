@@ -36,6 +36,8 @@ const repeatHandshake = ({ requests }: HostedSession, backend: Backend, params: 
 /** Tasks drain before the sessions do, and meanwhile their clients must be able to poll. */
 const isNewWork = (message: JSONRPCMessage): boolean => isRequest(message) && !isAboutTask(message)
 
+const isToolCall = (message: JSONRPCMessage): boolean => isRequest(message) && message.method === "tools/call"
+
 export const makeFindSession = (
   sessions: SessionRegistry,
   backends: BackendFactory,
@@ -53,7 +55,10 @@ export const makeFindSession = (
     // A call that shutdown waits for may itself be waiting for the client's answer, or the client may cancel it.
     const draining = post.messages.some(isRequest) ? undefined : sessions.findDraining(id, options)
     if (draining) return Effect.succeed(draining)
-    const found = Effect.tap(sessions.use(id, options), ({ owner }) => owner.confirmAlive)
+    const isCall = post.messages.some(isToolCall)
+    const found = Effect.tap(sessions.use(id, options), ({ owner }) =>
+      isCall ? owner.confirmForCall : owner.confirmAlive
+    )
     const { handshake } = post
     if (!handshake) return found
     // Some clients answer a 404 with a new handshake, and forget to drop the old id.

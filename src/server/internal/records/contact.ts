@@ -109,7 +109,8 @@ export const makeContact = (
       write: watched(store.write, wrote),
       remove: watched(store.remove, wrote),
       extend: watched(store.extend, wrote),
-      claim: watched(store.claim, wrote)
+      claim: watched(store.claim, wrote),
+      createAndExtend: store.createAndExtend && watched(store.createAndExtend, wrote)
     },
     probe: Effect.suspend(() => (isHung ? isBack : awaitProbe)),
     steadyFor: () => (steadySince === undefined || now() - lastWriteAt > maxSilence ? 0 : now() - steadySince)

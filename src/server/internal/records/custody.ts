@@ -24,7 +24,8 @@ import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import type { Contact } from "./contact.ts"
-import type { HoldOptions, Holds } from "./holds.ts"
+import type { Hold, HoldOptions, Holds } from "./holds.ts"
+import type { Reservations } from "./reservation.ts"
 import type { StoredRecord } from "./storedRecord.ts"
 
 /** Extends a record's deadline from now. It fails as `gone` if the record has ended, and as `store` if that is unknown. */
@@ -36,6 +37,9 @@ export type StillHeld = Effect.Effect<void, HostError>
 export interface HoldRequest extends Omit<HoldOptions, "key"> {
   readonly record: StoredRecord
   readonly confirm: Confirm
+  readonly onLapse: () => void
+  /** Where a hold may be waiting already. */
+  readonly reservations?: Reservations | undefined
 }
 
 export interface Custody {
@@ -78,15 +82,24 @@ export const makeCustody = (
       return now() < record.term.endsAt ? Effect.void : confirm
     })
 
-  const holding: Custody["holding"] = ({ record, confirm, ...options }, run) => {
+  const holding: Custody["holding"] = (request, run) => {
+    const { record, confirm, lock, holder, signal, onLapse, reservations } = request
     if (record.policy.isShared) {
-      return holds.during({ ...options, key: record.key }, (term) =>
-        Effect.flatMap(twice(confirm), () => run(within(term)))
+      const keep = (hold: Hold, confirmed: Confirm) =>
+        holds.keep(
+          hold,
+          onLapse,
+          Effect.flatMap(confirmed, () => run(within(hold.term)))
+        )
+      return Effect.flatMap(reservations?.collect(request) ?? Effect.undefined, (reserved) =>
+        reserved
+          ? keep(reserved, Effect.void)
+          : Effect.flatMap(holds.take({ key: record.key, lock, holder, signal }), (hold) => keep(hold, twice(confirm)))
       )
     }
     return Effect.flatMap(mayAnswer(record, confirm), () => {
       const lapsed = untilLapsed(Effect.as(record.extend(), true), record.term)
-      const renewing = supervisor.loop("hold renewal", Effect.map(lapsed, options.onLapse))
+      const renewing = supervisor.loop("hold renewal", Effect.map(lapsed, onLapse))
       return Effect.ensuring(
         Effect.suspend(() => run(within(record.term))),
         Fiber.interrupt(renewing)

@@ -1,5 +1,5 @@
 /** What the host keeps in a store. Replicas of different releases share it, so none of this may change. */
-import { createHash } from "node:crypto"
+import { hash } from "node:crypto"
 import { Schema } from "effect"
 import * as RecordFormat from "../../../core/internal/store/recordFormat.ts"
 
@@ -33,8 +33,7 @@ export const spaceOf = (namespace: string, part: "records" | "holds" | "tasks"):
  * Whoever knows an id can use it, so the store sees only a digest. The digest includes the kind, so that a session id
  * cannot be passed off as a `conversationId`, or the reverse.
  */
-export const keyOf = (kind: Kind, id: string): string =>
-  createHash("sha256").update(`${kind}:${id}`).digest("base64url")
+export const keyOf = (kind: Kind, id: string): string => hash("sha256", `${kind}:${id}`, "base64url")
 
 /** Whether the host could have minted this id. */
 export const isId = (id: string): boolean => /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/.test(id)

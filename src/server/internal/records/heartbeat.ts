@@ -14,6 +14,8 @@ const SLACK = 0.01
 export interface Heartbeat {
   /** Reports use now. Fails if the record is gone, or the store is away. */
   readonly reportNow: Effect.Effect<void, HostError>
+  /** The store has heard of use at this time in another way. */
+  readonly noteReported: (usedAt: number) => void
   readonly setBusy: (isBusy: boolean) => void
   readonly stop: () => void
 }
@@ -34,6 +36,10 @@ export const makeHeartbeat = (
   let beating: Fiber.Fiber<void> | undefined
   let isStopped = false
 
+  const noteReported = (usedAt: number): void => {
+    reported = Math.max(reported, usedAt)
+  }
+
   const report = Effect.fnUntraced(function* (usedAt: number) {
     const extended = yield* Effect.result(record.extend(usedAt))
     if (Result.isFailure(extended)) {
@@ -43,7 +49,7 @@ export const makeHeartbeat = (
       }
       return yield* extended.failure
     }
-    reported = Math.max(reported, usedAt)
+    noteReported(usedAt)
   })
 
   const beat = Effect.gen(function* () {
@@ -60,6 +66,7 @@ export const makeHeartbeat = (
 
   return {
     reportNow: Effect.suspend(() => report(now())),
+    noteReported,
     setBusy: (isBusy) => {
       busyUntil = isBusy ? Infinity : now()
       if (isBusy && !isStopped) beating ??= supervisor.loop("heartbeat", beat)

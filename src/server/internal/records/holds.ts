@@ -3,15 +3,16 @@
  * the store's clock decides when it lapses. A hold with a fixed name is a lock. `custody.ts` says who needs one.
  */
 import { randomUUID } from "node:crypto"
-import { Clock, Effect, Fiber, Option } from "effect"
+import { Effect, Fiber, Option } from "effect"
 import type { StoreError } from "../../../core/Errors.ts"
 import { backoff } from "../../../core/internal/backoff.ts"
 import { Term, untilLapsed } from "../../../core/internal/store/renewal.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import type { Timers } from "../../../core/internal/timers.ts"
 import type { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { whenAborted } from "../failures.ts"
-import { type RecordSpace, reported } from "./storedRecord.ts"
+import { type Extension, type RecordSpace, reported } from "./storedRecord.ts"
 
 export interface HoldOptions {
   /** The key of the conversation's record. */
@@ -22,15 +23,35 @@ export interface HoldOptions {
   readonly holder: string
   /** Ends the wait for a lock. */
   readonly signal: AbortSignal
-  readonly onLapse: () => void
+}
+
+/** One taking of a hold. Its hold's value is `holder/serial`, and serials only grow. */
+interface Use {
+  readonly id: string
+  readonly holder: string
+  readonly serial: number
+}
+
+/** A hold that the store has confirmed. Its owner must pass it to `keep` or `release`. */
+export interface Hold extends Use {
+  readonly version: string
+  readonly term: Term
 }
 
 export interface Holds {
-  /** Keeps a hold while `run` runs. Fails as `store`, without calling `run`, if the store does not confirm the hold. */
-  readonly during: <A, E>(
-    options: HoldOptions,
-    run: (term: Term) => Effect.Effect<A, E>
-  ) => Effect.Effect<A, E | HostError>
+  /** Waits for a hold. Fails as `store` if the store does not confirm it. */
+  readonly take: (options: HoldOptions) => Effect.Effect<Hold, HostError>
+  /**
+   * Tries once for a hold, and extends a record in the same trip. `confirmedAt` is when that trip began, if the record
+   * was extended. Without that there is no `hold` either.
+   */
+  readonly takeAndExtend: (
+    options: Pick<HoldOptions, "key" | "lock" | "holder">,
+    extension: Extension
+  ) => Effect.Effect<{ readonly hold?: Hold | undefined; readonly confirmedAt?: number }>
+  /** Renews a hold while `run` runs, and then releases it. */
+  readonly keep: <A, E>(hold: Hold, onLapse: () => void, run: Effect.Effect<A, E>) => Effect.Effect<A, E>
+  readonly release: (hold: Hold) => void
   readonly isHeld: (key: string) => Effect.Effect<boolean, StoreError>
 }
 
@@ -45,25 +66,45 @@ const isLive = (hold: SessionStore.Record): boolean => !hold.expired && !hold.cl
 /** A damaged hold cannot be released, and must not keep the others from it. */
 const isCorrupt = ({ reason }: StoreError): boolean => reason === "corrupt"
 
-/** One call of `during`. Its hold's value is `holder/serial`, and serials only grow. */
-interface Use {
-  readonly holder: string
-  readonly serial: number
-}
-
 /** Whether this use wrote the hold, or an earlier one of the same holder did. */
 const isLeftBy = ({ value }: SessionStore.Record, { holder, serial }: Use): boolean =>
   value.startsWith(holder) && Number(value.slice(holder.length + 1)) <= serial
 
-export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor): Holds => {
+export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor, timers: Timers): Holds => {
   const { store, space, holdTimeToLive: timeToLive } = holdSpace
+  const now = (): number => supervisor.clock.currentTimeMillisUnsafe()
   /** Holds that may be in the store after their use, by id. */
   const unreleased = new Map<string, Use>()
+  /**
+   * Starts the renewal of each hold that has none yet. Most holds end before the next round, which spares them a fiber.
+   * The others get theirs within twice `youth`, when their first renewal is due.
+   */
+  const young = new Set<() => void>()
+  const youth = timeToLive / 6
   let uses = 0
 
+  const newUse = ({ key, lock, holder }: Pick<HoldOptions, "key" | "lock" | "holder">): Use => ({
+    id: `${key}/${lock ?? randomUUID()}`,
+    holder,
+    serial: ++uses
+  })
+
+  const recordOf = ({ id, holder, serial }: Use) => ({ space, id, value: `${holder}/${serial}`, timeToLive })
+
+  const holdOf = ({ id, holder, serial }: Use, version: string, since: number): Hold => ({
+    id,
+    holder,
+    serial,
+    version,
+    term: new Term(timeToLive, since)
+  })
+
+  const releaseLater = (use: Use): Effect.Effect<void> => Effect.sync(() => void unreleased.set(use.id, use))
+
   /** Gives the hold's version, or nothing if another holder has the lock. It is safe to repeat after a failure. */
-  const take = Effect.fnUntraced(function* (id: string, use: Use) {
-    const create = store.create({ space, id, value: `${use.holder}/${use.serial}`, timeToLive })
+  const tryTake = Effect.fnUntraced(function* (use: Use) {
+    const { id } = use
+    const create = store.create(recordOf(use))
     const created = yield* create
     if (Option.isSome(created)) return created
     const other = yield* store.read({ space, id })
@@ -75,30 +116,70 @@ export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor): Holds
   })
 
   /** Polls until the hold is taken. One failure may be one reset socket, so only a second in a row ends the wait. */
-  const wait = Effect.fnUntraced(function* (id: string, use: Use, signal: AbortSignal) {
+  const wait = Effect.fnUntraced(function* (use: Use, signal: AbortSignal) {
     for (let tries = 1; ; tries++) {
-      const since = yield* Clock.currentTimeMillis
-      const taken = yield* Effect.retry(reported(holdSpace, take(id, use)), { times: 1 })
-      if (Option.isSome(taken)) return { version: taken.value, term: new Term(timeToLive, since) }
+      const since = now()
+      const taken = yield* Effect.retry(reported(holdSpace, tryTake(use)), { times: 1 })
+      if (Option.isSome(taken)) return holdOf(use, taken.value, since)
       yield* Effect.raceFirst(Effect.sleep(backoff(tries, MAX_POLL, FIRST_POLL)), whenAborted(signal))
     }
   })
 
-  const during: Holds["during"] = Effect.fnUntraced(function* ({ key, lock, holder, signal, onLapse }, run) {
-    const id = `${key}/${lock ?? randomUUID()}`
-    const use = { holder, serial: ++uses }
-    const releaseLater = Effect.sync(() => unreleased.set(id, use))
-    // A write that failed may have been applied. A stray lock would stop turns, but a stray hold only delays a delete.
-    const { version, term } = yield* Effect.tapError(wait(id, use, signal), ({ reason }) =>
-      lock && reason === "store" ? releaseLater : Effect.void
+  // A write that failed may have been applied. A stray lock would stop turns, but a stray hold only delays a delete.
+  const take: Holds["take"] = (options) =>
+    Effect.suspend(() => {
+      const use = newUse(options)
+      return Effect.tapError(wait(use, options.signal), ({ reason }) =>
+        options.lock && reason === "store" ? releaseLater(use) : Effect.void
+      )
+    })
+
+  const takeAndExtend: Holds["takeAndExtend"] = (options, extend) =>
+    Effect.suspend(() => {
+      if (!store.createAndExtend) return Effect.succeed({})
+      const [use, since] = [newUse(options), now()]
+      return Effect.matchEffect(reported(holdSpace, store.createAndExtend({ create: recordOf(use), extend })), {
+        onFailure: () => Effect.as(options.lock ? releaseLater(use) : Effect.void, {}),
+        onSuccess: ({ version, extended }) => {
+          const hold = Option.isSome(version) ? holdOf(use, version.value, since) : undefined
+          if (hold && !extended) release(hold)
+          return Effect.succeed(extended ? { hold, confirmedAt: since } : {})
+        }
+      })
+    })
+
+  const release = (hold: Hold): Fiber.Fiber<unknown> => {
+    const removed = store.remove({ space, id: hold.id, version: hold.version })
+    return supervisor.fork(
+      "hold release",
+      Effect.catch(removed, () => releaseLater(hold))
     )
-    const lapsed = untilLapsed(store.extend({ space, id, version, timeToLive }), term)
-    const renewing = supervisor.loop("hold renewal", Effect.map(lapsed, onLapse))
+  }
+
+  const awaitRelease = (hold: Hold): Effect.Effect<void> =>
+    Effect.callback((resume) => {
+      const timer = timers.after(RELEASE_WAIT, () => resume(Effect.void))
+      release(hold).addObserver(() => {
+        timers.clear(timer)
+        resume(Effect.void)
+      })
+    })
+
+  const keep: Holds["keep"] = Effect.fnUntraced(function* (hold, onLapse, run) {
+    const { id, version, term } = hold
+    let renewing: Fiber.Fiber<void> | undefined
+    const startRenewing = (): void => {
+      young.delete(startRenewing)
+      const lapsed = untilLapsed(store.extend({ space, id, version, timeToLive }), term)
+      renewing = supervisor.loop("hold renewal", Effect.map(lapsed, onLapse))
+    }
+    if (now() - term.renewedAt < youth) young.add(startRenewing)
+    else startRenewing()
     // Only the host's teardown interrupts this. The handler may then be running still, so its hold is left to lapse.
-    const exit = yield* Effect.exit(run(term))
-    yield* Fiber.interrupt(renewing)
-    const release = Effect.catch(store.remove({ space, id, version }), () => releaseLater)
-    yield* Effect.timeoutOption(Fiber.await(supervisor.fork("hold release", release)), RELEASE_WAIT)
+    const exit = yield* Effect.exit(run)
+    young.delete(startRenewing)
+    if (renewing) yield* Fiber.interrupt(renewing)
+    yield* awaitRelease(hold)
     return yield* exit
   })
 
@@ -116,11 +197,19 @@ export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor): Holds
     Effect.forEach(lapsed, ({ id, version }) => store.remove({ space, id, version }), { discard: true })
   )
 
+  supervisor.every(
+    "hold renewals",
+    youth,
+    Effect.sync(() => young.forEach((startRenewing) => startRenewing()))
+  )
   supervisor.every("hold release retries", timeToLive / 30, Effect.ignore(retryReleases))
   supervisor.every("lapsed hold sweep", timeToLive, Effect.ignore(removeLapsed))
 
   return {
-    during,
+    take,
+    takeAndExtend,
+    keep,
+    release,
     isHeld: (key) =>
       Effect.map(
         store.list({ space, prefix: `${key}/`, limit: PAGE }),

@@ -6,6 +6,7 @@ import * as Reaping from "../../../core/internal/reaper/reaping.ts"
 import type { Copy } from "../../../core/internal/reaper/salvage.ts"
 import { boundedStore } from "../../../core/internal/store/boundedStore.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
+import { Timers } from "../../../core/internal/timers.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
@@ -16,12 +17,15 @@ import { type Custody, makeCustody } from "./custody.ts"
 import { format, type HostRecord, isId, type Kind, keyOf, spaceOf } from "./format.ts"
 import { type Heartbeat, makeHeartbeat } from "./heartbeat.ts"
 import { makeHolds } from "./holds.ts"
+import { Reservations } from "./reservation.ts"
 import { type RecordPolicy, type RecordSpace, readRecord, StoredRecord } from "./storedRecord.ts"
 
 /** A host's records, and the reaper that deletes their conversations. */
 export interface RecordRepository {
   /** Present only with a durable store. */
   readonly custody: Custody | undefined
+  /** Gives `undefined` unless the record is a session's, in a store that can reserve. */
+  readonly reservations: (record: StoredRecord, holder: string) => Reservations | undefined
   /** Where task records are shared. Present only with a durable store. */
   readonly taskSpace: RecordSpace | undefined
   readonly reaper: Pick<Reaping.Reaping, "stats" | "isFull" | "drain">
@@ -57,8 +61,9 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
   supervisor: Supervisor,
   telemetry: Pick<Telemetry, "storeFailed" | "conversation">
 ): Effect.fn.Return<RecordRepository, never, Scope.Scope> {
+  const timers = new Timers(supervisor)
   const bounded = Option.isSome(given)
-    ? boundedStore(given.value, settings.storeTimeout)
+    ? boundedStore(given.value, settings.storeTimeout, timers)
     : yield* Effect.orDie(SessionStore.makeMemory({ capacity: Infinity }))
   const { durable } = bounded
   const { name, drainTimeout } = settings
@@ -69,7 +74,8 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
   const store = contact?.store ?? bounded
   const space = { store, space: spaceOf(namespace, "records"), holdTimeToLive, onError: telemetry.storeFailed }
   const holdSpace = { ...space, space: spaceOf(namespace, "holds") }
-  const custody = contact && makeCustody(contact, makeHolds(holdSpace, supervisor), holdTimeToLive, supervisor)
+  const holds = contact && makeHolds(holdSpace, supervisor, timers)
+  const custody = contact && holds && makeCustody(contact, holds, holdTimeToLive, supervisor)
   const remove = settings.deleteOrphans ? settings.conversations.delete : undefined
   /** By key. A session that was unloaded and loaded again may have pinned its key twice. */
   const pins = new Map<string, number>()
@@ -80,7 +86,8 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
   const policyOf = (kind: Kind): RecordPolicy => {
     const isShared = durable && (kind === "session" || kind === "conversation")
     const timeToLive = kind === "request" ? holdTimeToLive : settings.idleTimeToLive
-    return { kind, isShared, timeToLive, space: isShared || remove ? space : undefined }
+    const isStored = isShared || (remove && Option.isSome(given))
+    return { kind, isShared, timeToLive, space: isStored ? space : undefined }
   }
 
   const deletion = ({ conversation, principal }: HostRecord): Effect.Effect<void, unknown> => {
@@ -161,6 +168,10 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
 
   return {
     custody,
+    reservations: (record, holder) =>
+      holds && store.createAndExtend && record.policy.kind === "session"
+        ? new Reservations(record, holder, holds, timers)
+        : undefined,
     taskSpace: durable ? { ...space, space: spaceOf(namespace, "tasks") } : undefined,
     reaper,
     draft: (kind, id, value) => new StoredRecord(policyOf(kind), id, value),
@@ -171,7 +182,10 @@ export const makeRecordRepository = Effect.fnUntraced(function* (
       return () => addPins(key, -1)
     },
     track,
-    orphan: ({ tracked }) => tracked && reaper.add(tracked),
+    orphan: (record) => {
+      const tracked = remove || record.policy.space ? record.tracked : undefined
+      if (tracked) reaper.add(tracked)
+    },
     persist: (write) => {
       const schedule = Schedule.spaced(holdTimeToLive / 15)
       supervisor.fork("record write", Effect.retry(write, { while: ({ reason }) => reason === "store", schedule }))

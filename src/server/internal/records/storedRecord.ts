@@ -20,13 +20,18 @@ export interface RecordSpace {
 /** How the records of one kind are kept. */
 export interface RecordPolicy {
   readonly kind: Kind
-  /** Absent if they live in memory alone, because nothing would ever be resumed or deleted from them. */
+  /** Absent if the host was given no store, or nothing would ever be resumed or deleted from them. */
   readonly space: RecordSpace | undefined
   /** How long a record lasts after its last sign of life. */
   readonly timeToLive: number
   /** Whether other replicas may serve them too. */
   readonly isShared: boolean
 }
+
+export type Extension = Parameters<SessionStore.Service["extend"]>[0]
+
+/** The version under which the reaper knows a record that is in no store. */
+const UNSTORED = "unstored"
 
 export const reported = <A>(space: RecordSpace, operation: Effect.Effect<A, StoreError>): Effect.Effect<A, HostError> =>
   Effect.mapError(operation, (error) => {
@@ -54,7 +59,7 @@ export const readRecord = Effect.fnUntraced(function* (space: RecordSpace, key: 
  */
 export class StoredRecord {
   readonly policy: RecordPolicy
-  /** The session id or `conversationId`. It is a secret, and only `key` reaches the store. */
+  /** The session id or `conversationId`. It is a secret, and only `key` reaches the store or a log. */
   readonly id: string
   readonly key: string
   /** Until when no other replica can claim this record, going by the last deadline that the store confirmed. */
@@ -82,10 +87,17 @@ export class StoredRecord {
     return this.life === "endedHere"
   }
 
-  /** What the reaper needs of it, once it is saved. */
+  /** What the reaper needs of it, once it is saved. One that is in no store needs the reaper only for its conversation. */
   get tracked(): Tracked | undefined {
-    const { key: id, version } = this
+    const { key: id, version = !this.policy.space && this.value.conversation ? UNSTORED : undefined } = this
     return version === undefined ? undefined : { id, value: format.encode(this.value), version }
+  }
+
+  /** What `extend` would ask of the store now, while the record is stored and alive. */
+  get extension(): Extension | undefined {
+    const { key: id, version, policy } = this
+    if (!policy.space || version === undefined || this.life !== "alive") return undefined
+    return { space: policy.space.space, id, version, timeToLive: policy.timeToLive }
   }
 
   /** Moves the deadline to one time to live after `usedAt`, or now, and catches up with what others have written. */

@@ -2,6 +2,7 @@
 import type { JSONRPCResponse, Transport } from "@modelcontextprotocol/server"
 import { Effect } from "effect"
 import { runCallback } from "../../../core/internal/callback.ts"
+import { Code } from "../../../protocol/messages.ts"
 import type { Backend } from "../backend/backend.ts"
 import { errorResponse, isRequest, unsendable } from "../backend/messages.ts"
 import type { Outbox } from "../backend/outbox.ts"
@@ -10,7 +11,10 @@ import { closeWithin } from "../callbacks.ts"
 import type { HostedSession } from "./hostedSession.ts"
 import type { BackendFactory, OpenOptions, SessionRegistry } from "./registry.ts"
 
-const CONFLICT = { code: -32600, message: `A request needs an id of its own, and at most ${MAX_REQUESTS} may wait.` }
+const CONFLICT = {
+  code: Code.invalidRequest,
+  message: `A request needs an id of its own, and at most ${MAX_REQUESTS} may wait.`
+}
 
 /** It never throws, even if `wire.send` does at once: that would break off a close that is answering its callers. */
 const respond = (wire: Transport, response: JSONRPCResponse): void => {

@@ -4,6 +4,7 @@ import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import type { Backend } from "../backend/backend.ts"
 import { RequestTable } from "../backend/requestTable.ts"
+import type { Cancellation } from "../cancellation.ts"
 import { ConversationOwner, type Handler, type HostParts } from "../conversation/owner.ts"
 import { CurrentConversation } from "../conversation/typed.ts"
 import type { ConversationValue, ConversationValues } from "../conversation/value.ts"
@@ -130,7 +131,7 @@ export class HostedSession {
    * that, and its conversation must not be deleted under it, so the result waits until the handler has settled. Run it
    * in a fiber that only the host's teardown interrupts.
    */
-  runHandler<A, E>(handler: Handler<A, E>, cancellation?: AbortSignal): Effect.Effect<A, E | HostError> {
+  runHandler<A, E>(handler: Handler<A, E>, cancellation?: Cancellation): Effect.Effect<A, E | HostError> {
     return Effect.suspend(() => {
       const refusal = this.handlerError ?? (cancellation?.aborted && hostError("cancelled"))
       if (refusal) return Effect.fail(refusal)
@@ -187,7 +188,8 @@ export class HostedSession {
     this.place.vacate(reason)
     if (before === "Open") this.host.telemetry.closed(this.owner.record, reason)
     this.requests.cutOff(reason)
-    this.host.supervisor.fork("session close", Scope.close(this.scope, Exit.void))
+    const finalizers = Scope.closeUnsafe(this.scope, Exit.void)
+    if (finalizers) this.host.supervisor.fork("session close", finalizers)
     if (this.value) this.value.close(() => this.owner.close())
     else this.owner.close()
   }

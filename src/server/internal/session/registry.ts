@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto"
 import type { Transport } from "@modelcontextprotocol/server"
 import { Effect, Scope } from "effect"
-import { type Generation, Leases, type Stats } from "../../../core/internal/lease/leases.ts"
+import type { PoolClosed, PoolExhausted } from "../../../core/Errors.ts"
+import { Leases, type Stats } from "../../../core/internal/lease/leases.ts"
 import { Places } from "../../../core/internal/limits/places.ts"
 import type { HostSession } from "../../Events.ts"
 import { HostError } from "../../HostError.ts"
@@ -15,6 +16,8 @@ import type { StoredRecord } from "../records/storedRecord.ts"
 import type { Settings } from "../settings.ts"
 import { HostedSession } from "./hostedSession.ts"
 import { Quota } from "./quota.ts"
+import { RequestSlots } from "./requestSlots.ts"
+import { leasedSlot, type Slot } from "./slot.ts"
 import { type Loaded, snapshotOf } from "./snapshot.ts"
 
 /** The scope closes after the session has, once its last use has ended. */
@@ -61,6 +64,9 @@ export interface SessionRegistry {
 const ifOwned = (session: HostedSession | undefined, { kind, principal }: OpenOptions): HostedSession | undefined =>
   session?.owner.record.policy.kind === kind && session.principal === principal ? session : undefined
 
+const toHostError = (error: HostError | PoolClosed | PoolExhausted): HostError =>
+  error instanceof HostError ? error : hostError(error._tag === "PoolClosed" ? "shutdown" : "capacity")
+
 /** The sessions loaded in this process: at most `capacity`, each until it has been idle for `idleTimeToLive`. */
 export const makeSessionRegistry = Effect.fnUntraced(function* (
   settings: Pick<Settings, "name" | "capacity" | "idleTimeToLive" | "drainTimeout" | "maxSessionsPerPrincipal">,
@@ -72,6 +78,13 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
   const quotaOf = ({ isAboutTask }: OpenOptions): Quota => (isAboutTask ? taskRequestQuota : sessionQuota)
   const loaded = new Map<HostedSession, Loaded>()
   const draining = new Map<string, HostedSession>()
+  let generations = 0
+  const places = new Places(settings.capacity)
+  const stats = (): Stats => {
+    const { open, busy, idle, waiting } = leases.stats
+    return { open: open + requests.busy, busy: busy + requests.busy, idle, waiting }
+  }
+  const requests = new RequestSlots(places, host.supervisor, settings.drainTimeout, () => onChange?.(stats()))
   const leases: Leases<string, HostedSession, HostError> = yield* Leases.make<string, HostedSession, HostError>(
     {
       ...settings,
@@ -80,10 +93,11 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
       maxLifetime: undefined,
       evictable: ({ owner }) => owner.isEvictable,
       onRetire: (session, reason) => reason === "shutdown" && draining.set(session.owner.record.id, session),
-      onChange: () => onChange?.(leases.stats)
+      onChange: () => onChange?.(stats())
     },
-    new Places(settings.capacity)
+    places
   )
+  yield* Effect.addFinalizer(() => Effect.all([leases.shutdown, requests.shutdown], { concurrency: "unbounded" }))
 
   const beginUse: SessionRegistry["beginUse"] = (session) => {
     const times = loaded.get(session)
@@ -101,13 +115,13 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
     return Effect.flatMap(Effect.scope, (scope) => Effect.as(Scope.addFinalizer(scope, endUse), session))
   }
 
-  const open = Effect.fnUntraced(function* (record: StoredRecord, options: OpenOptions, slot: Generation<string>) {
+  const open = Effect.fnUntraced(function* (record: StoredRecord, options: OpenOptions, slot: Slot) {
     const resumed = record.isSaved
     const quota = quotaOf(options)
     const seat = quota.seatOf(record)
     const session: HostedSession = new HostedSession(record, host, {
       borrow: () => {
-        const giveBack = leases.retain(slot)
+        const giveBack = slot.retain()
         if (!giveBack || !seat) return giveBack
         const release = quota.claim(seat)
         return () => {
@@ -117,12 +131,12 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
       },
       vacate: (reason) => {
         if (seat) quota.vacate(seat, session, reason)
-        leases.invalidate(record.id, slot.generation, reason)
+        slot.retire(reason)
         draining.delete(record.id)
       }
     })
     if (seat) quota.occupy(seat, session)
-    const listing: Loaded = { slot, isOpen: false, openedAt: now(), lastUsedAt: now() }
+    const listing: Loaded = { slot, generation: ++generations, isOpen: false, openedAt: now(), lastUsedAt: now() }
     loaded.set(session, listing)
     // Added first, so that it runs last: a session is listed for as long as it has its place.
     yield* Effect.addFinalizer(() => Effect.sync(() => loaded.delete(session)))
@@ -147,19 +161,21 @@ export const makeSessionRegistry = Effect.fnUntraced(function* (
     options: OpenOptions,
     take: (session: HostedSession) => Effect.Effect<HostedSession, never, R>
   ): Effect.Effect<HostedSession, HostError, R> =>
-    Effect.mapError(
-      quotaOf(options).during(
-        record,
-        leases.use(record.id, (slot) => open(record, options, slot), take)
-      ),
-      (error) => (error instanceof HostError ? error : hostError(error._tag === "PoolClosed" ? "shutdown" : "capacity"))
+    quotaOf(options).during(
+      record,
+      options.kind === "request"
+        ? requests.use((slot) => open(record, options, slot), take)
+        : Effect.mapError(
+            leases.use(record.id, (generation) => open(record, options, leasedSlot(leases, generation)), take),
+            toHostError
+          )
     )
 
   const fromStore = (id: string, { kind, principal }: OpenOptions): Effect.Effect<StoredRecord, HostError> =>
     leases.isShutdown ? fail("shutdown") : host.records.load(kind, id, principal)
 
   return {
-    stats: () => leases.stats,
+    stats,
     snapshot: () => Array.from(loaded, ([session, listing]) => snapshotOf(session, listing)),
     beginUse,
     create: (options) =>

@@ -1,10 +1,11 @@
-import type { Generation } from "../../../core/internal/lease/leases.ts"
 import type { HostSession } from "../../Events.ts"
 import type { HostedSession } from "./hostedSession.ts"
+import type { Slot } from "./slot.ts"
 
 /** What a registry knows of a session that has a place. */
 export interface Loaded {
-  readonly slot: Generation<string>
+  readonly slot: Slot
+  readonly generation: number
   isOpen: boolean
   readonly openedAt: number
   lastUsedAt: number
@@ -20,7 +21,7 @@ const stateOf = (session: HostedSession, { slot, isOpen }: Loaded): HostSession[
 export const snapshotOf = (session: HostedSession, loaded: Loaded): HostSession => ({
   principal: session.principal,
   conversation: session.owner.record.value.conversation?.id,
-  generation: loaded.slot.generation,
+  generation: loaded.generation,
   state: stateOf(session, loaded),
   calls: session.requests.calls,
   openedAt: loaded.openedAt,

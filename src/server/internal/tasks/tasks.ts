@@ -6,6 +6,7 @@ import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { makeWarn } from "../../../core/internal/warnings.ts"
 import { SessionStore } from "../../../core/SessionStore.ts"
 import type { HostError } from "../../HostError.ts"
+import type { Cancellation } from "../cancellation.ts"
 import { fail, hostError } from "../failures.ts"
 import { isId } from "../records/format.ts"
 import type { RecordSpace } from "../records/storedRecord.ts"
@@ -40,7 +41,7 @@ export interface Tasks {
   readonly start: (
     principal: Principal,
     options: TaskOptions,
-    signal: AbortSignal | undefined,
+    signal: Cancellation | undefined,
     work: (task: RunningTask) => Effect.Effect<CallToolResult, HostError>
   ) => Effect.Effect<Task, HostError>
   readonly read: (principal: Principal, id: string) => Found
