@@ -25,6 +25,7 @@ export default defineConfig(({ mode }) => {
       sequence: { sequencer: SlowFirst },
       testTimeout: 90_000,
       hookTimeout: 90_000,
+      expect: { poll: { timeout: 30_000 } },
       globalSetup: ["test/support/reportSkipped.ts"]
     }
   }

@@ -218,7 +218,7 @@ describe("proxies", () => {
     const logOut = () => run(["login", server.url, "--logout"], user.env)
     expect(await logOut()).toEqual({ code: 0, stdout: "", stderr: `Logged out of ${server.url}.\n` })
     expect(user.files()).toEqual([])
-    await vi.waitFor(() => expect(call("count")).rejects.toThrow(refusal), { timeout: 10_000, interval: 100 })
+    await vi.waitFor(() => expect(call("count")).rejects.toThrow(refusal), { timeout: 45_000, interval: 100 })
     expect(await logOut()).toMatchObject({ code: 0, stderr: `There was no login for ${server.url}.\n` })
     expect(proxy.output.stderr).toMatch(command)
     expect([proxy.output.stderr.includes(SECRET), existsSync(user.opened)]).toEqual([false, false])

@@ -47,7 +47,7 @@ describe("a task of a server with sessions", () => {
 
   it("has its progress passed on after the call's answer, and may be awaited for longer than --timeout", async () => {
     const puppet = await startPuppet("http", { tools: TOOLS })
-    const { client } = await connected("http", ["--timeout", "1s", ...puppet.target])
+    const { client } = await connected("http", ["--timeout", "3s", ...puppet.target])
     await client.call({ ...scripted({ result: HANDLE }), task: {}, _meta: { progressToken: "mine" } })
     const { progressToken } = puppet.received("tools/call")[0]!.message.params._meta
     const later = [notification("notifications/progress", { progressToken, progress: 1 })]

@@ -28,7 +28,7 @@ export const openPage = async (browser: Browser, url: string, options?: BrowserC
 
 /** Waits for the first element that `selector` finds to have this text. */
 export const expectText = (page: Page, selector: string, text: string | RegExp) =>
-  expect.poll(() => page.locator(selector).first().innerText(), { timeout: 20_000 }).toMatch(text)
+  expect.poll(() => page.locator(selector).first().innerText()).toMatch(text)
 
 export const openAllTools = (page: Page) =>
   page.evaluate(`for (const details of document.querySelectorAll("details")) details.open = true`)

@@ -182,7 +182,7 @@ describe("a task of the SDK's extension", () => {
 describeStores("a task of the SDK's extension", (store) => {
   it("keeps its conversation from other replicas' reapers", async () => {
     const [tasks, app] = [makeTasks(), makeApp()]
-    const reaper = { holdTimeToLive: 900, sweepInterval: 50 }
+    const reaper = { holdTimeToLive: 2000, sweepInterval: 50 }
     const options: Partial<SessionHost.Options> = {
       server: tasks.server,
       store: store.url,

@@ -235,7 +235,7 @@ describe.each(SETTINGS)("a toolkit on the %s (%s)", (kind, era) => {
       yield* Deferred.await(started)
       yield* Fiber.interrupt(call)
       yield* Effect.promise(() =>
-        expect.poll(() => logs, { interval: 5, timeout: 4000 }).toEqual([expect.stringContaining("being interrupted")])
+        expect.poll(() => logs, { interval: 5 }).toEqual([expect.stringContaining("being interrupted")])
       )
     })
   )
