@@ -22,6 +22,8 @@ export default defineConfig(({ mode }) => {
       setupFiles: ["test/support/freshState.ts"],
       // Most of the slow tests wait for other processes or for the clock, so there are two workers for each core.
       maxWorkers: Math.min(2 * availableParallelism(), 8),
+      // The tests make much short-lived garbage, which a larger young generation collects less often.
+      execArgv: ["--min-semi-space-size=64", "--max-semi-space-size=64"],
       sequence: { sequencer: SlowFirst },
       testTimeout: 90_000,
       hookTimeout: 90_000,
