@@ -146,9 +146,18 @@ describe("the built package", () => {
     })
   })
 
-  it("leaves the process a global dispatcher that has all of its methods", async () => {
-    const code = `import "mcp-sessions"
-      console.log(JSON.stringify(typeof globalThis[Symbol.for("undici.globalDispatcher.1")].request))`
-    expect(await evaluate(code)).toBe("function")
+  it("leaves the global dispatcher to Node, whose fetch then takes a content-length", async () => {
+    await using server = await startServer()
+    const seen = await evaluate(`
+      import { createSessionPool, Endpoint } from "mcp-sessions/promise"
+      const url = "${server.url("json")}"
+      const pool = await createSessionPool({ endpoint: Endpoint.http(url) })
+      await pool.session().callTool("echo", { text: "a" })
+      await pool.shutdown()
+      const isInstalled = Symbol.for("undici.globalDispatcher.1") in globalThis
+      const body = JSON.stringify({ jsonrpc: "2.0", method: "notifications/initialized" })
+      const response = await fetch(url, { method: "POST", headers: { "content-length": String(body.length) }, body })
+      console.log(JSON.stringify({ isInstalled, isAnswered: response.status < 500 }))`)
+    expect(seen).toEqual({ isInstalled: false, isAnswered: true })
   })
 })

@@ -2,6 +2,7 @@
 import type { OAuthClientProvider } from "@modelcontextprotocol/client"
 import { Clock, Effect } from "effect"
 import { type HookError, Unauthorized } from "../../../transport/Failures.ts"
+import { globalDispatcher } from "../../../transport/internal/http/globalDispatcher.ts"
 import type { Hooks } from "../hooks.ts"
 import type { Settings } from "../settings.ts"
 
@@ -11,7 +12,11 @@ import type { Settings } from "../settings.ts"
  */
 const LOGIN_WINDOW = 10 * 60_000
 
-const loadFlow = Effect.promise(() => import("./oauthFlow.ts"))
+const loadFlow = Effect.promise(() => {
+  // The flow loads all of undici, which would otherwise install a dispatcher of its own.
+  globalDispatcher()
+  return import("./oauthFlow.ts")
+})
 
 /** One provider, with the scope that it has asked for and the login that it waits for. */
 export class OAuthAccount {
