@@ -2,12 +2,14 @@
  * Today's costs against those of the latest release, which is built from git history. The two take turns, and each has
  * two processes, since V8 compiles no two alike.
  *
- *     node --import tsx test/bench/release.ts [--quick]
+ *     node --import tsx test/bench/release.ts [calls] [sessions] [hosts] [stores] [crowds] [--quick]
  */
 import { cpSync } from "node:fs"
 import { join } from "node:path"
 import install from "../releases/support/install.ts"
 import { ROOT, releases, today } from "../releases/support/projects.ts"
+import { runRedis } from "../store/support/backstage.ts"
+import { startStore } from "../support/storeServers.ts"
 import { type Cost, type Program, startProgram, startServer } from "./client/processes.ts"
 import { interleave, printTable, ratioOf, show, summarize } from "./client/rounds.ts"
 
@@ -48,23 +50,25 @@ const contest = async (path: string, ...args: Array<string>) => {
 
 const cpuOf = (input: object) => async (client: Program) => (await client.ask<Cost>("run", input)).cpu
 
-for (const [api, reply] of [
-  ["effect", "json"],
-  ["effect", "sse"],
-  ["promise", "json"]
-] as const) {
-  await using server = await startServer()
-  await using clients = await contest("programs/client.js", api)
-  const url = server.url(reply)
-  await clients.each((client) => client.ask("connect", { url }))
-  await clients.each((client) => client.ask("open", { url, to: 1 }))
-  await clients.each(cpuOf({ url, callers: 32, calls: 2 * warmUp }))
-  for (const callers of [32, 1]) {
-    await clients.compare(`µs for a call: ${api}, ${reply}, ${callers} at a time`, cpuOf({ url, callers, millis }))
+const calls = async (): Promise<void> => {
+  for (const [api, reply] of [
+    ["effect", "json"],
+    ["effect", "sse"],
+    ["promise", "json"]
+  ] as const) {
+    await using server = await startServer()
+    await using clients = await contest("programs/client.js", api)
+    const url = server.url(reply)
+    await clients.each((client) => client.ask("connect", { url }))
+    await clients.each((client) => client.ask("open", { url, to: 1 }))
+    await clients.each(cpuOf({ url, callers: 32, calls: 2 * warmUp }))
+    for (const callers of [32, 1]) {
+      await clients.compare(`µs for a call: ${api}, ${reply}, ${callers} at a time`, cpuOf({ url, callers, millis }))
+    }
   }
 }
 
-{
+const sessions = async (): Promise<void> => {
   await using server = await startServer()
   await using clients = await contest("programs/client.js", "effect")
   const url = server.url("json")
@@ -85,25 +89,47 @@ for (const [api, reply] of [
   await clients.compare("µs to open, call and end", cpuOf({ ...churn, calls: 400 * scale }))
 }
 
-for (const name of ["host", "agent"]) {
+/** `store` is the URL of one. With `countTrips`, which gives the store's total so far, trips are compared too. */
+const compareHosts = async (name: string, where: string, store?: string, countTrips?: () => Promise<number>) => {
   await using load = await startProgram(join(ROOT, "test/bench/host/load.js"))
-  await using hosts = await contest("host/server.js")
+  await using hosts = await contest("host/server.js", ...(store ? [store] : []))
   const urls = new Map<Program, string>()
-  const cpu = (input: object) => async (host: Program) => {
-    const before = await host.ask<number>("cpu")
+  const perCall = (total: (host: Program) => Promise<number>, input: object) => async (host: Program) => {
+    const before = await total(host)
     const { made } = await load.ask<{ made: number }>("run", { url: urls.get(host), ...input })
-    return ((await host.ask<number>("cpu")) - before) / made
+    return ((await total(host)) - before) / made
   }
+  const cpu = (input: object) => perCall((host) => host.ask<number>("cpu"), input)
   await hosts.each(async (host) => {
     urls.set(host, await host.ask<string>("listen", name))
     await load.ask("open", { url: urls.get(host), sessions: 32 })
   })
-  await hosts.each(cpu({ sessions: 32, calls: warmUp }))
-  for (const sessions of [32, 1])
-    await hosts.compare(`µs to serve a call: ${name}, ${sessions} at a time`, cpu({ sessions, millis }))
+  await hosts.each(cpu({ sessions: 32, calls: store?.startsWith("sqlite") ? warmUp / 3 : warmUp }))
+  for (const sessions of [32, 1]) {
+    await hosts.compare(`µs to serve a call: ${name}, ${where}, ${sessions} at a time`, cpu({ sessions, millis }))
+  }
+  if (countTrips) await hosts.compare(`trips for a call: ${name}`, perCall(countTrips, { sessions: 32, millis }), 1)
 }
 
-{
+const hosts = async (): Promise<void> => {
+  for (const name of ["host", "agent"]) await compareHosts(name, "memory")
+}
+
+const stores = async (): Promise<void> => {
+  const [sqlite, redis] = [await startStore("sqlite"), await startStore("redis")]
+  const scriptsRun = async (): Promise<number> =>
+    Number(/cmdstat_eval:calls=(\d+)/.exec((await runRedis(redis, ["INFO", "commandstats"]))[0])?.[1])
+  try {
+    for (const name of ["host", "agent"]) {
+      await compareHosts(name, "SQLite", sqlite.url)
+      await compareHosts(name, "Redis", redis.url, scriptsRun)
+    }
+  } finally {
+    await Promise.all([sqlite.dispose(), redis.dispose()])
+  }
+}
+
+const crowds = async (): Promise<void> => {
   await using pools = await contest("programs/crowd.js")
   for (const [work, among, crowd] of [
     ["timeout", "waiters", 50_000],
@@ -114,5 +140,9 @@ for (const name of ["host", "agent"]) {
       await pools.compare(`µs for a ${work} among ${size} more ${among}`, (pool) => pool.ask(work, size), 1)
   }
 }
+
+const parts = { calls, sessions, hosts, stores, crowds }
+const asked = Object.entries(parts).filter(([name]) => process.argv.includes(name))
+for (const [, part] of asked.length > 0 ? asked : Object.entries(parts)) await part()
 
 printTable(`CPU and heap against the release ${release.commit.slice(0, 7)}`, rows)
