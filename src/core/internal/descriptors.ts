@@ -13,7 +13,7 @@ export interface Spare {
   close(): void
 }
 
-export interface SocketOwner {
+interface SocketOwner {
   /** How many of its sockets are connecting, and so may have no descriptor yet. */
   connecting(): number
   /** Its sockets that wait for a next request. */

@@ -4,7 +4,7 @@ import { type Cause, Effect, Queue, type Scope, Stream } from "effect"
 export const MAX_UNREAD = 1024
 
 /** Events for any number of readers. A slow reader holds nothing up. */
-export interface EventFeed<A> {
+interface EventFeed<A> {
   readonly publish: (event: A) => void
   /** Ends when the feed's scope has closed and the reader has taken all that was published before. */
   readonly stream: Stream.Stream<A>

@@ -14,7 +14,7 @@ import { type Address, safeMessage } from "./driver.ts"
 type Parameters = Readonly<Record<string, string | undefined>>
 
 /** Options of the driver, which win over its own reading of the URL. */
-export interface TlsOptions {
+interface TlsOptions {
   readonly ssl?: false | Tls.ConnectionOptions
   readonly stream?: () => Duplex
 }

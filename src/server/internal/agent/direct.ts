@@ -25,7 +25,7 @@ export interface DirectRequest {
   readonly detach: <A, E>(work: (caller: TurnCaller) => Effect.Effect<A, E>) => Effect.Effect<A, E>
 }
 
-export interface DirectServer extends ServerDescription {
+interface DirectServer extends ServerDescription {
   readonly task?: TaskOptions | undefined
   /** Gives nothing for a method that it does not have. */
   readonly answer: (request: DirectRequest) => Answer | undefined

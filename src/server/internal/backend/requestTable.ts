@@ -19,7 +19,7 @@ export const MAX_REQUESTS = 1024
 const MAX_SPENT_IDS = 64
 
 /** Starts the fiber that answers one request. */
-export type ForkAnswer = (answer: Effect.Effect<JSONRPCResponse>) => Fiber.Fiber<JSONRPCResponse>
+type ForkAnswer = (answer: Effect.Effect<JSONRPCResponse>) => Fiber.Fiber<JSONRPCResponse>
 
 /** The telemetry of one request. */
 export interface Measurement {

@@ -13,7 +13,7 @@ interface Untyped {
 type Callback = (conversation: Untyped) => Effect.Effect<unknown, unknown>
 
 /** Options as a program without types may give them. The host refuses the bad ones, by name. */
-export interface UntypedOptions {
+interface UntypedOptions {
   readonly data?: unknown
   readonly create?: unknown
   readonly open?: unknown

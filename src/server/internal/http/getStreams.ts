@@ -22,7 +22,7 @@ interface Holder {
 }
 
 /** Gives the session's stream to this GET, through the outbox that `open` makes, or says false. */
-export type TakeStream = (requests: RequestTable, http: RoundTrip, open: () => Outbox) => boolean
+type TakeStream = (requests: RequestTable, http: RoundTrip, open: () => Outbox) => boolean
 
 export const makeTakeStream = (clock: Clock.Clock): TakeStream => {
   const holders = new WeakMap<RequestTable, Holder>()

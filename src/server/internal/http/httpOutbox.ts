@@ -55,7 +55,7 @@ export interface Recorder {
   readonly priming?: string | undefined
 }
 
-export interface HttpOutboxOptions {
+interface HttpOutboxOptions {
   readonly recorder?: Recorder | undefined
   /** How many requests end in it. Default: 1. */
   readonly requests?: number

@@ -54,7 +54,7 @@ const serveHealth = (http: RoundTrip, isDraining: boolean): void => {
   else http.reply(isDraining ? 503 : 200, headers, isDraining ? "draining\n" : "ok\n")
 }
 
-export interface Site {
+interface Site {
   readonly router: Router
   readonly timers: Timers
   /** Whether the host's shutdown has begun. */

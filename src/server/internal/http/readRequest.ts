@@ -14,7 +14,7 @@ import type { RoundTrip } from "./roundTrip.ts"
 const MAX_BATCH = 100
 
 /** Of a revision up to 2025-11-25. */
-export interface LegacyPost {
+interface LegacyPost {
   readonly era: "legacy"
   readonly messages: ReadonlyArray<Sdk.JSONRPCMessage>
   /** The `initialize` message, which is then the only one. */

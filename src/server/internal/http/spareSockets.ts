@@ -36,7 +36,7 @@ class Accepted implements Spare {
 }
 
 /** To be called for each request. It says whether to serve it: a GET stream is refused while descriptors are short. */
-export type Admit = (request: IncomingMessage, response: ServerResponse, isStream: boolean) => boolean
+type Admit = (request: IncomingMessage, response: ServerResponse, isStream: boolean) => boolean
 
 /** Offers the idle sockets and the GET streams of `server` until the scope closes. */
 export const offerSockets = Effect.fnUntraced(function* (server: Server): Effect.fn.Return<Admit, never, Scope.Scope> {

@@ -3,7 +3,7 @@ import { makeWarn } from "../../../core/internal/warnings.ts"
 import type { Settings } from "../settings.ts"
 
 /** Counts a subscription until the result is called. Gives nothing if it must be refused. */
-export type AdmitSubscription = (principal: string | undefined) => (() => void) | undefined
+type AdmitSubscription = (principal: string | undefined) => (() => void) | undefined
 
 /**
  * Keeps the subscriptions over HTTP to `maxSubscriptions`. A principal gets another only while it has fewer than are

@@ -9,11 +9,11 @@ import { backoff } from "../../../core/internal/backoff.ts"
 import { runCallback } from "../../../core/internal/callback.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { Code } from "../../../protocol/messages.ts"
+import { TASKS_EXTENSION } from "../../../protocol/tasks.ts"
 import { TASK_METHODS } from "../backend/messages.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
 import { coreOf, type SdkServer } from "./sdkCopies.ts"
 
-const EXTENSION = "io.modelcontextprotocol/tasks"
 const FIRST_POLL = 50
 /** The bounds on a task's own `pollIntervalMs`. */
 const POLL_INTERVAL = { minimum: 250, maximum: 5000 }
@@ -29,8 +29,8 @@ interface WithHandlers {
 const usesTasks = (server: Server, { mcpReq }: ServerContext): boolean => {
   const declared: unknown = (mcpReq.envelope as Record<string, unknown> | undefined)?.[CLIENT_CAPABILITIES_META_KEY]
   const isDeclared =
-    Predicate.hasProperty(declared, "extensions") && Predicate.hasProperty(declared.extensions, EXTENSION)
-  return isDeclared && Predicate.hasProperty(server.getCapabilities().extensions, EXTENSION)
+    Predicate.hasProperty(declared, "extensions") && Predicate.hasProperty(declared.extensions, TASKS_EXTENSION)
+  return isDeclared && Predicate.hasProperty(server.getCapabilities().extensions, TASKS_EXTENSION)
 }
 
 /** The extension takes a task's owner from `clientId` and `extra.sub`, and without `authInfo` shows it to everyone. */
@@ -69,7 +69,7 @@ const untilEnded = Effect.fnUntraced(function* (
 })
 
 /** Makes a server's tasks those of the session's principal, and keeps the session in use while one of them runs. */
-export type AdoptTasks = (hosted: SdkServer, session: HostedSession) => void
+type AdoptTasks = (hosted: SdkServer, session: HostedSession) => void
 
 export const makeAdoptTasks = (patience: number, supervisor: Supervisor): AdoptTasks => {
   /** A factory may give one server again and again. Its middleware is added once, and looks up the latest session. */

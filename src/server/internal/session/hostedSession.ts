@@ -13,13 +13,13 @@ import type { StoredRecord } from "../records/storedRecord.ts"
 import type { Tasks } from "../tasks/tasks.ts"
 
 /** A session's place in its registry. */
-export interface Place {
+interface Place {
   /** Keeps the place from idle expiry and eviction, until the result is called. Gives nothing while it opens or closes. */
   readonly borrow: () => (() => void) | undefined
   readonly vacate: (reason: CloseReason) => void
 }
 
-export interface SessionParts extends HostParts {
+interface SessionParts extends HostParts {
   /** Present only with `conversations.open`. */
   readonly values?: ConversationValues | undefined
 }

@@ -19,7 +19,7 @@ import type { HostedSession } from "./hostedSession.ts"
 type QuotaSettings = Pick<Settings, "name" | "maxSessionsPerPrincipal" | "idleTimeToLive">
 
 /** It names its record and does not keep it, since it may outlast the session by `idleTimeToLive`. */
-export interface Seat {
+interface Seat {
   readonly id: string
   readonly kind: Kind
   readonly principal: string
