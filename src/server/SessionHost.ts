@@ -15,8 +15,7 @@ import type { HostEvent, HostSession, HostStats } from "./Events.ts"
 import type { HostError } from "./HostError.ts"
 import { agentBackends } from "./internal/agent/backends.ts"
 import { agents } from "./internal/agent/factories.ts"
-import { makePlayTurn } from "./internal/agent/play.ts"
-import { makeRunTurn } from "./internal/agent/turn.ts"
+import { makeRunTurn } from "./internal/agent/runTurn.ts"
 import { makeHostParts } from "./internal/hostParts.ts"
 import { listen } from "./internal/http/httpServer.ts"
 import { NodeRoundTrip } from "./internal/http/nodeRoundTrip.ts"
@@ -31,6 +30,7 @@ import { makeSessionRegistry } from "./internal/session/registry.ts"
 import { readSettings, requireOwners, SUBJECT } from "./internal/settings.ts"
 import { toolkitBackends } from "./internal/toolkit/backends.ts"
 import { catalogs } from "./internal/toolkit/catalog.ts"
+import { makePlayTurn } from "./internal/turn/play.ts"
 
 /**
  * Serves MCP, in both protocol eras, and deletes what each connection leaves behind. It keeps its records in the

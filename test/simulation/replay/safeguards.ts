@@ -295,7 +295,7 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard<InvariantName, Scenario>> = [
   },
   {
     name: "tasks: a tool does not begin if its record was not stored",
-    file: "server/internal/agent/play.ts",
+    file: "server/internal/turn/play.ts",
     text: "Effect.andThen(task.begin,",
     without: "Effect.andThen(Effect.ignore(task.begin),",
     breaks: "a task begins only with a live record",
@@ -345,7 +345,7 @@ export const SAFEGUARDS: ReadonlyArray<Safeguard<InvariantName, Scenario>> = [
   },
   {
     name: "tasks: the tasks of one conversation take turns",
-    file: "server/internal/agent/play.ts",
+    file: "server/internal/turn/play.ts",
     text: "current.isExclusive ? hosted.owner.takeTurn(controller, run) : run",
     without: "run",
     breaks: "turns of one conversation never overlap",

@@ -4,12 +4,12 @@ import { Effect } from "effect"
 import { answerUnlessRequest } from "../http/modernPost.ts"
 import type { BackendFactory } from "../session/registry.ts"
 import { isHandle } from "../tasks/wire.ts"
+import { type DirectRequest, decode, directBackends, invalidParams } from "../turn/direct.ts"
+import { forEra } from "../turn/eras.ts"
+import { errorResult } from "../turn/play.ts"
+import { namesTurn, type RoundResult } from "../turn/rounds.ts"
 import { type Agent, infoOf, toolOf, validatorOf } from "./agent.ts"
-import { type DirectRequest, decode, directBackends, invalidParams } from "./direct.ts"
-import { forEra } from "./eras.ts"
-import { errorResult } from "./play.ts"
-import { namesTurn, type RoundResult } from "./rounds.ts"
-import type { RunTurn } from "./turn.ts"
+import type { RunTurn } from "./runTurn.ts"
 
 /**
  * `sdk` serves the rest with the agent's `McpServer`: a transport given to `connect`, and in revision 2026-07-28 a

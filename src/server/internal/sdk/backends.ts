@@ -6,7 +6,7 @@ import { type CallbackResult, runCallback } from "../../../core/internal/callbac
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostedServer } from "../../Connection.ts"
 import type { HostError } from "../../HostError.ts"
-import type { RunTurn } from "../agent/turn.ts"
+import type { RunTurn } from "../agent/runTurn.ts"
 import type { Backend } from "../backend/backend.ts"
 import { closeWithin, runAsPromise } from "../callbacks.ts"
 import { fail } from "../failures.ts"

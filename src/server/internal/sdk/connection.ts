@@ -3,11 +3,11 @@ import { runAbortable } from "../../../core/internal/callback.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import { MODERN_REVISION } from "../../../protocol/revisions.ts"
 import { infoOf, toolOf, validatorOf } from "../agent/agent.ts"
-import { elicitationIn, type LegacyEra, type TurnCaller } from "../agent/caller.ts"
 import { type HostConnection, SERVE_AGENT } from "../agent/factories.ts"
-import type { RunTurn } from "../agent/turn.ts"
+import type { RunTurn } from "../agent/runTurn.ts"
 import { runAsPromise, runUntilAborted } from "../callbacks.ts"
 import type { HostedSession } from "../session/hostedSession.ts"
+import { elicitationIn, type LegacyEra, type TurnCaller } from "../turn/caller.ts"
 
 /** The longest that a timer takes. The SDK's own timeout does not go through `Clock`, so it is put out of the way. */
 const NO_TIMEOUT = 2 ** 31 - 1

@@ -4,7 +4,7 @@ import { Number as Num, Predicate, Record } from "effect"
 import { Code } from "../../../protocol/messages.ts"
 import { TASK_PROGRESS_KEY, TASK_RESULT_KEY, TASKS_EXTENSION, type TaskStatus } from "../../../protocol/tasks.ts"
 import { ERROR_KIND_KEY } from "../../../protocol/toolFormat.ts"
-import { forEra } from "../agent/eras.ts"
+import { forEra } from "../turn/eras.ts"
 import type { Task } from "./tasks.ts"
 
 /** A client is asked to poll after a quarter of the task's age, so that a short task costs little time and a long one few polls. */

@@ -3,7 +3,7 @@ import type { CompleteResult } from "@modelcontextprotocol/server"
 import { Cause, Effect, Predicate, Schema } from "effect"
 import * as Opt from "../../../core/internal/options.ts"
 import { Code, type Params, type RpcError } from "../../../protocol/messages.ts"
-import { type Answer, invalidParams } from "../agent/direct.ts"
+import { type Answer, invalidParams } from "../turn/direct.ts"
 import { duringCall } from "./current.ts"
 import type { Runner } from "./runner.ts"
 

@@ -1,7 +1,7 @@
 import { Context, Effect } from "effect"
 import type { HostError } from "../../HostError.ts"
-import type { Call } from "../agent/play.ts"
 import { interruptOnAbort } from "../callbacks.ts"
+import type { Call } from "../turn/play.ts"
 
 /** The call of the handler that is running. A reference, so that reading it requires no service. */
 export const CurrentCall = Context.Reference<Call | undefined>("mcp-sessions/CurrentCall", {

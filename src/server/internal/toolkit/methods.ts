@@ -1,7 +1,7 @@
 /** The MCP methods of a catalog, in either era. */
 import * as Sdk from "@modelcontextprotocol/server"
 import { Effect } from "effect"
-import { type Answer, decode, invalidParams } from "../agent/direct.ts"
+import { type Answer, decode, invalidParams } from "../turn/direct.ts"
 import type { Catalog } from "./catalog.ts"
 import { NO_COMPLETION } from "./content.ts"
 import { unknownResource } from "./resources.ts"

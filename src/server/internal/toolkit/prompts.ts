@@ -3,7 +3,7 @@ import * as Sdk from "@modelcontextprotocol/server"
 import { Effect, Predicate, SchemaAST } from "effect"
 import * as Opt from "../../../core/internal/options.ts"
 import type { Params } from "../../../protocol/messages.ts"
-import type { Answer } from "../agent/direct.ts"
+import type { Answer } from "../turn/direct.ts"
 import { type Complete, completerOf, labelFields, parameterFields, parametersReaderOf, produce } from "./content.ts"
 import type { Runner } from "./runner.ts"
 

@@ -3,7 +3,7 @@ import type { CallToolResult, ContentBlock } from "@modelcontextprotocol/server"
 import { Predicate } from "effect"
 import * as Prompt from "effect/ai/Prompt"
 import { CONVERSATION_KEY, ERROR_KIND_KEY, FAILURE_KEY, type ResultForm } from "../../../protocol/toolFormat.ts"
-import { errorResult } from "../agent/play.ts"
+import { errorResult } from "../turn/play.ts"
 
 export type ModelOutput = ReadonlyArray<Prompt.ToolModelOutputPart>
 

@@ -1,7 +1,7 @@
 import type { Effect } from "effect"
 import type { HostError } from "../../HostError.ts"
-import type { Call, TurnPlan } from "../agent/play.ts"
-import type { RoundResult } from "../agent/rounds.ts"
+import type { Call, TurnPlan } from "../turn/play.ts"
+import type { RoundResult } from "../turn/rounds.ts"
 
 /** How users' code is run for one request. The host has one way, and `FakeServer` another. */
 export interface Runner {

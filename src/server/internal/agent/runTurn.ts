@@ -2,10 +2,10 @@
 import type { CallToolResult } from "@modelcontextprotocol/server"
 import { Cause, Effect, Option, Predicate } from "effect"
 import { runUntilAborted } from "../callbacks.ts"
+import type { TurnCaller } from "../turn/caller.ts"
+import { errorResult, type PlayTurn, type TurnPlan, textResult } from "../turn/play.ts"
+import type { RoundResult } from "../turn/rounds.ts"
 import type { Agent, AgentArguments } from "./agent.ts"
-import type { TurnCaller } from "./caller.ts"
-import { errorResult, type PlayTurn, type TurnPlan, textResult } from "./play.ts"
-import type { RoundResult } from "./rounds.ts"
 
 /** Run the result in a fiber that only the host's teardown interrupts: see `HostedSession.runHandler`. */
 export type RunTurn = (agent: Agent, input: AgentArguments, caller: TurnCaller) => Effect.Effect<RoundResult>
