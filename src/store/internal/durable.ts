@@ -225,6 +225,12 @@ export const make = Effect.fnUntraced(function* (
       }
     })
   }
-  // Not enumerable: a wrapper that spreads the store and replaces `create`, as one that encrypts does, must see every record.
-  return Object.defineProperty(store, "createAndExtend", { value: createAndExtend })
+  // A wrapper that replaces `create`, as one that encrypts does, must see every record. So the shortcut is not enumerable,
+  // for a wrapper that spreads the store, and is absent from one that inherits from it.
+  const { create, extend } = store
+  return Object.defineProperty(store, "createAndExtend", {
+    get(this: SessionStore.Service) {
+      return this.create === create && this.extend === extend ? createAndExtend : undefined
+    }
+  })
 })

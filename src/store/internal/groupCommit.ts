@@ -25,17 +25,13 @@ export const makeGroupCommit = (
   timeout: number
 ): ((...statements: ReadonlyArray<Statement<object>>) => Effect.Effect<Results, SqlError>) => {
   const commit = (group: ReadonlyArray<Request.Entry<Write>>): Effect.Effect<void> =>
-    Effect.matchEffect(sql.batch(group.flatMap(({ request }) => request.statements)), {
-      onSuccess: (results) =>
-        Effect.sync(() => {
-          const rest = [...results]
-          for (const write of group) write.completeUnsafe(Exit.succeed(rest.splice(0, write.request.statements.length)))
-        }),
-      // A lock stops them all alike. Any other failure may be that of one write, such as an insert on a full disk.
-      onFailure: (error) =>
-        group.length > 1 && error.reason._tag !== "LockTimeoutError"
-          ? Effect.forEach(group, (write) => commit([write]), { discard: true })
-          : Effect.sync(() => group.forEach((write) => write.completeUnsafe(Exit.fail(error))))
+    Effect.match(sql.batch(group.flatMap(({ request }) => request.statements)), {
+      onSuccess: (results) => {
+        const rest = [...results]
+        for (const write of group) write.completeUnsafe(Exit.succeed(rest.splice(0, write.request.statements.length)))
+      },
+      // No write is tried again alone: a remote database may have committed the group, and only its answer be lost.
+      onFailure: (error) => group.forEach((write) => write.completeUnsafe(Exit.fail(error)))
     })
   const inTime = RequestResolver.make<Write>((group) => Effect.orDie(Effect.timeout(commit(group), timeout)))
   const resolver = RequestResolver.batchN(inTime, MAX_GROUP)

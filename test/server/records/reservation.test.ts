@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto"
 import { assert, describe, it } from "@effect/vitest"
 import { McpServer } from "@modelcontextprotocol/server"
-import { Deferred, Effect, Layer } from "effect"
+import { Deferred, Effect, Fiber, Layer } from "effect"
 import { SessionStore } from "mcp-sessions"
 import type { Connection } from "mcp-sessions/server"
 import { layerFromUrl } from "../../../src/adapters/promise/storeUrl.ts"
@@ -50,6 +50,8 @@ describeStores("a call on an open session", (store) => {
   )
 })
 
+const UNFIT = { name: "agent", arguments: {} }
+
 const reserving = Layer.effect(
   SessionStore,
   Effect.map(SessionStore.makeMemory(), (store) => ({
@@ -69,7 +71,7 @@ describe("a reserved hold", () => {
     return { ...made, session }
   })
   type Made = Effect.Success<ReturnType<typeof setUp>>
-  const test = (name: string, body: (made: Made) => Generator<Effect.Effect<any, unknown>, void, any>) =>
+  const test = (name: string, body: (made: Made) => Generator<Effect.Effect<any, unknown, any>, void, any>) =>
     it.effect(name, () =>
       Effect.flatMap(setUp(), Effect.fnUntraced(body)).pipe(Effect.scoped, Effect.provide(reserving))
     )
@@ -86,9 +88,27 @@ describe("a reserved hold", () => {
     assert.deepStrictEqual([app.signals.length, yield* records("holds")], [1, []])
   })
 
-  test("is released when its call runs no handler", function* ({ session, records }) {
-    yield* promise(() => session.request("tools/call", { name: "agent", arguments: {} }))
+  test("is released when its call runs no handler, and the next call locks nothing", function* ({
+    session,
+    a,
+    records
+  }) {
+    yield* promise(() => session.request("tools/call", UNFIT))
     yield* settle
+    assert.isEmpty(yield* records("holds"))
+    const trips = tripsOf(a.link)
+    yield* promise(() => session.request("tools/call", UNFIT))
+    assert.deepStrictEqual(trips, ["extend"])
+  })
+
+  test("that went unused is released before its host has shut down", function* ({ session, replica, records }) {
+    const { wire, link, stop } = yield* replica({ drainTimeout: 5000 })
+    yield* promise(() => session.via(wire).ask("b"))
+    link.intercept = (name, _, operation) => (name === "remove" ? Effect.delay(operation, 50) : operation)
+    yield* promise(() => session.via(wire).request("tools/call", UNFIT))
+    const stopping = yield* Effect.forkChild(stop)
+    yield* pass(1)
+    yield* Fiber.join(stopping)
     assert.isEmpty(yield* records("holds"))
   })
 

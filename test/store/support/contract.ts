@@ -100,8 +100,12 @@ export const contract = (layer: () => Layer.Layer<SessionStore, unknown>, durabl
       assert.isTrue(rivals.every(({ extended }) => extended))
     })
 
-    test("a wrapper that spreads it gets no shortcut past its own create", function* ({ store }) {
-      assert.isUndefined(yield* Effect.succeed({ ...store }.createAndExtend))
+    test("a wrapper gets no shortcut past its own create", function* ({ store, space }) {
+      const create: typeof store.create = (input) => store.create({ ...input, value: "sealed" })
+      for (const wrapper of [{ ...store, create }, Object.assign(Object.create(store), { create })]) {
+        assert.isUndefined(wrapper.createAndExtend)
+        yield* wrapper.create({ space, id: "a", value: "plain", timeToLive: HOUR })
+      }
     })
   }
 

@@ -88,7 +88,7 @@ export interface Selection {
 type BorrowError = PoolExhausted | PoolClosed
 
 /** With an `acquireTimeout` of 0, how long a caller still waits for a close that is making room for it. */
-const EVICTION_WAIT = 30_000
+export const EVICTION_WAIT = 30_000
 
 /** After this long, a close is no longer expected to make room, and an idle resource is evicted in its stead. */
 const STUCK_CLOSE = 10_000

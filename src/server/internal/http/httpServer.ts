@@ -7,6 +7,7 @@ import type { Timers } from "../../../core/internal/timers.ts"
 import { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import { requireOwners, type Settings, SUBJECT } from "../settings.ts"
+import { batchSteps } from "./batching.ts"
 import { type GuardRules, LOOPBACK_NAMES } from "./guard.ts"
 import { NodeRoundTrip } from "./nodeRoundTrip.ts"
 import { refusal, retryLater } from "./refusal.ts"
@@ -77,9 +78,7 @@ export const listen = Effect.fnUntraced(function* (
   const ownNames = isLoopback(host) ? [name, ...LOOPBACK_NAMES] : undefined
   const rules = { ...settings, allowedHosts: settings.allowedHosts ?? ownNames }
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_TIMEOUT }, (request, response) => {
-    // With `setImmediate` all requests are read, then all served, then all written. Work that runs back to back, and not
-    // between system calls that empty the processor's caches, takes a third less CPU with 32 callers.
-    const http = new NodeRoundTrip(request, response, {}, timers, setImmediate)
+    const http = new NodeRoundTrip(request, response, {}, timers, schedule)
     const isMcp = serves(http.path)
     const isAdmitted = admit(request, response, isMcp && http.method === "GET")
     if (isAdmitted && (isMcp || asksForMetadata(http, settings.auth))) return router(http, rules)
@@ -87,6 +86,7 @@ export const listen = Effect.fnUntraced(function* (
     const answer = isMcp ? retryLater(503, NO_ROOM) : refusal(404, `Not Found: MCP is served at ${PATH}`)
     http.reply(answer.status, answer.headers, answer.body)
   })
+  const schedule = batchSteps(server)
   const admit = yield* Scope.provide(offerSockets(server), scope)
   yield* Effect.callback<void, HostError>((resume) => {
     server.on("error", ({ code }: NodeJS.ErrnoException) => {

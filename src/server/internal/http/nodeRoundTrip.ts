@@ -21,7 +21,7 @@ const requestOf = (incoming: Incoming, method: string): Request => {
 }
 
 /** Runs a step of a request: the work that follows its body, or the write of its whole response. */
-type Schedule = (step: () => void) => unknown
+export type Schedule = (step: () => void) => unknown
 
 const atOnce: Schedule = (step) => step()
 

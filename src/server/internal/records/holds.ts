@@ -51,7 +51,8 @@ export interface Holds {
   ) => Effect.Effect<{ readonly hold?: Hold | undefined; readonly confirmedAt?: number }>
   /** Renews a hold while `run` runs, and then releases it. */
   readonly keep: <A, E>(hold: Hold, onLapse: () => void, run: Effect.Effect<A, E>) => Effect.Effect<A, E>
-  readonly release: (hold: Hold) => void
+  /** Begins the release at once. The result waits for it, for a short while. */
+  readonly release: (hold: Hold) => Effect.Effect<void>
   readonly isHeld: (key: string) => Effect.Effect<boolean, StoreError>
 }
 
@@ -76,11 +77,11 @@ export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor, timers
   /** Holds that may be in the store after their use, by id. */
   const unreleased = new Map<string, Use>()
   /**
-   * Starts the renewal of each hold that has none yet. Most holds end before the next round, which spares them a fiber.
-   * The others get theirs within twice `youth`, when their first renewal is due.
+   * For each hold that has no renewing fiber yet, the function that starts one. Most holds end before the next round, which
+   * spares them that. The others get theirs within two rounds, when their first renewal is due.
    */
-  const young = new Set<() => void>()
-  const youth = timeToLive / 6
+  const awaitingRenewal = new Set<() => void>()
+  const renewalRound = timeToLive / 6
   let uses = 0
 
   const newUse = ({ key, lock, holder }: Pick<HoldOptions, "key" | "lock" | "holder">): Use => ({
@@ -142,44 +143,42 @@ export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor, timers
         onFailure: () => Effect.as(options.lock ? releaseLater(use) : Effect.void, {}),
         onSuccess: ({ version, extended }) => {
           const hold = Option.isSome(version) ? holdOf(use, version.value, since) : undefined
-          if (hold && !extended) release(hold)
-          return Effect.succeed(extended ? { hold, confirmedAt: since } : {})
+          if (extended) return Effect.succeed({ hold, confirmedAt: since })
+          return Effect.as(hold ? release(hold) : Effect.void, {})
         }
       })
     })
 
-  const release = (hold: Hold): Fiber.Fiber<unknown> => {
+  const release: Holds["release"] = (hold) => {
     const removed = store.remove({ space, id: hold.id, version: hold.version })
-    return supervisor.fork(
+    const removal = supervisor.fork(
       "hold release",
       Effect.catch(removed, () => releaseLater(hold))
     )
-  }
-
-  const awaitRelease = (hold: Hold): Effect.Effect<void> =>
-    Effect.callback((resume) => {
+    return Effect.callback((resume) => {
       const timer = timers.after(RELEASE_WAIT, () => resume(Effect.void))
-      release(hold).addObserver(() => {
+      removal.addObserver(() => {
         timers.clear(timer)
         resume(Effect.void)
       })
     })
+  }
 
   const keep: Holds["keep"] = Effect.fnUntraced(function* (hold, onLapse, run) {
     const { id, version, term } = hold
     let renewing: Fiber.Fiber<void> | undefined
     const startRenewing = (): void => {
-      young.delete(startRenewing)
+      awaitingRenewal.delete(startRenewing)
       const lapsed = untilLapsed(store.extend({ space, id, version, timeToLive }), term)
       renewing = supervisor.loop("hold renewal", Effect.map(lapsed, onLapse))
     }
-    if (now() - term.renewedAt < youth) young.add(startRenewing)
+    if (now() - term.renewedAt < renewalRound) awaitingRenewal.add(startRenewing)
     else startRenewing()
     // Only the host's teardown interrupts this. The handler may then be running still, so its hold is left to lapse.
     const exit = yield* Effect.exit(run)
-    young.delete(startRenewing)
+    awaitingRenewal.delete(startRenewing)
     if (renewing) yield* Fiber.interrupt(renewing)
-    yield* awaitRelease(hold)
+    yield* release(hold)
     return yield* exit
   })
 
@@ -199,8 +198,8 @@ export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor, timers
 
   supervisor.every(
     "hold renewals",
-    youth,
-    Effect.sync(() => young.forEach((startRenewing) => startRenewing()))
+    renewalRound,
+    Effect.sync(() => awaitingRenewal.forEach((startRenewing) => startRenewing()))
   )
   supervisor.every("hold release retries", timeToLive / 30, Effect.ignore(retryReleases))
   supervisor.every("lapsed hold sweep", timeToLive, Effect.ignore(removeLapsed))

@@ -13,13 +13,15 @@ import type { StoredRecord } from "./storedRecord.ts"
 /** A hold that no handler has asked for by then is released, since a lock keeps other replicas waiting. */
 const MAX_UNUSED = 100
 
-type Kind = Pick<HoldOptions, "lock">
+type HoldKind = Pick<HoldOptions, "lock">
 
-interface Reservation extends Kind {
+interface Reservation extends HoldKind {
   /** Done once the store has answered. `hold` is then final. */
   readonly answered: Deferred.Deferred<void>
   hold: Hold | undefined
   expiry: Timer | undefined
+  /** Waits for the release of a hold that went unused. */
+  released: Effect.Effect<void> | undefined
 }
 
 /** The reservation of one loaded record. There is at most one, and exactly one of `collect` and `drop` takes it. */
@@ -28,7 +30,8 @@ export class Reservations {
   private readonly holder: string
   private readonly holds: Holds
   private readonly timers: Timers
-  private expected: Kind | undefined
+  /** What the next call is expected to need. */
+  private nextKind: HoldKind | undefined
   private current: Reservation | undefined
 
   constructor(record: StoredRecord, holder: string, holds: Holds, timers: Timers) {
@@ -40,39 +43,45 @@ export class Reservations {
 
   /**
    * Says when the record was confirmed to be alive, if it was. The reservation lasts until the scope closes at most.
-   * Call it only while the holder has no handler, which would take a reserved lock for a leftover of its own.
+   * Call it only while the holder has no handler: one that waits for the lock would replace it (see `HoldOptions.holder`).
    */
   reserve(): Effect.Effect<number | undefined, never, Scope.Scope> {
-    const { record, holder, expected } = this
+    const { record, holder, nextKind } = this
     const { extension } = record
-    if (!expected || !extension || this.current) return Effect.undefined
-    const { lock } = expected
-    const reservation: Reservation = { lock, answered: Deferred.makeUnsafe(), hold: undefined, expiry: undefined }
+    if (!nextKind || !extension || this.current) return Effect.undefined
+    const { lock } = nextKind
+    const answered = Deferred.makeUnsafe<void>()
+    const reservation: Reservation = { lock, answered, hold: undefined, expiry: undefined, released: undefined }
     this.current = reservation
     const drop = (): void => this.drop(reservation)
-    return Effect.addFinalizer(() => Effect.sync(drop)).pipe(
+    // The request waits for the release, so that a shutdown, which waits for the request, leaves no lock behind.
+    const finalizer = (): Effect.Effect<void> => {
+      drop()
+      return reservation.released ?? Effect.void
+    }
+    return Effect.addFinalizer(finalizer).pipe(
       Effect.andThen(this.holds.takeAndExtend({ key: record.key, lock, holder }, extension)),
       Effect.map(({ hold, confirmedAt }) => {
         reservation.hold = hold
         if (confirmedAt !== undefined) record.term.renew(confirmedAt)
         if (hold && this.current === reservation) reservation.expiry = this.timers.after(MAX_UNUSED, drop)
         else drop()
-        Deferred.doneUnsafe(reservation.answered, Effect.void)
+        Deferred.doneUnsafe(answered, Effect.void)
         return confirmedAt
       })
     )
   }
 
   /** Gives the reserved hold, if there is one of this kind. Each handler must ask, before it takes a hold itself. */
-  collect({ lock }: Kind): Effect.Effect<Hold | undefined> {
+  collect({ lock }: HoldKind): Effect.Effect<Hold | undefined> {
     const { current } = this
-    this.expected = { lock }
+    this.nextKind = { lock }
     if (!current) return Effect.undefined
     this.current = undefined
     this.timers.clear(current.expiry)
     return Effect.map(Deferred.await(current.answered), () => {
       if (current.lock === lock) return current.hold
-      if (current.hold) this.holds.release(current.hold)
+      current.released = current.hold && this.holds.release(current.hold)
       return undefined
     })
   }
@@ -81,6 +90,9 @@ export class Reservations {
     if (this.current !== reservation) return
     this.current = undefined
     this.timers.clear(reservation.expiry)
-    if (reservation.hold) this.holds.release(reservation.hold)
+    if (!reservation.hold) return
+    reservation.released = this.holds.release(reservation.hold)
+    // Calls that take no turn must not go on locking out the turns of other replicas.
+    if (reservation.lock) this.nextKind = undefined
   }
 }

@@ -89,8 +89,9 @@ export class StoredRecord {
 
   /** What the reaper needs of it, once it is saved. One that is in no store needs the reaper only for its conversation. */
   get tracked(): Tracked | undefined {
-    const { key: id, version = !this.policy.space && this.value.conversation ? UNSTORED : undefined } = this
-    return version === undefined ? undefined : { id, value: format.encode(this.value), version }
+    const { key: id, policy, value } = this
+    const version = !policy.space && value.conversation ? UNSTORED : this.version
+    return version === undefined ? undefined : { id, value: format.encode(value), version }
   }
 
   /** What `extend` would ask of the store now, while the record is stored and alive. */

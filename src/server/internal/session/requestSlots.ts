@@ -2,17 +2,14 @@
  * The places of stateless requests. They count against the same `capacity` as sessions, and an idle session gives way to
  * them. But a request is never looked up, shared or idle, so it needs none of the fibers and timers of a lease.
  */
-import { Deferred, Effect, Exit, Latch, Scope } from "effect"
+import { Deferred, Effect, Exit, type Fiber, Latch, Scope } from "effect"
 import { always } from "../../../core/internal/always.ts"
-import type { CloseReason } from "../../../core/internal/lease/leases.ts"
+import { type CloseReason, EVICTION_WAIT } from "../../../core/internal/lease/leases.ts"
 import type { Occupant, Places } from "../../../core/internal/limits/places.ts"
 import type { Supervisor } from "../../../core/internal/supervisor.ts"
 import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import type { Slot } from "./slot.ts"
-
-/** How long a request waits for a close that is making room for it. */
-const EVICTION_WAIT = 30_000
 
 /** It has a place from `opening` until its scope has closed, and only moves forward. */
 interface RequestSlot extends Slot, Occupant {
@@ -20,12 +17,14 @@ interface RequestSlot extends Slot, Occupant {
   reason: CloseReason | undefined
   borrowers: number
   readonly scope: Scope.Closeable
+  /** The fiber of its request, which also opens it. */
+  readonly fiber: Fiber.Fiber<unknown, unknown>
   /** Present if it has had to wait for its place. */
   admitted: Deferred.Deferred<void, HostError> | undefined
 }
 
 export class RequestSlots {
-  /** How many are open. */
+  /** How many are open. An open slot always has a borrower. */
   busy = 0
   private readonly places: Places
   private readonly supervisor: Supervisor
@@ -48,14 +47,19 @@ export class RequestSlots {
     open: (slot: Slot) => Effect.Effect<A, HostError, Scope.Scope>,
     run: (value: A) => Effect.Effect<A, never, R>
   ): Effect.Effect<A, HostError, R> {
-    return Effect.uninterruptibleMask((restore) => {
-      if (this.drained) return fail("shutdown")
-      if (!this.places.hasRoom(undefined)) return fail("capacity")
-      const slot = this.enqueue()
-      const opening = Effect.andThen(this.admission(slot), () => Scope.provide(open(slot), slot.scope))
-      const used = Effect.flatMap(opening, (value) => (this.markOpen(slot) ? run(value) : fail("shutdown")))
-      return always(restore(used), () => this.leave(slot))
-    })
+    return Effect.uninterruptibleMask((restore) =>
+      Effect.withFiber((fiber) => {
+        if (this.drained) return fail("shutdown")
+        if (!this.places.hasRoom(undefined)) return fail("capacity")
+        const slot = this.enqueue(fiber)
+        const opening = Effect.andThen(this.admission(slot), () => Scope.provide(open(slot), slot.scope))
+        const used = Effect.flatMap(opening, (value) => {
+          this.markOpen(slot)
+          return run(value)
+        })
+        return always(restore(used), () => this.leave(slot))
+      })
+    )
   }
 
   /** Refuses new requests, and closes those that are left after `drainTimeout`. */
@@ -67,17 +71,21 @@ export class RequestSlots {
     for (const slot of slots) slot.retire("shutdown")
     for (const slot of queued) this.places.dequeue(slot)
     for (const { admitted } of queued) if (admitted) Deferred.doneUnsafe(admitted, fail("shutdown"))
-    const force = Effect.sync(() => slots.forEach((slot) => this.close(slot)))
+    // A slot that is still opening closes once its factory has stopped.
+    const end = (slot: RequestSlot): void =>
+      slot.state === "opening" ? slot.fiber.interruptUnsafe() : this.close(slot)
+    const force = Effect.sync(() => slots.forEach(end))
     const inTime = Effect.timeoutOrElse(drained.await, { duration: this.drainTimeout, orElse: () => force })
     return Effect.andThen(Effect.interruptible(inTime), drained.await)
   })
 
-  private enqueue(): RequestSlot {
+  private enqueue(fiber: RequestSlot["fiber"]): RequestSlot {
     const slot: RequestSlot = {
       state: "queued",
       reason: undefined,
       borrowers: 1,
       scope: Scope.makeUnsafe(),
+      fiber,
       admitted: undefined,
       principal: undefined,
       older: undefined,
@@ -109,13 +117,10 @@ export class RequestSlots {
     return Effect.timeoutOrElse(admitted, { duration: EVICTION_WAIT, orElse: () => fail("capacity") })
   }
 
-  /** Gives false if shutdown has closed the slot while it opened. */
-  private markOpen(slot: RequestSlot): boolean {
-    if (slot.state !== "opening") return false
+  private markOpen(slot: RequestSlot): void {
     slot.state = "open"
     this.busy++
     this.onChange()
-    return true
   }
 
   private leave(slot: RequestSlot): void {
