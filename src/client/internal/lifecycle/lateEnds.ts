@@ -57,7 +57,7 @@ export class LateEnds {
     return true
   }
 
-  /** At logout: ends at once those whose ids start with `prefix`, which is empty, an `recordPrefixOf` or a whole id. */
+  /** At logout: ends at once those whose ids start with `prefix`, which is empty, a `recordPrefixOf` or a whole id. */
   endNow(prefix: string): Effect.Effect<void> {
     return Effect.suspend(() => {
       const group = prefix.slice(0, prefix.indexOf(".") + 1)
