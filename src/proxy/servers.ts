@@ -12,7 +12,7 @@ import { namesOf } from "../hub/internal/names.ts"
 import { shownName } from "../hub/internal/poolSettings.ts"
 import type { SessionHub } from "../hub/SessionHub.ts"
 import type { HeaderMap } from "../protocol/headers.ts"
-import type { Unauthorized } from "../transport/Failures.ts"
+import type { SessionError, Unauthorized } from "../transport/Failures.ts"
 import { OnStderr } from "../transport/internal/stdio/stdio.ts"
 import { ProxiedCall } from "./calls/call.ts"
 import { isReportedLoss } from "./calls/continuity.ts"
@@ -67,6 +67,10 @@ const callbacksOf = (
   return mayUseHttp ? { headers, onUnauthorized: hasOwnLogin ? onUnauthorized : undefined } : {}
 }
 
+/** Whether a handshake got no answer, from a server that has not exited. */
+export const isUnansweredOpen = (error: SessionError): boolean =>
+  error._tag === "Unavailable" && error.reason === "open" && !error.exit && error.status === undefined
+
 export const makeServers = (
   settings: ServerSettings & { readonly forwardHeaders?: ReadonlyArray<string> },
   extensions?: Pick<HubExtensions, "onListsChanged" | "isListening">
@@ -91,7 +95,8 @@ export const makeServers = (
     ignoreHeaders: forwardHeaders,
     retry: Schedule.while(
       Retry.default,
-      ({ input, attempt }) => !isReportedLoss(input) && (attempt === 1 || !failsFast)
+      // A silent child is still being stopped, and a second one would report the port or lock that the first holds.
+      ({ input, attempt }) => !isReportedLoss(input) && (!failsFast || (attempt === 1 && !isUnansweredOpen(input)))
     )
   }
   return Effect.contextWith((services: Context.Context<Scope.Scope>) => {

@@ -1,5 +1,5 @@
 import { once } from "node:events"
-import { writeFileSync } from "node:fs"
+import { existsSync, readFileSync, writeFileSync } from "node:fs"
 import { createServer } from "node:http"
 import { type AddressInfo, connect } from "node:net"
 import { join } from "node:path"
@@ -147,6 +147,15 @@ describe("check", () => {
       .target
     const { stdout } = await run(["check", ...configOf({ bare: { url: url.replace("/mcp", "") }, usual: { url } })])
     expect(stdout).toMatch(/^bare .* Check the URL\. Most servers answer at \/mcp\.\nusual .* Check the URL\.\n$/)
+  })
+
+  it("starts a silent child once, and says that it must serve stdio", async () => {
+    const starts = join(scratch(), "starts")
+    const deaf = `require("fs").appendFileSync(process.argv[1], "x"); process.stdin.resume()`
+    const { stdout } = await run(["check", "--timeout", "1s", "--", process.execPath, "-e", deaf, starts])
+    expect(stdout).toMatch(/ 1000 ms.*\. A command must serve MCP on stdio\./)
+    // On a slow machine the child may be stopped before its first line.
+    expect(existsSync(starts) ? readFileSync(starts, "utf8") : "x").toBe("x")
   })
 
   it("prints a server's state and tools, and leaves no session", async () => {

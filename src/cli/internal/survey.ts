@@ -1,12 +1,13 @@
 /** Connects to each server of a target, and lists its tools. */
 import type { Implementation, Tool } from "@modelcontextprotocol/client"
-import { Effect, Latch, LogLevel, References, type Scope } from "effect"
+import { Console, Effect, Latch, LogLevel, References, type Scope } from "effect"
 import type { InvalidConfig } from "../../core/Errors.ts"
 import { withLoginFailure } from "../../proxy/failures.ts"
 import { makeServers } from "../../proxy/servers.ts"
 import type { ServerSettings } from "../../proxy/settings.ts"
 import type { SessionError } from "../../transport/Failures.ts"
 import { type CommandError, failure } from "./failures.ts"
+import { oneLine } from "./output.ts"
 import { onSignals, STOP_SIGNALS } from "./signals.ts"
 
 export type Finding = { readonly name: string } & (
@@ -20,6 +21,10 @@ export type Finding = { readonly name: string } & (
 )
 
 const AT_A_TIME = 16
+/** A child has minutes to start, since it may be downloading itself. After this long, the user is told of the wait. */
+const SLOW_START = 15_000
+
+export const NEEDS_STDIO = "A command must serve MCP on stdio. If it serves HTTP, start it yourself and give its URL."
 
 /** Every session has ended when it does, after a signal too. */
 export const survey = Effect.fnUntraced(function* (
@@ -36,7 +41,13 @@ export const survey = Effect.fnUntraced(function* (
   )
   const visit = (name: string): Effect.Effect<Finding> => {
     const session = hub.server(name)
-    return Effect.match(Effect.all([session.info, session.listTools()]), {
+    const entry = settings.target.servers[name]
+    const notice = Console.error(`Still waiting for ${oneLine(name)}. ${NEEDS_STDIO}`)
+    const opened =
+      entry && "command" in entry
+        ? Effect.raceFirst(session.info, Effect.andThen(Effect.delay(notice, SLOW_START), Effect.never))
+        : session.info
+    return Effect.match(Effect.all([opened, session.listTools()]), {
       onSuccess: ([{ server, revision }, tools]) => ({ name, server, revision, tools }),
       onFailure: (error) => ({ name, error: withLoginFailure(error) })
     })

@@ -5,6 +5,7 @@ import { Console, Effect } from "effect"
 import { Command } from "effect/cli"
 import { turnedOffBy } from "../../../hub/internal/config/skipped.ts"
 import { inCommandsWords, withoutServerName } from "../../../proxy/failures.ts"
+import { isUnansweredOpen } from "../../../proxy/servers.ts"
 import { addressOf, type ConfigEntry, type Target } from "../../../proxy/settings.ts"
 import type { SessionError } from "../../../transport/Failures.ts"
 import { excerpt } from "../../../transport/internal/secrets.ts"
@@ -13,7 +14,7 @@ import { failure } from "../failures.ts"
 import { toggle } from "../flags.ts"
 import { oneLine, print } from "../output.ts"
 import { applyRules, NO_RULES, unmatchedRules } from "../rules.ts"
-import { type Finding, survey } from "../survey.ts"
+import { type Finding, NEEDS_STDIO, survey } from "../survey.ts"
 import { readServerSettings, targetFlags } from "../target.ts"
 
 /** One server, as `--json` prints it. */
@@ -28,10 +29,11 @@ interface Report {
   readonly error?: { readonly tag: string; readonly message: string }
 }
 
-const hintFor = (entry: ConfigEntry, error: SessionError): string => {
+const hintFor = (entry: ConfigEntry, error: SessionError): string | undefined => {
+  if ("command" in entry) return isUnansweredOpen(error) ? NEEDS_STDIO : undefined
   const isWrongPath = error._tag === "RequestError" && (error.status === 404 || error.status === 405)
-  const hasUsualPath = !("url" in entry) || /\/(mcp|sse)\/?$/.test(addressOf(entry))
-  return isWrongPath && !hasUsualPath ? " Most servers answer at /mcp." : ""
+  const hasUsualPath = /\/(mcp|sse)\/?$/.test(addressOf(entry))
+  return isWrongPath && !hasUsualPath ? "Most servers answer at /mcp." : undefined
 }
 
 const reportOf = ({ servers }: Target, finding: Finding): Report => {
@@ -41,7 +43,9 @@ const reportOf = ({ servers }: Target, finding: Finding): Report => {
     const { _tag: tag } = finding.error
     // Nothing was called, so what a pool says about repeating a call does not apply.
     const cause = withoutServerName(inCommandsWords(causeIn(finding.error)))
-    return { ...named, state: "down", error: { tag, message: cause + hintFor(entry, finding.error) } }
+    const hint = hintFor(entry, finding.error)
+    const message = hint ? `${cause.replace(/\.$/, "")}. ${hint}` : cause
+    return { ...named, state: "down", error: { tag, message } }
   }
   const { server, revision, tools } = finding
   return {
@@ -94,7 +98,7 @@ export const check = Command.make(
   ),
   Command.withExamples([
     { command: "mcp-sessions check http://127.0.0.1:8000/mcp" },
-    { command: "mcp-sessions check -- python server.py" },
+    { command: "mcp-sessions check -- python stdio_server.py" },
     { command: "mcp-sessions check --config mcp.json --json" }
   ])
 )

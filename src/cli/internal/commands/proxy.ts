@@ -112,7 +112,7 @@ export const proxy = Command.make("proxy", proxyFlags, (flags) =>
       description: "Clients then call http://127.0.0.1:8931/mcp"
     },
     {
-      command: "mcp-sessions proxy --listen 8931 --admin 8932 -- python server.py",
+      command: "mcp-sessions proxy --listen 8931 --admin 8932 -- python stdio_server.py",
       description: "A process for each client, and a status page"
     },
     {

@@ -39,6 +39,6 @@ export const types = Command.make(
   ),
   Command.withExamples([
     { command: "mcp-sessions types http://127.0.0.1:8000/mcp > tools.ts" },
-    { command: "mcp-sessions types -- python server.py > tools.ts" }
+    { command: "mcp-sessions types -- python stdio_server.py > tools.ts" }
   ])
 )
