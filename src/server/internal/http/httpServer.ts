@@ -1,5 +1,5 @@
 import { createServer, type Server } from "node:http"
-import { type AddressInfo, isIPv4, isIPv6 } from "node:net"
+import { type AddressInfo, isIPv4, isIPv6, type Socket } from "node:net"
 import { Effect, Option, Scope } from "effect"
 import type { InvalidConfig } from "../../../core/Errors.ts"
 import * as Opt from "../../../core/internal/options.ts"
@@ -22,6 +22,8 @@ const HEALTH_PATH = "/healthz"
 const KEEP_ALIVE_TIMEOUT = 65_000
 /** How long the last answers have to leave before their sockets are cut. */
 const FLUSH_TIMEOUT = 1000
+/** How long a socket that has sent nothing has for its first request. Node does not count it as idle, and `fetch` leaves some. */
+const FIRST_BYTE_TIMEOUT = 100
 const NO_ROOM = "Service Unavailable: too many connections are open to hold a GET stream"
 
 const fields = {
@@ -35,12 +37,14 @@ export const isLoopback = (host: string): boolean =>
   host === "localhost" || host === "::1" || (isIPv4(host) && host.startsWith("127."))
 
 /** Uses Node's own timer, because sockets live in real time whatever the `Clock` says. */
-const close = (server: Server): Effect.Effect<void> =>
+const close = (server: Server, sockets: ReadonlySet<Socket>): Effect.Effect<void> =>
   Effect.callback((resume) => {
     const started = performance.now()
     const timer = setInterval(() => {
-      if (performance.now() - started < FLUSH_TIMEOUT) server.closeIdleConnections()
+      const waited = performance.now() - started
+      if (waited < FLUSH_TIMEOUT) server.closeIdleConnections()
       else server.closeAllConnections()
+      if (waited >= FIRST_BYTE_TIMEOUT) for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy()
     }, 10)
     server.close(() => {
       clearInterval(timer)
@@ -86,6 +90,8 @@ export const listen = Effect.fnUntraced(function* (
     const answer = isMcp ? retryLater(503, NO_ROOM) : refusal(404, `Not Found: MCP is served at ${PATH}`)
     http.reply(answer.status, answer.headers, answer.body)
   })
+  const sockets = new Set<Socket>()
+  server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))))
   const schedule = batchSteps(server)
   const admit = yield* Scope.provide(offerSockets(server), scope)
   yield* Effect.callback<void, HostError>((resume) => {
@@ -95,7 +101,7 @@ export const listen = Effect.fnUntraced(function* (
     })
     server.listen(port, host, () => resume(Effect.void))
   })
-  yield* Scope.addFinalizer(scope, close(server))
+  yield* Scope.addFinalizer(scope, close(server, sockets))
   const reachable = host === "0.0.0.0" || host === "::" ? "localhost" : name
   return { url: `http://${reachable}:${(server.address() as AddressInfo).port}${PATH}` }
 }, Effect.uninterruptible)
