@@ -1,12 +1,11 @@
 import { describe, expect, it } from "vitest"
 import { freePort } from "../support/storeServers.ts"
 import { eventually, startProxy } from "./support/command.ts"
+import { behindEachFront } from "./support/fronts.ts"
 import { notification, type Puppet, scripted, startPuppet } from "./support/puppets.ts"
 import { behind, connected, HELLO, HttpClient, type RawClient } from "./support/rawClient.ts"
 
-const cases = (["http", "stdio"] as const).flatMap((front) =>
-  (["http", "sse", "stdio"] as const).map((transport) => ({ front, transport }))
-)
+const cases = behindEachFront((["http", "sse", "stdio"] as const).map((transport) => ({ transport })))
 
 const keysOf = (count: number): Array<string> => Array.from({ length: count }, (_, n) => `key-${n}`)
 const charge = (client: RawClient, key: string) => client.call({ name: "write", arguments: { key } })

@@ -2,10 +2,10 @@ import fc from "fast-check"
 import { type Node, parseTree } from "jsonc-parser"
 import { describe, expect, it } from "vitest"
 import { eventually } from "./support/command.ts"
+import { behindEachFront } from "./support/fronts.ts"
 import { ELICITATION, logLine, notification, PROGRESS, scripted, startPuppet } from "./support/puppets.ts"
 import { behind, CAPABILITIES, connected, ENVELOPE, HELLO, HttpClient } from "./support/rawClient.ts"
 
-const FRONTS = ["http", "stdio"] as const
 const SERVERS = [
   ["http", "legacy"],
   ["sse", "legacy"],
@@ -13,7 +13,7 @@ const SERVERS = [
   ["http", "modern"],
   ["stdio", "modern"]
 ] as const
-const pairs = FRONTS.flatMap((front) => SERVERS.map(([transport, era]) => ({ front, transport, era })))
+const pairs = behindEachFront(SERVERS.map(([transport, era]) => ({ transport, era })))
 const sessionPairs = pairs.filter(({ era }) => era === "legacy")
 
 /** The value at `path` of a JSON text, with each number as the text that it was written in. */

@@ -8,7 +8,9 @@ export default () => (): void => {
   if (areRequired()) return
   if (areLeftOut()) {
     const programs = "PostgreSQL, PgBouncer, Redis, nginx, Chromium, Python or gopls"
-    console.warn(`Skipped the tests that need ${programs}. \`npm run test:all\` runs them too.`)
+    console.warn(
+      `Skipped the tests that need ${programs}, and half of the proxy's pairs of transports. \`npm run test:all\` runs them too.`
+    )
     return
   }
   for (const kind of ["postgres", "pgbouncer", "redis", "nginx"] as const) {
