@@ -1,5 +1,6 @@
 import { Duration, Effect, Exit, Fiber } from "effect"
 import { DeadlineHeap, type Entry } from "./deadlineHeap.ts"
+import { monotonicMillis } from "./monotonic.ts"
 import type { Supervisor } from "./supervisor.ts"
 
 export interface Timer extends Entry {
@@ -38,7 +39,7 @@ export class Timers {
 
   /** Monotonic milliseconds. */
   now(): number {
-    return Number(this.supervisor.clock.monotonicTimeNanosUnsafe()) / 1e6
+    return monotonicMillis(this.supervisor.clock)
   }
 
   after(millis: number, fire: () => void, firesAtEnd = false): Timer {

@@ -49,10 +49,8 @@ export class LateEnds {
     const { principal } = caller.identity
     const timer = timers.after(left, () => supervisor.fork("lifetime", this.take(entry)))
     const entry: Waiting = { id: recordIdOf(principal, caller.key), caller, session, timer }
-    this.waiting.set(
-      recordPrefixOf(principal),
-      (this.waiting.get(recordPrefixOf(principal)) ?? new Set<Waiting>()).add(entry)
-    )
+    const group = recordPrefixOf(principal)
+    this.waiting.set(group, (this.waiting.get(group) ?? new Set<Waiting>()).add(entry))
     this.size++
     return true
   }
