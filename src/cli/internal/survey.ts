@@ -21,7 +21,7 @@ export type Finding = { readonly name: string } & (
 )
 
 const AT_A_TIME = 16
-/** A child has minutes to start, since it may be downloading itself. After this long, the user is told of the wait. */
+/** A child has minutes to start, since `npx` or `uvx` may have to download it. After this long, the user is told of the wait. */
 const SLOW_START = 15_000
 
 export const NEEDS_STDIO = "A command must serve MCP on stdio. If it serves HTTP, start it yourself and give its URL."

@@ -198,7 +198,7 @@ export class Link implements PeerReceiver {
 
   /**
    * A running call to carry a message that names none, if all calls here are one client's. Over HTTP a server names the
-   * call by the stream that it uses, so only the messages of a pipe are given a carrier, unless the client is on one itself.
+   * call by the stream that it uses, so a carrier is chosen only if the server or the client is on stdio.
    */
   private get anyCallerOfOneClient(): Sender | undefined {
     const isPipe = this.connection.channel.listen === undefined

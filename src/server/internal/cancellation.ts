@@ -1,4 +1,4 @@
-/** Tells that a client has cancelled its request. An `AbortSignal` is one. */
+/** The part of an `AbortSignal` by which the host learns that a client has cancelled its request. */
 export interface Cancellation extends Pick<EventTarget, "addEventListener" | "removeEventListener"> {
   readonly aborted: boolean
 }

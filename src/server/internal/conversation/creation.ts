@@ -64,6 +64,7 @@ export const makeCreateConversation = (
     if (conversationOf(record)?.id !== created.id) yield* abandon(record, created)
   })
 
+  /** Retries a write while the store is away. `Effect.retry` would set up a schedule for every conversation. */
   const throughOutage = (write: Effect.Effect<void, HostError>, retries = 20): Effect.Effect<void, HostError> =>
     Effect.catch(write, (error) =>
       error.reason === "store" && retries > 0

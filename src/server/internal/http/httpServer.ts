@@ -22,7 +22,10 @@ const HEALTH_PATH = "/healthz"
 const KEEP_ALIVE_TIMEOUT = 65_000
 /** How long the last answers have to leave before their sockets are cut. */
 const FLUSH_TIMEOUT = 1000
-/** How long a socket that has sent nothing has for its first request. Node does not count it as idle, and `fetch` leaves some. */
+/**
+ * At shutdown, a socket that has never sent a byte is closed after this long. `fetch` leaves such sockets open, and Node's
+ * `closeIdleConnections` passes them over.
+ */
 const FIRST_BYTE_TIMEOUT = 100
 const NO_ROOM = "Service Unavailable: too many connections are open to hold a GET stream"
 

@@ -7,8 +7,8 @@
  * 1. A request is answered only within the term of its record's deadline.
  * 2. A handler or `create` starts only within the term of a hold, and a handler is aborted when that term ends. The hold
  *    is written first, and the record is then confirmed to be alive. Turns share one hold, a lock, and so do `create`s.
- *    A record that no other replica can load or end needs no hold: its own deadline serves as one. `reservation.ts` takes
- *    both steps, and that of rule 1, in one trip.
+ *    A record that no other replica can load or end needs no hold: its own deadline serves as one. `reservation.ts` writes
+ *    the hold, confirms the record and extends its deadline in one trip.
  * 3. An expired record is claimed only by a replica that has had the store for one `holdTimeToLive` without a break.
  *    After an outage, the record's own replica thus has that long to report its use.
  * 4. A conversation is deleted only when its record has ended or been claimed, and then no hold is found. Nothing is
@@ -39,7 +39,7 @@ export interface HoldRequest extends Omit<HoldOptions, "key"> {
   readonly record: StoredRecord
   readonly confirm: Confirm
   readonly onLapse: () => void
-  /** Where a hold may be waiting already. */
+  /** The record's reservations, which are asked for a hold before the store is. */
   readonly reservations?: Reservations | undefined
 }
 

@@ -14,7 +14,7 @@ const SLACK = 0.01
 export interface Heartbeat {
   /** Reports use now. Fails if the record is gone, or the store is away. */
   readonly reportNow: Effect.Effect<void, HostError>
-  /** The store has heard of use at this time in another way. */
+  /** Notes that another write has told the store of the use at `usedAt`, so the heartbeat need not. */
   readonly noteReported: (usedAt: number) => void
   readonly setBusy: (isBusy: boolean) => void
   readonly stop: () => void

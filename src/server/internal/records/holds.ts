@@ -77,8 +77,8 @@ export const makeHolds = (holdSpace: RecordSpace, supervisor: Supervisor, timers
   /** Holds that may be in the store after their use, by id. */
   const unreleased = new Map<string, Use>()
   /**
-   * For each hold that has no renewing fiber yet, the function that starts one. Most holds end before the next round, which
-   * spares them that. The others get theirs within two rounds, when their first renewal is due.
+   * For each hold that has no renewing fiber yet, the function that starts one. Most holds end before the next round, and
+   * never need a fiber. The others get theirs within two rounds, when their first renewal is due.
    */
   const awaitingRenewal = new Set<() => void>()
   const renewalRound = timeToLive / 6

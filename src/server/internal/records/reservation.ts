@@ -10,7 +10,7 @@ import type { Timer, Timers } from "../../../core/internal/timers.ts"
 import type { Hold, HoldOptions, Holds } from "./holds.ts"
 import type { StoredRecord } from "./storedRecord.ts"
 
-/** A hold that no handler has asked for by then is released, since a lock keeps other replicas waiting. */
+/** How long a reserved hold waits for a handler. It is then released, since a lock keeps other replicas waiting. */
 const MAX_UNUSED = 100
 
 type HoldKind = Pick<HoldOptions, "lock">
@@ -30,7 +30,7 @@ export class Reservations {
   private readonly holder: string
   private readonly holds: Holds
   private readonly timers: Timers
-  /** What the next call is expected to need. */
+  /** The kind of hold to reserve for the next call. While it is undefined, nothing is reserved. */
   private nextKind: HoldKind | undefined
   private current: Reservation | undefined
 

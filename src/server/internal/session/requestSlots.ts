@@ -11,7 +11,7 @@ import type { HostError } from "../../HostError.ts"
 import { fail } from "../failures.ts"
 import type { Slot } from "./slot.ts"
 
-/** It has a place from `opening` until its scope has closed, and only moves forward. */
+/** A slot counts against `capacity` from `opening` until its scope has closed. Its `state` never goes back. */
 interface RequestSlot extends Slot, Occupant {
   state: "queued" | "opening" | "open" | "closing"
   reason: CloseReason | undefined
